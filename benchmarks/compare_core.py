@@ -1,0 +1,182 @@
+"""The allocators beside malloc, np.empty and PyArrow."""
+
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import numba
+import numpy as np
+
+import nballoc
+
+from . import arrays, workloads
+from .harness import (
+    PEERS,
+    at_least,
+    at_most,
+    best_times,
+    installed_peers,
+    print_table,
+    warm_time,
+    worker,
+)
+
+_current = {}
+
+
+def _prepare(slots, sizes, contender):
+    _current["run"] = workloads.runner(slots, sizes, contender)
+    _current["run"]()
+
+
+def _time_current():
+    return warm_time(_current["run"])
+
+
+def _time_workload(workers, name):
+    slots, sizes = workloads.load(name)
+    for contender, call in workers.items():
+        call(_prepare, slots, sizes, contender)
+    best = dict.fromkeys(workers, math.inf)
+    for _ in range(5):
+        for contender, call in workers.items():
+            best[contender] = min(best[contender], call(_time_current) * 2e9 / len(slots))
+    return best
+
+
+def traces():
+    peers = ["glibc", *installed_peers()]
+    columns = ["glibc", *PEERS, *workloads.ALLOCATORS]
+    times, ratios = [], []
+    with ExitStack() as stack:
+        workers = {each: stack.enter_context(worker(each)) for each in [*peers, *workloads.ALLOCATORS]}
+        for name in workloads.names():
+            ns = _time_workload(workers, name)
+            times.append([name, *(f"{ns[c]:.1f}" if c in ns else "missing" for c in columns)])
+            ratios.append(
+                [
+                    name,
+                    at_least(ns["glibc"] / ns["pool"], 2),
+                    at_least(min(ns[peer] for peer in peers) / ns["pool"], 1),
+                    at_most(ns["good_fit"] / ns["glibc"], 2),
+                    at_most(ns["best_fit"] / ns["glibc"], 3),
+                ]
+            )
+    print_table("Nanoseconds for one allocation and its free", ["work", *columns], times)
+    header = [
+        "work",
+        "pool speed / glibc (≥ 2)",
+        "pool speed / fastest peer (≥ 1)",
+        "good fit time / glibc (≤ 2)",
+        "best fit time / glibc (≤ 3)",
+    ]
+    print_table("The same, as ratios", header, ratios)
+
+
+def memory():
+    rows = []
+    for name, path in workloads.data_files("traces").items():
+        result = nballoc.replay(nballoc.Lifetimes.read_csv(path), nballoc.Pool())
+        allowed = 1.35 * result.live_peak + 2**23
+        mib = (f"{each / 2**20:.1f}" for each in (result.live_peak, result.peak))
+        rows.append([name, *mib, at_most(result.peak / allowed, 1)])
+    header = ["trace", "live peak, MiB", "highest byte, MiB", "share of 1.35 live + 8 MiB (≤ 1)"]
+    print_table("Pool memory", header, rows)
+
+
+def _in_prange(threads, lengths, pool):
+    numba.set_num_threads(threads)
+    arrays.with_pool_in_prange(lengths, pool)
+
+
+def small_arrays():
+    rows = []
+    for smallest, largest, target in ((4, 64, 1.8), (200, 2000, 3)):
+        lengths, shared = arrays.lengths(smallest, largest), nballoc.Pool()
+        seconds = best_times(
+            {
+                "np.empty": partial(arrays.with_numpy, lengths),
+                "pool": partial(arrays.with_pool, lengths, nballoc.Pool()),
+                "arena": partial(arrays.with_arena, lengths, nballoc.Arena()),
+                "one": partial(_in_prange, 1, lengths, shared),
+                "two": partial(_in_prange, 2, lengths, shared),
+            }
+        )
+        rows.append(
+            [
+                f"{smallest}-{largest}",
+                *(f"{seconds[k] * 1e9 / len(lengths):.1f}" for k in ("np.empty", "pool", "arena")),
+                at_least(seconds["np.empty"] / seconds["pool"], target),
+                at_least(seconds["np.empty"] / seconds["arena"], 10),
+                at_least(seconds["one"] / seconds["two"], 1.7),
+            ]
+        )
+    header = [
+        "elements",
+        "np.empty, ns",
+        "pool.empty, ns",
+        "arena.empty, ns",
+        "pool (≥ 1.8, ≥ 3)",
+        "arena (≥ 10)",
+        "two threads / one (≥ 1.7)",
+    ]
+    print_table("Arrays inside @njit", header, rows)
+
+
+def python_calls():
+    scope = {"pool": nballoc.Pool(), "allocator": nballoc.Allocator(), "array": np.ones(3)}
+    scope["ignore"] = arrays.ignore
+    pairs = [("ignore(pool)", "ignore(array)", 3)]
+    try:
+        import pyarrow
+    except ImportError:
+        print("pyarrow is missing, and is left out.\n")
+    else:
+        scope["pyarrow"] = pyarrow
+        peer = "pyarrow.allocate_buffer(1000)"
+        pairs += [(f"{x}.free({x}.alloc(1000))", peer, 1.5) for x in ("pool", "allocator")]
+    rows, count = [], 10_000
+    for ours, peer, target in pairs:
+        timers = {code: timeit.Timer(code, globals=scope) for code in (ours, peer)}
+        seconds = best_times({code: partial(each.timeit, count) for code, each in timers.items()})
+        ns = [f"{seconds[code] * 1e9 / count:.0f}" for code in (ours, peer)]
+        ratio = at_most(seconds[ours] / seconds[peer], target)
+        rows.append([f"`{ours}`", ns[0], f"`{peer}`", ns[1], ratio, f"≤ {target}"])
+    print_table("Calls from Python", ["call", "ns", "peer", "ns", "time ratio", "target"], rows)
+
+
+_BASELINE = "import numba\n@numba.njit(cache=True)\ndef f(x): return x + 1\nf(1)\n"
+_FIRST_ALLOCATION = "import nballoc\nnballoc.Pool().alloc(1)\n"
+
+
+def start_up():
+    with tempfile.TemporaryDirectory() as folder:
+
+        def seconds(code):
+            script = Path(folder, f"script_{len(code)}.py")
+            if not script.exists():
+                script.write_text(code)
+            start = time.perf_counter()
+            environment = os.environ | {"NUMBA_CACHE_DIR": folder}
+            subprocess.run([sys.executable, script], check=True, env=environment)
+            return time.perf_counter() - start
+
+        cold = seconds(_FIRST_ALLOCATION)
+        rounds = [(seconds(_BASELINE), seconds(_FIRST_ALLOCATION)) for _ in range(6)]
+    baseline, warm = np.min(rounds, axis=0)
+    rows = [
+        ["import Numba, call a cached function", f"{baseline:.2f}", "", ""],
+        ["import nballoc, first allocation", f"{warm:.2f}", at_most(warm / baseline, 2), "≤ 2"],
+        ["the same on a cold cache", f"{cold:.2f}", at_most(cold / baseline, 20), "≤ 20"],
+    ]
+    print_table("Start-up", ["process", "seconds", "time ratio", "target"], rows)
+
+
+SECTIONS = (traces, memory, small_arrays, python_calls, start_up)

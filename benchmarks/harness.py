@@ -1,0 +1,86 @@
+"""Timing, peers in subprocesses, and Markdown tables."""
+
+import ctypes.util
+import math
+import multiprocessing
+import os
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+PEERS = {"mimalloc": "mimalloc", "jemalloc": "jemalloc", "tcmalloc": "tcmalloc_minimal"}
+
+
+def best_times(calls, rounds=9):
+    """The shortest time of each call. They take turns, so that noise hits all alike."""
+    best = dict.fromkeys(calls, math.inf)
+    for _ in range(rounds):
+        for name, call in calls.items():
+            best[name] = min(best[name], warm_time(call))
+    return best
+
+
+def warm_time(call, least_seconds=0.05):
+    """The shortest of at least two runs of a call."""
+    times = []
+    while len(times) < 2 or sum(times) < least_seconds:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def peer_library(name):
+    return ctypes.util.find_library(PEERS[name])
+
+
+def _serve(connection, library):
+    if library and library not in Path("/proc/self/maps").read_text():
+        raise RuntimeError(f"{library} was not preloaded")
+    while request := connection.recv():
+        function, arguments = request
+        connection.send(function(*arguments))
+
+
+@contextmanager
+def worker(contender):
+    """A function that calls functions in a fresh process, which has a peer preloaded."""
+    library = peer_library(contender) if contender in PEERS else ""
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("spawn").Process(target=_serve, args=(theirs, library))
+    with mock.patch.dict(os.environ, LD_PRELOAD=library):
+        process.start()
+    theirs.close()
+
+    def call(function, *arguments):
+        ours.send((function, arguments))
+        return ours.recv()
+
+    try:
+        yield call
+    finally:
+        process.kill()
+        process.join()
+
+
+def installed_peers(names=PEERS):
+    for name in names:
+        if not peer_library(name):
+            print(f"{name} is missing, and is left out.\n")
+    return [name for name in names if peer_library(name)]
+
+
+def print_table(title, header, rows):
+    print(f"### {title}\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(flush=True)
+
+
+def at_least(ratio, target):
+    return f"{ratio:.2f}x" + ("" if ratio >= target else " (missed)")
+
+
+def at_most(ratio, target):
+    return f"{ratio:.2f}x" + ("" if ratio <= target else " (missed)")

@@ -1,0 +1,37 @@
+"""A memory allocator for numerical Python. The names exported here are the whole public API."""
+
+from nballoc import jit as _jit  # noqa: F401  (teaches Numba the classes below)
+from nballoc.allocators.allocator import Allocator
+from nballoc.allocators.arena import Arena
+from nballoc.allocators.piece import MemoryPiece
+from nballoc.allocators.pool import Pool
+from nballoc.allocators.registry import AllocatorRegistry, get_allocator, register_allocator
+from nballoc.allocators.stats import AllocatorStats
+from nballoc.devices.external import ExternalDevice
+from nballoc.devices.host import HostDevice
+from nballoc.errors import AllocationError, CorruptionError, DoubleFreeError
+from nballoc.kinds import BufferKind
+from nballoc.planning.lifetimes import Lifetimes
+from nballoc.planning.replay import Replay, replay
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AllocationError",
+    "Allocator",
+    "AllocatorRegistry",
+    "AllocatorStats",
+    "Arena",
+    "BufferKind",
+    "CorruptionError",
+    "DoubleFreeError",
+    "ExternalDevice",
+    "HostDevice",
+    "Lifetimes",
+    "MemoryPiece",
+    "Pool",
+    "Replay",
+    "get_allocator",
+    "register_allocator",
+    "replay",
+]

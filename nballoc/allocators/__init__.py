@@ -1,0 +1,1 @@
+"""The Python facade. Its public names are exported from `nballoc`."""

@@ -1,0 +1,83 @@
+"""`Arena`: scratch arrays in inner loops."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from nballoc._units import INT64_MAX, as_integer
+from nballoc.allocators.arrays import raw_bytes
+from nballoc.allocators.base import BaseAllocator
+from nballoc.allocators.failures import last_error
+from nballoc.devices.host import ArenaDevice
+from nballoc.devices.mapping import HUGE_PAGE
+from nballoc.kernels import entries, stacks, system, upkeep
+
+
+class _Lease:
+    """Held by the arena and by the arrays that Python made from it."""
+
+
+class Arena(BaseAllocator):
+    """A bump stack for each thread. An array is valid until an earlier mark is released.
+
+    Args:
+        limit: the most that all stacks together may grow to; by default the machine's memory.
+        alignment: a power of two, which holds for every absolute address.
+        name: shown in messages and reports.
+    """
+
+    _compiled_calls = (stacks.bump, stacks.mark, stacks.rewind, system.discard)
+
+    def __init__(
+        self, *, limit: int | str | None = None, alignment: int | str = 64, name: str | None = None
+    ) -> None:
+        super().__init__(ArenaDevice(), limit, alignment, HUGE_PAGE, name, is_arena=1)
+        self._scopes: list[None] = []  # open on any thread
+        self._lease: _Lease | None = _Lease()
+        self._storage.is_leased = True
+        weakref.finalize(self._lease, self._storage.end_lease).atexit = False
+
+    def mark(self) -> int:
+        """Remember the top of this thread's stack."""
+        mark: int = entries.mark_stack.call(self._address, self._serial)
+        if not mark:
+            raise last_error()
+        return mark
+
+    def release(self, mark: int) -> None:
+        """Free all that this thread took since `mark`, which stays valid.
+
+        A mark that is not on this thread's stack is a `ValueError`.
+        """
+        mark = min(max(as_integer(mark, "a mark"), -1), INT64_MAX)
+        if not entries.rewind_stack.call(self._address, self._serial, mark):
+            raise last_error()
+
+    @contextmanager
+    def scope(self) -> Iterator[Self]:
+        """Release on exit what the block took, also after an exception.
+
+        When the last open scope ends, the stacks of `prange` workers and of threads that have
+        ended are emptied too.
+        """
+        mark = self.mark()
+        self._scopes.append(None)
+        try:
+            yield self
+        finally:
+            entries.rewind_stack.call(self._address, self._serial, mark)
+            self._scopes.pop()
+            if not self._scopes:
+                upkeep.reset_workers(self._address, self._serial)
+            self.raise_if_failed()
+
+    def close(self) -> None:
+        """Release the memory. Arrays from compiled code go stale; those from Python stay valid."""
+        super().close()
+        self._lease = None
+
+    def _memory(self, nbytes: int, flags: int) -> Any:
+        lease = self._lease
+        address = entries.bump_stack.call(self._address, self._serial, nbytes, flags)
+        return raw_bytes(address, nbytes, lease, readonly=False) if address else None

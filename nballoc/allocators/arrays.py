@@ -1,0 +1,90 @@
+"""Shapes and dtypes as users give them, and arrays over memory that NumPy does not own."""
+
+import ast
+import ctypes
+import functools
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
+
+from nballoc._units import INT64_MAX, as_count
+from nballoc.allocators.failures import too_big
+from nballoc.kernels.compiler import immortal
+
+Array: TypeAlias = np.ndarray[Any, Any]
+Shape: TypeAlias = tuple[int, ...]
+BYTE = np.dtype(np.uint8)
+
+
+def as_dtype(dtype: Any) -> np.dtype[Any]:
+    """A NumPy dtype from anything that names one, Numba's number types included."""
+    is_numba_type = type(dtype).__module__.startswith("numba.")
+    checked: np.dtype[Any] = np.dtype(str(dtype) if is_numba_type else dtype)
+    if checked.hasobject:
+        raise TypeError(f"dtype {checked} holds Python objects, which raw memory cannot")
+    return checked if checked.itemsize or checked.kind not in "SU" else np.dtype((checked, 1))
+
+
+def as_shape(shape: Any) -> Shape:
+    if isinstance(shape, tuple | list) or (isinstance(shape, np.ndarray) and shape.ndim == 1):
+        return tuple(as_count(extent, "a dimension") for extent in shape)
+    return (as_count(shape, "a dimension"),)
+
+
+def byte_count(shape: Shape, dtype: np.dtype[Any]) -> int:
+    nbytes = math.prod(shape) * dtype.itemsize
+    if (nbytes or math.prod(extent or 1 for extent in shape) * dtype.itemsize) > INT64_MAX:
+        raise too_big()
+    return nbytes
+
+
+def order_of(array: Array) -> str:
+    return "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
+
+
+class RawMemory:
+    """Bytes at an address, kept valid by `owner`.
+
+    It has no buffer interface, so NumPy refuses to make a read-only array over it writable.
+    """
+
+    __slots__ = ("__array_interface__", "_owner")
+
+    def __init__(self, address: int, nbytes: int, owner: object, *, readonly: bool) -> None:
+        self._owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (nbytes,),
+            "data": (address, readonly),
+        }
+
+
+def raw_bytes(address: int, nbytes: int, owner: object, *, readonly: bool) -> Array:
+    return np.asarray(RawMemory(address, nbytes, owner, readonly=readonly))
+
+
+def describe(dtype: np.dtype[Any]) -> str:
+    """A dtype as text. Compiled code that is cached cannot refer to the object."""
+    return repr((dtype_to_descr(dtype.base), dtype.shape, dtype.base.isalignedstruct))
+
+
+@functools.cache
+def label_for(dtype: np.dtype[Any]) -> int:
+    """The address of a dtype's description, for a block's `label`."""
+    return ctypes.addressof(immortal(ctypes.create_string_buffer(describe(dtype).encode())))
+
+
+@functools.cache
+def dtype_of(label: int) -> np.dtype[Any]:
+    if label == 0:
+        return BYTE
+    descr, shape, is_aligned = ast.literal_eval(ctypes.string_at(label).decode())
+    base: np.dtype[Any] = descr_to_dtype(descr)
+    if is_aligned and base.fields is not None:
+        formats, offsets = zip(*(field[:2] for field in base.fields.values()), strict=True)
+        layout: Any = {"names": base.names, "formats": formats, "offsets": offsets}
+        base = np.dtype(layout | {"itemsize": base.itemsize}, align=True)
+    return np.dtype((base, shape))

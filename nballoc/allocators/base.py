@@ -1,0 +1,221 @@
+"""What `Allocator`, `Pool` and `Arena` have in common."""
+
+import abc
+import gc
+import weakref
+from typing import Any, ClassVar, NoReturn, Self
+
+import numpy as np
+
+from nballoc._units import INT64_MAX, as_alignment, as_count, format_bytes, parse_bytes, round_up
+from nballoc.allocators.arrays import Array, as_dtype, as_shape, byte_count, order_of
+from nballoc.allocators.failures import closed, error_for, last_error, too_big
+from nballoc.allocators.stats import AllocatorStats
+from nballoc.allocators.storage import Storage
+from nballoc.devices.base import Device
+from nballoc.errors import CorruptionError
+from nballoc.kernels import census, checker, tables, upkeep
+from nballoc.kernels.allocation import TENTATIVE, ZEROED
+from nballoc.kernels.compiler import link
+from nballoc.kernels.failures import before_raise, fail
+
+_LARGEST_ALIGNMENT = 1 << 30
+_GAP = np.dtype([("offset", np.int64), ("size", np.int64)])
+_ALLOCATION = np.dtype(
+    [*_GAP.descr, ("nbytes", np.int64), ("handle", np.int64), ("kind", np.uint8)]
+)
+
+by_serial: "weakref.WeakValueDictionary[int, BaseAllocator]" = weakref.WeakValueDictionary()
+
+
+class BaseAllocator(abc.ABC):
+    _numba_type_: ClassVar[Any]
+    _compiled_calls: ClassVar[tuple[Any, ...]]  # what a user's compiled function can reach
+
+    def __init__(
+        self, device: Device, limit: Any, alignment: Any, step: int, name: Any, **settings: int
+    ) -> None:
+        alignment = as_alignment(alignment)
+        if alignment > _LARGEST_ALIGNMENT:
+            raise ValueError(f"alignment must be at most 1 GiB, got {alignment}")
+        if not isinstance(name, str | None):
+            raise TypeError(f"name must be a string, not {type(name).__name__}")
+        limit = None if limit is None else parse_bytes(limit, "limit")
+        step = round_up(min(step, INT64_MAX // 2), alignment)
+        link(fail, before_raise, *self._compiled_calls)
+        storage = Storage(device, limit, alignment, step=step, may_grow=1, **settings)
+        weakref.finalize(self, storage.abandon).atexit = False
+        self._storage, self._heap = storage, storage.heap
+        self._address, self._serial = storage.address, storage.serial
+        self._base, self._limit = int(self._heap["base"]), int(self._heap["limit"])
+        self._alignment = alignment
+        self._name = f"{type(self).__name__.lower()}-{self._serial}" if name is None else name
+        by_serial[self._serial] = self
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def alignment(self) -> int:
+        return self._alignment
+
+    @property
+    def limit(self) -> int:
+        """The most bytes that this allocator will ever obtain."""
+        return self._limit
+
+    @property
+    def closed(self) -> bool:
+        return bool(self._heap["serial"] != self._serial)
+
+    def aligned_size(self, nbytes: int) -> int:
+        """`nbytes`, rounded up to the alignment."""
+        size = round_up(as_count(nbytes, "nbytes"), self._alignment)
+        if size > INT64_MAX:
+            raise too_big()
+        return size
+
+    def capacity(self, count: int, dtype: Any) -> int:
+        """The bytes of `count` items, rounded up to the alignment."""
+        return self.aligned_size(byte_count((as_count(count, "count"),), as_dtype(dtype)))
+
+    def empty(self, shape: Any, dtype: Any = np.float64, order: str = "C") -> Array:
+        """Like `np.empty`."""
+        return self._array(shape, dtype, order, 0)
+
+    def zeros(self, shape: Any, dtype: Any = np.float64, order: str = "C") -> Array:
+        """Like `np.zeros`."""
+        return self._array(shape, dtype, order, ZEROED)
+
+    def empty_like(self, array: Any, dtype: Any = None) -> Array:
+        """Like `np.empty_like`: in Fortran order if `array` is, and else in C order."""
+        return self._array_like(np.asarray(array), dtype, 0)
+
+    def zeros_like(self, array: Any, dtype: Any = None) -> Array:
+        """Like `np.zeros_like`: in Fortran order if `array` is, and else in C order."""
+        return self._array_like(np.asarray(array), dtype, ZEROED)
+
+    def _array_like(self, array: Array, dtype: Any, flags: int) -> Array:
+        dtype = array.dtype if dtype is None else dtype
+        return self._array(array.shape, dtype, order_of(array), flags)
+
+    def _array(self, shape: Any, dtype: Any, order: Any, flags: int) -> Array:
+        shape, dtype = as_shape(shape), as_dtype(dtype)
+        if order not in ("C", "F"):
+            raise ValueError(f"order must be 'C' or 'F', got {order!r}")
+        nbytes = byte_count(shape, dtype)
+        memory = self._memory(nbytes, flags | TENTATIVE)
+        if memory is None:
+            gc.collect()  # arrays in reference cycles may be all that stands in the way
+            memory = self._memory(nbytes, flags)
+        if memory is None:
+            raise last_error()
+        return np.ndarray(shape, dtype, memory, 0, None, order)
+
+    @abc.abstractmethod
+    def _memory(self, nbytes: int, flags: int) -> Any:
+        """A buffer for a new array, or None with a failure noted."""
+
+    @property
+    def gaps(self) -> Array:
+        """The free blocks in address order, with `offset` and `size`. A copy."""
+        blocks = self._blocks()
+        blocks = blocks[blocks["stamp"] & tables.STATE_MASK == tables.GAP]
+        return np.array(blocks[["offset", "size"]], _GAP)
+
+    @property
+    def allocations(self) -> Array:
+        """The allocations in address order. A copy.
+
+        The fields are `offset`, `size`, `nbytes`, `kind`, and `handle`, which is 0 for an array.
+        An arena lists each run of a thread's stack as one allocation.
+        """
+        blocks = self._blocks()
+        state = blocks["stamp"] & tables.STATE_MASK
+        is_idle_chunk = (state == tables.CHUNK) & (blocks["nbytes"] == 0)
+        blocks = blocks[(state >= tables.PIECE) & ~is_idle_chunk]
+        table = np.empty(len(blocks), _ALLOCATION)
+        for name in ("offset", "nbytes", "kind"):
+            table[name] = blocks[name]
+        table["size"] = -(-blocks["nbytes"] // self._alignment) * self._alignment
+        is_piece = blocks["stamp"] & tables.STATE_MASK < tables.ARRAY
+        table["handle"] = (blocks["stamp"] & tables.GENERATION_MASK | blocks["parent"]) * is_piece
+        return table
+
+    def _blocks(self) -> Array:
+        """A copy of every block, in address order, with its own row in `parent`."""
+        count = int(self._heap["row_count"])
+        while True:
+            blocks = np.empty(count + count // 8, tables.BLOCK)
+            count = self._call(census.copy_blocks, blocks.ctypes.data, len(blocks))
+            if count <= len(blocks):
+                blocks = blocks[:count]
+                return blocks[np.lexsort((blocks["size"], blocks["offset"]))]
+
+    def stats(self) -> AllocatorStats:
+        """Count the blocks. Other threads wait meanwhile; the time grows with the blocks."""
+        counts = np.zeros(1, census.CENSUS)
+        self._call(census.take_census, counts.ctypes.data)
+        return AllocatorStats._from_census(counts)
+
+    def check(self) -> None:
+        """Recount every invariant. Raises `CorruptionError`, naming a rule that is broken."""
+        rule = self._call(checker.broken_rule)
+        if rule != checker.SOUND:
+            raise CorruptionError(f"{self._name} breaks the rule of {checker.RULES[rule]}")
+
+    def trim(self) -> int:
+        """Give every whole free page back to the operating system. Returns the bytes."""
+        return self._call(upkeep.trim)
+
+    def owns(self, array: Any) -> bool:
+        """Whether the array's data lies in this allocator."""
+        if self._storage.region is None or not isinstance(array, np.ndarray):
+            return False
+        offset: int = array.__array_interface__["data"][0] - self._base
+        return 0 <= offset < max(self._limit, 1)
+
+    def raise_if_failed(self) -> None:
+        """Raise, once, the first error that was lost on a `prange` worker."""
+        pending = self._heap["pending"]
+        failure = pending[: len(tables.FAILURE)].tolist()
+        if failure[0]:
+            pending[0] = 0
+            raise error_for(*failure)
+
+    def close(self) -> None:
+        """Release the memory. Arrays that are still alive stay valid."""
+        self._storage.close()
+
+    def __enter__(self) -> Self:
+        self._require_open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        self.raise_if_failed()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"{self._name} cannot be copied or pickled; make one in each process")
+
+    def __repr__(self) -> str:
+        title = f"{type(self).__name__} {self._name!r}"
+        if self.closed:
+            return f"<{title}, closed>"
+        stats = self.stats()
+        return (
+            f"<{title}: {format_bytes(stats.used_bytes)} used in {stats.allocation_count:,} "
+            f"blocks, size {format_bytes(stats.size)}, limit {format_bytes(self._limit)}>"
+        )
+
+    def _require_open(self) -> None:
+        if self.closed:
+            raise closed()
+
+    def _call(self, routine: Any, *args: int) -> int:
+        """Run a routine on the whole heap, which gives -1 if that is closed."""
+        outcome: int = routine(self._address, self._serial, *args)
+        if outcome == -1:
+            raise closed()
+        return outcome

@@ -1,0 +1,77 @@
+"""Turn the failure records that kernels write into exceptions."""
+
+from typing import Any
+
+from nballoc.errors import AllocationError, CorruptionError
+from nballoc.kernels import failures, system
+from nballoc.kernels.tables import FAILURE, view
+
+_SHORTAGES = {
+    failures.LIMIT: "limit",
+    failures.FRAGMENTATION: "fragmentation",
+    failures.GROWTH_DISABLED: "growth disabled",
+    failures.SYSTEM: "system",
+}
+
+# A record's two numbers go into the message as {0} and {1}.
+_MISUSES: dict[int, tuple[type[Exception], str]] = {
+    failures.IS_CLOSED: (ValueError, "the allocator is closed"),
+    failures.BAD_SIZE: (ValueError, "a size or dimension must not be negative"),
+    failures.STALE: (
+        ValueError,
+        "handle {0} names no live piece of this allocator: it is freed, null or foreign",
+    ),
+    failures.READ_ONLY: (ValueError, "this piece is read-only; use `readonly_view`"),
+    failures.NO_BYTES: (
+        TypeError,
+        "this call needs the bytes, and they are on a CUDA device; "
+        "use `alloc`, and pass the piece to a CUDA library",
+    ),
+    failures.BAD_VIEW: (ValueError, "a view of {0} bytes does not fit a piece of {1} bytes"),
+    failures.BAD_ITEMSIZE: (
+        ValueError,
+        "a piece of {1} bytes is not a whole number of {0}-byte items; give a shape",
+    ),
+    failures.BAD_MARK: (
+        ValueError,
+        "mark {0} is not on this thread's stack: "
+        "it is from another thread or arena, or an earlier mark has been released",
+    ),
+    failures.OVERRUN: (
+        CorruptionError,
+        "padding: the program wrote past the end of the {0} bytes at offset {1}",
+    ),
+}
+
+
+def error_for(cause: int, first: int = 0, second: int = 0, *rest: int) -> Exception:
+    if cause in _SHORTAGES:
+        largest_gap, limit = rest
+        return AllocationError(first, second, largest_gap, limit, _SHORTAGES[cause])
+    if cause == failures.BAD_SIZE and first == failures.OVERFLOW:
+        return too_big()
+    kind, message = _MISUSES[cause]
+    return kind(message.format(first, second))
+
+
+def too_big() -> ValueError:
+    return ValueError("the request is too big: its byte count does not fit in 64 bits")
+
+
+def closed() -> Exception:
+    return error_for(failures.IS_CLOSED)
+
+
+def last_error() -> Exception:
+    """The exception for the call that has just failed on this thread."""
+    return error_for(*view(system.thread_failure(), FAILURE).item())
+
+
+class CompiledFailure(Exception):
+    """What compiled code raises. Making one gives `last_error()` instead.
+
+    An exception without arguments is the only kind that Numba raises without allocating.
+    """
+
+    def __new__(cls, *_: Any) -> Any:
+        return last_error()

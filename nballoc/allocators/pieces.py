@@ -1,0 +1,176 @@
+"""What `Allocator` and `Pool` have in common: pieces, and arrays that free themselves."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from nballoc._units import INT64_MAX, as_count, as_integer, format_bytes
+from nballoc.allocators.arrays import Shape, as_dtype, byte_count, dtype_of, label_for
+from nballoc.allocators.base import BaseAllocator
+from nballoc.allocators.failures import error_for, last_error
+from nballoc.allocators.piece import MemoryPiece, make_piece
+from nballoc.errors import AllocationError, DoubleFreeError
+from nballoc.kernels import allocation, census, failures, lifecycle, pieces, pins
+from nballoc.kernels.allocation import KIND_SHIFT
+from nballoc.kernels.entries import free_piece, is_piece, take_array, take_piece
+from nballoc.kernels.tables import PIECE, ROW_MASK
+from nballoc.kinds import BufferKind
+
+_LEAKS_LISTED = 10
+
+
+class PieceAllocator(BaseAllocator):
+    _compiled_calls = (
+        allocation.take,
+        pins.new_array,
+        pieces.free,
+        pieces.pin_piece,
+        census.available,
+    )
+
+    def __init__(self, *args: Any, **settings: int) -> None:
+        super().__init__(*args, **settings)
+        self._shapes: dict[int, tuple[int, Shape]] = {}  # row -> handle, shape
+
+    @property
+    def size(self) -> int:
+        """The bytes obtained from the device."""
+        self._require_open()
+        return int(self._heap["size"])
+
+    @property
+    def available(self) -> int:
+        """The bytes of `size` that no allocation holds."""
+        return self._call(census.available)
+
+    def alloc(self, nbytes: int, dtype: Any = None) -> MemoryPiece:
+        """A piece of `nbytes` bytes or, given a dtype, of that many items.
+
+        Raises `AllocationError` if there is no room.
+        """
+        if dtype is not None:
+            return self._alloc_items(as_count(nbytes, "count"), as_dtype(dtype), BufferKind.TEMP)
+        if type(nbytes) is not int or not 0 <= nbytes <= INT64_MAX:
+            nbytes = as_count(nbytes, "nbytes")
+        handle, offset = take_piece.call(self._address, self._serial, nbytes, PIECE)
+        if not handle:
+            raise last_error()
+        return make_piece(self, handle, offset, nbytes, 0)
+
+    def _alloc_items(self, count: int, dtype: np.dtype[Any], kind: BufferKind) -> MemoryPiece:
+        nbytes, label = byte_count((count,), dtype), label_for(dtype)
+        use = PIECE | kind << KIND_SHIFT
+        handle, offset = take_piece.call(self._address, self._serial, nbytes, use)
+        if not handle:
+            raise last_error()
+        self._storage.block(handle)["label"] = label
+        return make_piece(self, handle, offset, nbytes, int(kind))
+
+    def try_alloc(self, nbytes: int, dtype: Any = None) -> MemoryPiece:
+        """Like `alloc`, but gives a falsy null piece if there is no room."""
+        try:
+            return self.alloc(nbytes, dtype)
+        except AllocationError:
+            return make_piece(self, 0, 0, 0, 0)
+
+    def free(self, piece: MemoryPiece | int) -> bool:
+        """Free a piece, or the piece of a handle. Returns whether it was live here.
+
+        The block is reused once its last view has died. Raises `DoubleFreeError` for a piece
+        object that `free` has already taken.
+        """
+        if type(piece) is not MemoryPiece:
+            return self._free_handle(_as_handle(piece))
+        if piece._allocator is not self:
+            return self._free_handle(0)
+        if piece._is_taken:
+            raise DoubleFreeError(f"this piece of {format_bytes(piece.nbytes)} is already freed")
+        outcome = free_piece.call(self._address, self._serial, piece._handle)
+        if outcome == pieces.FAILED:
+            raise last_error()
+        piece._is_taken = was_live = bool(outcome)
+        return was_live
+
+    def _free_handle(self, handle: int) -> bool:
+        outcome = free_piece.call(self._address, self._serial, handle)
+        if outcome == pieces.FAILED:
+            raise last_error()
+        return bool(outcome)
+
+    def piece(self, handle: int) -> MemoryPiece:
+        """The piece of a live handle. Any other handle is a `ValueError`."""
+        checked = _as_handle(handle)
+        self._require_open()
+        if self._is_live(checked):
+            block = self._storage.block(checked)
+            nbytes = self.size if checked == self._heap["whole"] else int(block["nbytes"])
+            piece = make_piece(self, checked, int(block["offset"]), nbytes, int(block["kind"]))
+            if self._is_live(checked):  # or else another thread freed it meanwhile
+                return piece
+        raise error_for(failures.STALE, handle)
+
+    def constant(self, array: Any) -> MemoryPiece:
+        """A read-only piece of kind `CONSTANT` that holds a copy of `array`."""
+        return self._copy_in(array, BufferKind.CONSTANT)
+
+    def parameter(self, array: Any) -> MemoryPiece:
+        """A read-only piece of kind `PARAMETER` that holds a copy of `array`."""
+        return self._copy_in(array, BufferKind.PARAMETER)
+
+    def _copy_in(self, values: Any, kind: BufferKind) -> MemoryPiece:
+        self._require_bytes()
+        array = np.asarray(values)
+        piece = self._alloc_items(array.size, as_dtype(array.dtype), kind)
+        try:
+            self._shapes[piece.handle & ROW_MASK] = piece.handle, array.shape
+            piece._view(array.dtype, array.shape, readonly=False)[...] = array
+        except BaseException:
+            self.free(piece)
+            raise
+        return piece
+
+    def clear(self) -> None:
+        """Free every piece. Blocks that arrays point into stay until those die."""
+        self._call(lifecycle.clear)
+        self._shapes.clear()
+
+    def close(self) -> None:
+        """Release the memory. Arrays that are still alive stay valid.
+
+        In debug mode, warns about the pieces that were never freed.
+        """
+        leaks = self.allocations if self._heap["debug"] and not self.closed else None
+        super().close()
+        if leaks is not None and leaks["handle"].any():
+            warnings.warn(self._describe_leaks(leaks[leaks["handle"] != 0]), RuntimeWarning, 2)
+
+    def _describe_leaks(self, leaks: Any) -> str:
+        listed = [
+            f"{each['nbytes']} bytes at offset {each['offset']}" for each in leaks[:_LEAKS_LISTED]
+        ]
+        if len(leaks) > _LEAKS_LISTED:
+            listed.append(f"and {len(leaks) - _LEAKS_LISTED} more")
+        total = format_bytes(leaks["nbytes"].sum())
+        return f"{self._name} leaked {total} in {len(leaks)} piece(s): {', '.join(listed)}"
+
+    def _memory(self, nbytes: int, flags: int) -> Any:
+        return take_array.call(self._address, self._serial, nbytes, flags)
+
+    def _is_live(self, handle: int) -> bool:
+        return not self.closed and is_piece.call(self._address, handle)
+
+    def _layout_of(self, handle: int) -> tuple[np.dtype[Any], Shape | None]:
+        """The dtype that a live piece was made with, and its shape if that is not flat."""
+        owner, shape = self._shapes.get(handle & ROW_MASK, (0, None))
+        label = int(self._storage.block(handle)["label"])
+        return dtype_of(label), shape if owner == handle else None
+
+    def _require_bytes(self) -> None:
+        if not self._heap["has_bytes"]:
+            raise error_for(failures.NO_BYTES)
+
+
+def _as_handle(value: Any) -> int:
+    handle = as_integer(value, "a piece or its handle")
+    return handle if 0 < handle <= INT64_MAX else 0

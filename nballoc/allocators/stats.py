@@ -1,0 +1,51 @@
+"""The figures of an allocator at one moment."""
+
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, Self
+
+from nballoc.kinds import BufferKind
+
+
+@dataclass(frozen=True)
+class AllocatorStats:
+    """`size` is `used_bytes` plus `cached_bytes` plus the gaps."""
+
+    used_bytes: int
+    """The aligned sizes of all allocations, including freed pieces that a view still pins."""
+    cached_bytes: int
+    """Held back for speed: thread caches, rounding to size classes, the room on arena stacks."""
+    size: int
+    """Obtained from the device."""
+    peak_bytes: int
+    """The most that was ever used and cached at once."""
+    largest_gap: int
+    gap_count: int
+    allocation_count: int
+    fragmentation: float
+    """The share of all gap bytes that lies outside the largest gap, from 0 to 1."""
+    failures: int
+    """Requests that could not be served."""
+    _by_kind: tuple[int, ...] = field(repr=False)
+
+    @property
+    def bytes_by_kind(self) -> MappingProxyType[BufferKind, int]:
+        """`used_bytes`, split by the kind of the allocations."""
+        return MappingProxyType(dict(zip(BufferKind, self._by_kind, strict=True)))
+
+    @classmethod
+    def _from_census(cls, census: Any) -> Self:
+        size, taken, peak, largest_gap, gaps, allocations, failures, by_kind = census.item()
+        used = int(by_kind.sum())
+        return cls(
+            used_bytes=used,
+            cached_bytes=taken - used,
+            size=size,
+            peak_bytes=peak,
+            largest_gap=largest_gap,
+            gap_count=gaps,
+            allocation_count=allocations,
+            fragmentation=1 - largest_gap / (size - taken) if gaps else 0.0,
+            failures=failures,
+            _by_kind=tuple(by_kind.tolist()),
+        )

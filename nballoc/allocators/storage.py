@@ -1,0 +1,166 @@
+"""The memory behind one allocator: its heap record, its tables and its device.
+
+They go in three steps. `close` frees all but the arrays. The device goes when the last array
+has died. The tables and the heap record go when the allocator object has died as well.
+"""
+
+import gc
+import itertools
+import os
+import threading
+from typing import Any
+
+import numpy as np
+
+from nballoc._units import INT64_MAX
+from nballoc.devices import calls, mapping
+from nballoc.devices.base import Device, Region
+from nballoc.errors import AllocationError
+from nballoc.kernels import growth, lifecycle, pins, rows, tables
+from nballoc.kernels.compiler import global_compiler_lock, link
+from nballoc.kernels.tables import BLOCK, HEAP, PROCESS_TABLE, THREAD, view
+
+_KEPT_BYTES = tables.CACHE_LINE  # the fields of a heap record that outlive an allocator
+
+_serials = itertools.count(1)
+_spare_heaps: list[int] = []
+_lingering: dict["Storage", None] = {}  # closed, but not yet gone
+_is_prepared = False
+
+
+class Storage:
+    """`heap` is the heap record, as a structured scalar that writes through."""
+
+    def __init__(self, device: Device, limit: int | None, alignment: int, **settings: int) -> None:
+        _prepare_process()
+        reap()
+        self.device = device
+        self.serial = next(_serials)
+        self.region: Region | None = None
+        self.is_owned = True  # the allocator object is alive
+        self.is_leased = False  # an arena's arrays are alive
+        self.turn = threading.Lock()
+        self._maps: list[int] = []
+        try:
+            self.region = device._lend(limit, alignment)
+            self._build_heap(self.region, alignment, settings)
+        except BaseException as error:
+            self._return_device()
+            self._unmap_tables()
+            if isinstance(error, OSError):
+                raise AllocationError(limit or 0, 0, 0, limit or 0, "system") from error
+            raise
+
+    def _build_heap(self, region: Region, alignment: int, settings: dict[str, int]) -> None:
+        row_bytes = min(mapping.machine_memory(), mapping.fair_share() // 2) // 2
+        row_limit = min(row_bytes // BLOCK.itemsize, tables.ROW_MASK)
+        blocks, pins_table = (self._keep(mapping.reserve(row_bytes)) for _ in range(2))
+        page_words = region.limit // tables.PAGE // 64 + 2
+        self._start_heap(
+            base=region.address,
+            limit=region.limit,
+            largest_request=min(region.limit, region.largest_request),
+            has_bytes=region.has_bytes,
+            mask=alignment - 1,
+            shift=alignment.bit_length() - 1,
+            blocks=blocks,
+            pins=pins_table,
+            row_count=1,
+            row_limit=row_limit,
+            row_salt=int.from_bytes(os.urandom(7)),
+            page_map=self.map_zeroed(8 * page_words) if region.owns_pages else 0,
+            clean_from=0 if region.owns_pages else INT64_MAX,
+            gates_open=PROCESS_TABLE["has_barrier"][0] and not settings.get("debug"),
+            nrt_free=pins.on_last_reference.link(),
+            **{"fresh_is_zero": region.owns_pages, "allowance": INT64_MAX, **settings},
+        )
+        if not (rows.grow_tables(self.address) and growth.grow_device(self.address, region.size)):
+            _spare_heaps.append(self.address)
+            raise OSError("cannot commit the first rows of the block table")
+        self.heap["identity"] = self.heap["serial"] = self.serial
+
+    def _start_heap(self, **fields: Any) -> None:
+        try:
+            self.address = _spare_heaps.pop()
+        except IndexError:
+            self.address = mapping.zeroed(tables.HEADER_BYTES)
+            lifecycle.enlist(self.address)
+        view(self.address, np.dtype(np.uint8), HEAP.itemsize + THREAD.itemsize)[_KEPT_BYTES:] = 0
+        self.heap = view(self.address, HEAP)[0]
+        for name, value in {**fields, "nrt_opaque": self.address}.items():
+            self.heap[name] = value
+
+    def _keep(self, address: int) -> int:
+        self._maps.append(address)
+        return address
+
+    def map_zeroed(self, nbytes: int) -> int:
+        """A further table, which lives as long as the others."""
+        return self._keep(mapping.zeroed(nbytes))
+
+    def block(self, handle: int) -> Any:
+        """The row of a handle that is, or once was, live."""
+        row = handle & tables.ROW_MASK
+        return view(int(self.heap["blocks"]) + row * BLOCK.itemsize, BLOCK)[0]
+
+    def close(self) -> None:
+        lifecycle.close(self.address, self.serial)
+        _lingering[self] = None
+        reap()
+
+    def abandon(self) -> None:
+        self.is_owned = False
+        self.close()
+
+    def end_lease(self) -> None:
+        self.is_leased = False
+        reap()
+
+    def _return_device(self) -> None:
+        region, self.region = self.region, None
+        if region is not None:
+            self.device._take_back(region)
+
+    def _unmap_tables(self) -> None:
+        while self._maps:
+            mapping.unmap(self._maps.pop())
+
+    def _let_go(self) -> None:
+        """Release what can be released by now."""
+        if self.region is not None:
+            if self.is_leased or not (self.heap["is_arena"] or lifecycle.is_idle(self.address)):
+                return
+            self._return_device()
+        _lingering.pop(self, None)
+        if not self.is_owned and self._maps:
+            self._unmap_tables()
+            _spare_heaps.append(self.address)
+
+
+def reap() -> None:
+    """Release closed allocators whose last array has died.
+
+    This runs in finalizers and on any thread, so it never waits for a lock.
+    """
+    for storage in list(_lingering):
+        if storage.turn.acquire(blocking=False):
+            try:
+                storage._let_go()
+            finally:
+                storage.turn.release()
+
+
+def _reap_after_collection(phase: str, info: dict[str, int]) -> None:
+    if _lingering and phase == "stop" and info["generation"] == 2:
+        reap()
+
+
+def _prepare_process() -> None:
+    global _is_prepared
+    if not _is_prepared:
+        with global_compiler_lock:
+            if not _is_prepared:
+                link(lifecycle.close, lifecycle.is_idle)  # a finalizer must never compile
+                calls.prepare_process()
+                gc.callbacks.append(_reap_after_collection)
+                _is_prepared = True

@@ -1,0 +1,1 @@
+"""The `nballoc` command: one module for each subcommand."""

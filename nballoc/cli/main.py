@@ -1,0 +1,49 @@
+"""Parse the command line, run a subcommand, and turn errors into messages and exit statuses."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+
+from nballoc import __version__
+from nballoc.cli import demo, replay
+from nballoc.cli.common import BAD_INPUT, FAILED, INTERRUPTED
+
+_COMMANDS = (demo, replay)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "nballoc", description="A memory allocator for NumPy and Numba."
+    )
+    parser.add_argument("--version", action="version", version=f"nballoc {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in _COMMANDS:
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def _complain(message: object, *_: object) -> None:
+    print(f"nballoc: {message}", file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _complain
+            return int(arguments.run(arguments))
+    except MemoryError as error:
+        _complain(error)
+        return FAILED
+    except OSError as error:
+        _complain(f"{error.filename}: {error.strerror}" if error.filename else error)
+        return BAD_INPUT
+    except (ValueError, TypeError, KeyError, ImportError) as error:
+        _complain(error.args[0] if isinstance(error, KeyError) else error)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED

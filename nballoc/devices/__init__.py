@@ -1,0 +1,1 @@
+"""Where the bytes live. Every operating-system call is in this folder."""

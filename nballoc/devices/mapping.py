@@ -1,0 +1,96 @@
+"""Reserve and return address space."""
+
+import ctypes
+import errno
+import mmap
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from nballoc._units import round_up
+
+if sys.platform not in ("linux", "darwin") or sys.maxsize < 2**32:
+    raise ImportError(f"nballoc needs 64-bit Linux or macOS, and this is {sys.platform}")
+
+import resource
+
+IS_LINUX = sys.platform == "linux"
+HUGE_PAGE = 2 << 20
+READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
+PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+_NO_RESERVE = 0x4000 if IS_LINUX else 0
+_ADDRESS_BUDGET = 1 << 46  # half of what a process has
+
+libc = ctypes.CDLL(None, use_errno=True)
+libc.mmap.restype = ctypes.c_int64
+libc.mmap.argtypes = [ctypes.c_int64] * 2 + [ctypes.c_int] * 3 + [ctypes.c_int64]
+libc.munmap.argtypes = [ctypes.c_int64] * 2
+libc.madvise.argtypes = [ctypes.c_int64] * 2 + [ctypes.c_int]
+
+_mapped: dict[int, int] = {}
+
+
+def machine_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+
+
+def largest_request() -> int:
+    """The most that the system grants at once, as it would to `np.empty`."""
+    with suppress(OSError, KeyError):
+        if Path("/proc/sys/vm/overcommit_memory").read_text().strip() == "0":
+            return machine_memory() + _proc_field("meminfo", "SwapTotal")
+    return _ADDRESS_BUDGET
+
+
+def fair_share() -> int:
+    """The address space that one reservation may take without starving the process."""
+    share = (_ADDRESS_BUDGET - sum(_mapped.copy().values())) // 256
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if limit != resource.RLIM_INFINITY:
+        with suppress(OSError, KeyError):
+            limit -= _proc_field("self/status", "VmSize")
+        share = min(share, limit // 4)
+    return max(share, HUGE_PAGE) // HUGE_PAGE * HUGE_PAGE
+
+
+def _proc_field(file: str, name: str) -> int:
+    fields = dict(line.split(":", 1) for line in Path("/proc", file).read_text().splitlines())
+    return int(fields[name].split()[0]) * 1024
+
+
+def _map(nbytes: int, protection: int, flags: int) -> int:
+    if nbytes > _ADDRESS_BUDGET:
+        raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
+    address: int = libc.mmap(0, nbytes, protection, flags, -1, 0)
+    if address == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return address
+
+
+def reserve(nbytes: int, alignment: int = 1) -> int:
+    """Addresses that cost no memory and cannot be used until they are committed.
+
+    All but the first 2 MiB get huge pages, so a small allocator stays small.
+    """
+    nbytes, alignment = round_up(max(nbytes, 1), mmap.PAGESIZE), max(alignment, HUGE_PAGE)
+    start = _map(nbytes + alignment, 0, PRIVATE)
+    address = round_up(start, alignment)
+    if address != start:
+        libc.munmap(start, address - start)
+    libc.munmap(address + nbytes, start + alignment - address)
+    if IS_LINUX and nbytes > HUGE_PAGE and os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0":
+        libc.madvise(address + HUGE_PAGE, nbytes - HUGE_PAGE, mmap.MADV_HUGEPAGE)
+    _mapped[address] = nbytes
+    return address
+
+
+def zeroed(nbytes: int) -> int:
+    """Memory that is usable at once, and costs only the pages that get touched."""
+    address = _map(nbytes, READ_WRITE, PRIVATE | _NO_RESERVE)
+    _mapped[address] = nbytes
+    return address
+
+
+def unmap(address: int) -> None:
+    libc.munmap(address, _mapped.pop(address))

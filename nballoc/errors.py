@@ -1,0 +1,49 @@
+"""The exceptions that nballoc raises."""
+
+from typing import Any
+
+from nballoc._units import format_bytes
+
+_ADVICE = {
+    "limit": "Free some blocks, or raise `limit`.",
+    "fragmentation": (
+        "Enough bytes are free, but not in one gap. "
+        "Call `compact()` on an Allocator, ask for less at once, or raise `limit`."
+    ),
+    "growth disabled": "Call `reserve()` with more bytes, or turn `throw_at_reallocation` off.",
+    "system": "The operating system refused the memory. Ask for less, or free some elsewhere.",
+}
+
+
+class AllocationError(MemoryError):
+    """A request that could not be served. No live block has changed.
+
+    `cause` is "limit", "fragmentation", "growth disabled" or "system". The other attributes
+    are byte counts at the time of the request.
+    """
+
+    def __init__(
+        self, requested: int, available: int, largest_gap: int, limit: int, cause: str
+    ) -> None:
+        super().__init__(
+            f"cannot allocate {format_bytes(requested)} ({cause}): "
+            f"{format_bytes(available)} free, largest gap {format_bytes(largest_gap)}, "
+            f"limit {format_bytes(limit)}. {_ADVICE[cause]}"
+        )
+        self.requested = requested
+        self.available = available
+        self.largest_gap = largest_gap
+        self.limit = limit
+        self.cause = cause
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = (self.requested, self.available, self.largest_gap, self.limit, self.cause)
+        return type(self), fields, self.__dict__
+
+
+class DoubleFreeError(ValueError):
+    """`free` was given a piece object that it had already taken."""
+
+
+class CorruptionError(RuntimeError):
+    """An invariant of an allocator is broken, or a program wrote past the end of a piece."""

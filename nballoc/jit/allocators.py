@@ -1,0 +1,135 @@
+"""The array constructors and size helpers of all three allocators, for compiled code."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core.errors import TypingError
+
+from nballoc.jit.arrays import (
+    byte_count,
+    dtype_or,
+    element_type,
+    extents,
+    layout,
+    require_integer,
+    wrap,
+)
+from nballoc.jit.overloading import attribute, helper, method, raise_failure, refuse
+from nballoc.jit.types import AnyAllocatorType, ArenaType
+from nballoc.kernels.allocation import ZEROED
+from nballoc.kernels.failures import BAD_SIZE, IS_CLOSED, OVERFLOW
+from nballoc.kernels.intrinsics import likely
+from nballoc.kernels.pins import new_array
+from nballoc.kernels.stacks import bump
+from nballoc.kernels.tables import aligned, heap_at, pin_from
+
+
+@helper
+def open_heap(owner: Any) -> Any:
+    heap = heap_at(owner._heap)
+    if not likely(heap.serial == owner._serial):
+        refuse(owner, IS_CLOSED, 0, 0)
+    return heap
+
+
+def _pinned_array(self: Any, shape: Any, dtype: Any, order: Any, flags: int) -> Any:
+    pin = new_array(heap_at(self._heap), self._serial, byte_count(shape, dtype), flags)
+    if not likely(pin != 0):
+        raise_failure(self)
+    return wrap(pin_from(pin).data, pin, shape, dtype, order)
+
+
+def _stacked_array(self: Any, shape: Any, dtype: Any, order: Any, flags: int) -> Any:
+    address = bump(heap_at(self._heap), self._serial, byte_count(shape, dtype), flags)
+    if not likely(address != 0):
+        raise_failure(self)
+    return wrap(address, 0, shape, dtype, order)
+
+
+@method(AnyAllocatorType, "_array")
+def _array(self: Any, shape: Any, dtype: Any, order: Any, flags: Any) -> Any:
+    return _stacked_array if isinstance(self, ArenaType) else _pinned_array
+
+
+def _check_array(shape: Any, dtype: Any, order: Any) -> None:
+    extents(shape)
+    element_type(dtype)
+    layout(order)
+
+
+def _check_prototype(array: Any, dtype: Any) -> None:
+    if not isinstance(array, types.Array):
+        raise TypingError(f"the prototype must be an array, not {array}")
+    element_type(dtype)
+
+
+@method(AnyAllocatorType, "empty")
+def _empty(self: Any, shape: Any, dtype: Any = None, order: Any = None) -> Any:
+    _check_array(shape, dtype, order)
+
+    def empty(self: Any, shape: Any, dtype: Any = None, order: Any = None) -> Any:
+        return self._array(shape, dtype_or(dtype, np.float64), order, 0)
+
+    return empty
+
+
+@method(AnyAllocatorType, "zeros")
+def _zeros(self: Any, shape: Any, dtype: Any = None, order: Any = None) -> Any:
+    _check_array(shape, dtype, order)
+
+    def zeros(self: Any, shape: Any, dtype: Any = None, order: Any = None) -> Any:
+        return self._array(shape, dtype_or(dtype, np.float64), order, ZEROED)
+
+    return zeros
+
+
+@method(AnyAllocatorType, "empty_like")
+def _empty_like(self: Any, array: Any, dtype: Any = None) -> Any:
+    _check_prototype(array, dtype)
+
+    def empty_like(self: Any, array: Any, dtype: Any = None) -> Any:
+        return self._array(array.shape, dtype_or(dtype, array.dtype), array, 0)
+
+    return empty_like
+
+
+@method(AnyAllocatorType, "zeros_like")
+def _zeros_like(self: Any, array: Any, dtype: Any = None) -> Any:
+    _check_prototype(array, dtype)
+
+    def zeros_like(self: Any, array: Any, dtype: Any = None) -> Any:
+        return self._array(array.shape, dtype_or(dtype, array.dtype), array, ZEROED)
+
+    return zeros_like
+
+
+@helper
+def _aligned_or_raise(self: Any, nbytes: int) -> int:
+    size = aligned(open_heap(self), nbytes)
+    if nbytes < 0 or size < 0:
+        refuse(self, BAD_SIZE, nbytes if nbytes < 0 else OVERFLOW, 0)
+    return size
+
+
+@method(AnyAllocatorType, "aligned_size")
+def _aligned_size(self: Any, nbytes: Any) -> Any:
+    require_integer(nbytes, "nbytes")
+    return lambda self, nbytes: _aligned_or_raise(self, byte_count(nbytes, None))
+
+
+@method(AnyAllocatorType, "capacity")
+def _capacity(self: Any, count: Any, dtype: Any) -> Any:
+    require_integer(count, "count")
+    element_type(dtype)
+    return lambda self, count, dtype: _aligned_or_raise(self, byte_count(count, dtype))
+
+
+@attribute(AnyAllocatorType, "limit")
+def _limit(self: Any) -> int:
+    return open_heap(self).limit
+
+
+@attribute(AnyAllocatorType, "alignment")
+def _alignment(self: Any) -> int:
+    return open_heap(self).mask + 1

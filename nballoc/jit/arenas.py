@@ -1,0 +1,33 @@
+"""`Arena.mark` and `Arena.release`, for compiled code."""
+
+from typing import Any
+
+from nballoc.jit.arrays import require_integer
+from nballoc.jit.overloading import method, raise_failure
+from nballoc.jit.types import ArenaType
+from nballoc.kernels.intrinsics import likely
+from nballoc.kernels.stacks import mark as mark_stack
+from nballoc.kernels.stacks import rewind
+from nballoc.kernels.tables import heap_at
+
+
+@method(ArenaType, "mark")
+def _mark(self: Any) -> Any:
+    def mark(self: Any) -> int:
+        name = mark_stack(heap_at(self._heap), self._serial)
+        if not likely(name != 0):
+            raise_failure(self)
+        return name
+
+    return mark
+
+
+@method(ArenaType, "release")
+def _release(self: Any, mark: Any) -> Any:
+    require_integer(mark, "a mark")
+
+    def release(self: Any, mark: int) -> None:
+        if not likely(rewind(heap_at(self._heap), self._serial, mark) != 0):
+            raise_failure(self)
+
+    return release

@@ -1,0 +1,141 @@
+"""Shapes, dtypes and orders at compile time, and arrays over raw addresses."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import from_dtype, types
+from numba.core import cgutils
+from numba.core.errors import TypingError
+from numba.extending import intrinsic
+from numba.np.numpy_support import as_dtype
+
+from nballoc.allocators.arrays import describe
+from nballoc.kernels.failures import NEGATIVE, OVERFLOW
+from nballoc.kernels.intrinsics import build_array
+
+_WORD = ir.IntType(64)
+_PYTHON_NUMBERS = (bool, int, float, complex)
+
+
+def is_absent(argument: Any) -> bool:
+    return argument is None or isinstance(argument, types.NoneType | types.Omitted)
+
+
+def require_integer(argument: Any, what: str) -> None:
+    if not isinstance(argument, types.Integer):
+        raise TypingError(f"{what} must be an integer, not {argument}")
+
+
+def element_type(dtype: Any, default: Any = types.float64) -> Any:
+    """The Numba type of the items that a `dtype` argument names."""
+    if is_absent(dtype):
+        return default
+    if isinstance(dtype, types.DTypeSpec):
+        element = dtype.dtype
+    elif isinstance(dtype, types.StringLiteral):
+        element = from_dtype(np.dtype(dtype.literal_value))
+    elif isinstance(dtype, types.Function) and dtype.typing_key in _PYTHON_NUMBERS:
+        element = from_dtype(np.dtype(dtype.typing_key))
+    else:
+        raise TypingError(f"dtype must be a NumPy dtype that is known when compiling, not {dtype}")
+    if as_dtype(element).hasobject:
+        raise TypingError("this dtype holds Python objects, which raw memory cannot")
+    return element
+
+
+def layout(order: Any) -> str:
+    """The "C" or "F" that an `order` argument, or an array to imitate, stands for."""
+    if isinstance(order, types.Array):
+        return "F" if order.layout == "F" else "C"
+    value = "C" if is_absent(order) else getattr(order, "literal_value", order)
+    if value not in ("C", "F"):
+        raise TypingError(f"order must be the literal 'C' or 'F', not {value}")
+    return str(value)
+
+
+def extents(shape: Any) -> list[Any]:
+    """The types of a shape's dimensions."""
+    members = list(shape) if isinstance(shape, types.BaseTuple) else [shape]
+    if not all(isinstance(member, types.Integer) for member in members):
+        raise TypingError(f"shape must be an integer or a tuple of integers, not {shape}")
+    return members
+
+
+def _unpack(context: Any, builder: Any, shape: Any, value: Any) -> list[Any]:
+    is_tuple = isinstance(shape, types.BaseTuple)
+    values = cgutils.unpack_tuple(builder, value, len(shape)) if is_tuple else [value]
+    pairs = zip(values, extents(shape), strict=True)
+    return [context.cast(builder, each, kind, types.int64) for each, kind in pairs]
+
+
+def _item_bytes(context: Any, element: Any) -> int:
+    return int(context.get_abi_sizeof(context.get_data_type(element)))
+
+
+@intrinsic(prefer_literal=True)
+def byte_count(_: Any, shape: Any, dtype: Any) -> Any:
+    """The bytes of an array, or NEGATIVE or OVERFLOW. Without a dtype, an item is one byte."""
+    element = element_type(dtype, types.uint8)
+
+    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        total = _WORD(_item_bytes(context, element))
+        is_empty = is_negative = overflows = cgutils.false_bit
+        dimensions = _unpack(context, builder, shape, args[0])
+        for extent, kind in zip(dimensions, extents(shape), strict=True):
+            wraps = builder.icmp_signed("<", extent, _WORD(0))
+            if kind.signed:
+                is_negative = builder.or_(is_negative, wraps)
+            else:
+                overflows = builder.or_(overflows, wraps)
+            if len(dimensions) > 1:  # the strides of an empty array must not overflow either
+                is_zero = cgutils.is_null(builder, extent)
+                is_empty = builder.or_(is_empty, is_zero)
+                extent = builder.select(is_zero, _WORD(1), extent)
+            total, carry = cgutils.unpack_tuple(
+                builder, builder.smul_with_overflow(total, extent), 2
+            )
+            overflows = builder.or_(overflows, carry)
+        total = builder.select(is_empty, _WORD(0), total)
+        total = builder.select(overflows, _WORD(OVERFLOW), total)
+        return builder.select(is_negative, _WORD(NEGATIVE), total)
+
+    return types.int64(shape, dtype), codegen
+
+
+def _wrapper(readonly: bool) -> Any:
+    def wrap(_: Any, address: Any, pin: Any, shape: Any, dtype: Any, order: Any) -> Any:
+        kind = types.Array(element_type(dtype), len(extents(shape)), layout(order), readonly)
+
+        def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            dimensions = _unpack(context, builder, shape, args[2])
+            return build_array(context, builder, kind, args[0], dimensions, args[1])
+
+        return kind(types.int64, types.int64, shape, dtype, order), codegen
+
+    return intrinsic(prefer_literal=True)(wrap)
+
+
+# (address, pin, shape, dtype, order) -> an array that takes over the pin's reference.
+wrap = _wrapper(readonly=False)
+wrap_readonly = _wrapper(readonly=True)
+
+
+@intrinsic(prefer_literal=True)
+def dtype_or(_: Any, dtype: Any, default: Any) -> Any:
+    """`dtype` as a dtype object, or `default` if it is None."""
+    kind = types.DType(element_type(dtype, element_type(default)))
+    return kind(dtype, default), lambda context, *_: context.get_dummy_value()
+
+
+@intrinsic(prefer_literal=True)
+def label_for(_: Any, dtype: Any) -> Any:
+    """The address of a dtype's description, for a block's `label`; 0 for None."""
+
+    def codegen(context: Any, builder: Any, *_: Any) -> Any:
+        if is_absent(dtype):
+            return _WORD(0)
+        text = describe(as_dtype(element_type(dtype)))
+        return builder.ptrtoint(context.insert_const_string(builder.module, text), _WORD)
+
+    return types.int64(dtype), codegen

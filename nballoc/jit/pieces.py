@@ -1,0 +1,225 @@
+"""Pieces, and the calls of `Allocator` and `Pool` that deal in them, for compiled code."""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import overload
+
+from nballoc.jit.allocators import open_heap
+from nballoc.jit.arrays import (
+    byte_count,
+    dtype_or,
+    element_type,
+    extents,
+    is_absent,
+    label_for,
+    require_integer,
+    wrap,
+    wrap_readonly,
+)
+from nballoc.jit.overloading import attribute, helper, method, raise_failure, refuse
+from nballoc.jit.types import PieceAllocatorType, PieceType, make_piece
+from nballoc.kernels.allocation import take
+from nballoc.kernels.census import available
+from nballoc.kernels.failures import BAD_ITEMSIZE, BAD_SIZE, BAD_VIEW, IS_CLOSED, READ_ONLY, STALE
+from nballoc.kernels.intrinsics import index, likely
+from nballoc.kernels.pieces import FAILED, FREED, current_offset, free, piece_state, pin_piece
+from nballoc.kernels.tables import PIECE, aligned, block_at, heap_at, pin_from
+from nballoc.kinds import BufferKind
+
+_PARAMETER, _CONSTANT = int(BufferKind.PARAMETER), int(BufferKind.CONSTANT)
+
+
+@helper
+def _take_piece(self: Any, nbytes: int, label: int, may_be_null: bool) -> Any:
+    heap = heap_at(self._heap)
+    handle = take(heap, self._serial, nbytes, PIECE)
+    if not likely(handle != 0):
+        if not may_be_null or nbytes < 0 or heap.serial != self._serial:
+            raise_failure(self)
+        return make_piece(self, 0, 0, 0, 0)
+    block = block_at(heap, index(handle))
+    if label != 0:
+        block.label = label
+    return make_piece(self, handle, block.offset, nbytes, 0)
+
+
+@method(PieceAllocatorType, "alloc")
+def _alloc(self: Any, nbytes: Any, dtype: Any = None) -> Any:
+    require_integer(nbytes, "a size")
+    element_type(dtype)
+
+    def alloc(self: Any, nbytes: int, dtype: Any = None) -> Any:
+        return _take_piece(self, byte_count(nbytes, dtype), label_for(dtype), False)
+
+    return alloc
+
+
+@method(PieceAllocatorType, "try_alloc")
+def _try_alloc(self: Any, nbytes: Any, dtype: Any = None) -> Any:
+    require_integer(nbytes, "a size")
+    element_type(dtype)
+
+    def try_alloc(self: Any, nbytes: int, dtype: Any = None) -> Any:
+        return _take_piece(self, byte_count(nbytes, dtype), label_for(dtype), True)
+
+    return try_alloc
+
+
+def _free_handle(self: Any, piece: int) -> bool:
+    outcome = free(heap_at(self._heap), self._serial, piece)
+    if not likely(outcome != FAILED):
+        raise_failure(self)
+    return outcome == FREED
+
+
+def _free_piece(self: Any, piece: Any) -> bool:
+    return self.free(piece._handle if piece._serial == self._serial else 0)
+
+
+@method(PieceAllocatorType, "free")
+def _free(self: Any, piece: Any) -> Any:
+    if isinstance(piece, PieceType):
+        return _free_piece
+    require_integer(piece, "a piece or its handle")
+    return _free_handle
+
+
+@method(PieceAllocatorType, "piece")
+def _piece(self: Any, handle: Any) -> Any:
+    require_integer(handle, "a handle")
+
+    def piece(self: Any, handle: int) -> Any:
+        heap = open_heap(self)
+        if piece_state(heap, handle) == 0:
+            refuse(self, STALE, handle, 0)
+        block = block_at(heap, index(handle))
+        nbytes = heap.size if handle == heap.whole else block.nbytes
+        found = make_piece(self, handle, block.offset, nbytes, block.kind)
+        if piece_state(heap, handle) == 0:  # another thread freed it meanwhile
+            refuse(self, STALE, handle, 0)
+        return found
+
+    return piece
+
+
+@attribute(PieceAllocatorType, "size")
+def _device_size(self: Any) -> int:
+    return open_heap(self).size
+
+
+@attribute(PieceAllocatorType, "available")
+def _available(self: Any) -> int:
+    nbytes = available(heap_at(self._heap), self._serial)
+    if nbytes < 0:
+        refuse(self, IS_CLOSED, 0, 0)
+    return nbytes
+
+
+@attribute(PieceType, "handle")
+def _handle(self: Any) -> int:
+    return self._handle
+
+
+@attribute(PieceType, "nbytes")
+def _nbytes(self: Any) -> int:
+    return self._nbytes
+
+
+@attribute(PieceType, "size")
+def _size(self: Any) -> int:
+    return aligned(open_heap(self), self._nbytes)
+
+
+@attribute(PieceType, "offset")
+def _offset(self: Any) -> int:
+    return current_offset(open_heap(self), self._handle, self._offset)
+
+
+@attribute(PieceType, "address")
+def _address(self: Any) -> int:
+    return self.offset + heap_at(self._heap).base if self._handle != 0 else 0
+
+
+@attribute(PieceType, "kind")
+def _kind(self: Any) -> BufferKind:
+    if self._kind == _CONSTANT:
+        return BufferKind.CONSTANT
+    return BufferKind.PARAMETER if self._kind == _PARAMETER else BufferKind.TEMP
+
+
+@attribute(PieceType, "is_readonly")
+def _is_readonly(self: Any) -> bool:
+    return (self._kind == _PARAMETER) | (self._kind == _CONSTANT)
+
+
+@attribute(PieceType, "is_constant")
+def _is_constant(self: Any) -> bool:
+    return self._kind == _CONSTANT
+
+
+@overload(bool, strict=False)
+def _truth(piece: Any) -> Any:
+    return (lambda piece: piece._handle != 0) if isinstance(piece, PieceType) else None
+
+
+def _flat_shape(self: Any, dtype: Any, shape: Any) -> int:
+    itemsize = byte_count(1, dtype)
+    if itemsize == 0 or self._nbytes % itemsize != 0:
+        refuse(self, BAD_ITEMSIZE, itemsize, self._nbytes)
+    return self._nbytes // itemsize
+
+
+def _given_shape(self: Any, dtype: Any, shape: Any) -> Any:
+    nbytes = byte_count(shape, dtype)
+    if nbytes < 0 or nbytes > self._nbytes:
+        refuse(self, BAD_SIZE if nbytes < 0 else BAD_VIEW, nbytes, self._nbytes)
+    return shape
+
+
+@method(PieceType, "_shape")
+def _shape(self: Any, dtype: Any, shape: Any) -> Any:
+    return _flat_shape if is_absent(shape) else _given_shape
+
+
+@helper
+def _pin(self: Any) -> int:
+    pin = pin_piece(heap_at(self._heap), self._serial, self._handle)
+    if not likely(pin != 0):
+        raise_failure(self)
+    return pin
+
+
+def _check_view(dtype: Any, shape: Any) -> None:
+    element_type(dtype)
+    if not is_absent(shape):
+        extents(shape)
+
+
+@method(PieceType, "view")
+@method(PieceType, "_view")  # see rewrites.py
+def _view(self: Any, dtype: Any = None, shape: Any = None) -> Any:
+    _check_view(dtype, shape)
+
+    def view(self: Any, dtype: Any = None, shape: Any = None) -> Any:
+        if self.is_readonly:
+            refuse(self, READ_ONLY, 0, 0)
+        items = dtype_or(dtype, np.uint8)
+        checked = self._shape(items, shape)
+        pin = _pin(self)
+        return wrap(pin_from(pin).data, pin, checked, items, None)
+
+    return view
+
+
+@method(PieceType, "readonly_view")
+def _readonly_view(self: Any, dtype: Any = None, shape: Any = None) -> Any:
+    _check_view(dtype, shape)
+
+    def readonly_view(self: Any, dtype: Any = None, shape: Any = None) -> Any:
+        items = dtype_or(dtype, np.uint8)
+        checked = self._shape(items, shape)
+        pin = _pin(self)
+        return wrap_readonly(pin_from(pin).data, pin, checked, items, None)
+
+    return readonly_view

@@ -1,0 +1,60 @@
+"""The Numba types of allocators and pieces: a few plain integers, with no reference count.
+
+Their names hold a digest of nballoc's sources. The name is part of the key under which Numba
+caches a user's function, so no function is loaded that has older kernels inlined.
+"""
+
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, make_attribute_wrapper, models, register_model
+
+from nballoc.kernels.caching import SOURCE_DIGEST
+
+
+class _Integers(types.Type):
+    fields: tuple[str, ...] = ("heap", "serial")
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"nballoc.{name}[{SOURCE_DIGEST}]")
+
+
+class AnyAllocatorType(_Integers):
+    pass
+
+
+class PieceAllocatorType(AnyAllocatorType):
+    """`Allocator` and `Pool` share it, so one compiled function serves both."""
+
+
+class ArenaType(AnyAllocatorType):
+    pass
+
+
+class PieceType(_Integers):
+    fields = (*_Integers.fields, "handle", "offset", "nbytes", "kind")
+
+
+class _Model(models.StructModel):
+    def __init__(self, manager: Any, kind: _Integers) -> None:
+        super().__init__(manager, kind, [(field, types.int64) for field in kind.fields])
+
+
+for _kind in (PieceAllocatorType, ArenaType, PieceType):
+    register_model(_kind)(_Model)
+    for _field in _kind.fields:
+        make_attribute_wrapper(_kind, _field, f"_{_field}")
+
+PIECE_ALLOCATOR = PieceAllocatorType("Allocator")
+ARENA = ArenaType("Arena")
+PIECE = PieceType("MemoryPiece")
+
+
+@intrinsic
+def make_piece(_: Any, owner: Any, handle: Any, offset: Any, nbytes: Any, kind: Any) -> Any:
+    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        heap_and_serial = cgutils.unpack_tuple(builder, args[0], 2)
+        return cgutils.make_anonymous_struct(builder, [*heap_and_serial, *args[1:]])
+
+    return PIECE(owner, *[types.int64] * 4), codegen

@@ -1,0 +1,1 @@
+"""Compiled algorithms over structured arrays. Private: nothing here is part of the API."""

@@ -1,0 +1,59 @@
+"""The on-disk cache of compiled kernels.
+
+Numba's own cache watches only the file that defines a function, so it would serve a kernel
+with an old copy of its callees inlined. This one names each file after every source that can
+be inlined, and treats a cache that cannot be read or written as empty.
+"""
+
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Any
+
+from numba.core import caching, config
+from numba.core.registry import cpu_target
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+def _digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:12]
+
+
+@functools.cache
+def _folder_digest(folder: Path) -> bytes:
+    return _digest(*(path.read_bytes() for path in sorted(folder.glob("*.py")))).encode()
+
+
+# Names all the code that can end up inside a user's compiled function.
+SOURCE_DIGEST = _digest(*(_folder_digest(_PACKAGE / name) for name in (".", "kernels", "jit")))
+
+
+class _DigestNamedFiles(caching.CompileResultCacheImpl):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._folder = Path(inspect.getfile(function)).parent
+        super().__init__(function)
+
+    def get_filename_base(self, fullname: str, abiflags: str) -> str:
+        machine = cpu_target.target_context.codegen().magic_tuple()
+        settings = repr((SOURCE_DIGEST, machine, config.BOUNDSCHECK, config.OPT)).encode()
+        digest = _digest(settings, _folder_digest(self._folder))
+        return super().get_filename_base(f"{fullname}-{digest}", abiflags)
+
+
+class _KernelCache(caching.FunctionCache):
+    _impl_class = _DigestNamedFiles
+
+    def _guard_against_spurious_io_errors(self) -> AbstractContextManager[None]:
+        return suppress(Exception)  # a full disk or a damaged file only costs a compilation
+
+
+def cache_for(function: Callable[..., Any]) -> Any:
+    """The cache for one kernel; a cache that keeps nothing where no folder is writable."""
+    try:
+        return _KernelCache(function)
+    except (RuntimeError, OSError):
+        return caching.NullCache()

@@ -1,0 +1,232 @@
+"""The three ways a function here is compiled. All JIT options live in this module.
+
+    @kernel    inlined into its callers; for compiled code only
+    @routine   compiled once and called through a pointer, from compiled code, C or Python
+    @entry     called from Python, without the dispatcher; for calls where nanoseconds count
+
+A function's annotations are its signature, so it is compiled once, on first use.
+
+Slow paths are routines. A user's function then holds only the fast paths, which keeps it quick
+to compile, and reaches the rest through a named symbol, which keeps it cacheable.
+"""
+
+import ctypes
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any, ClassVar, get_args
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import from_dtype, types
+from numba.core import cgutils, compiler, config
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+from numba.extending import intrinsic, lower_builtin, type_callable, typeof_impl
+
+from nballoc.kernels.caching import cache_for
+
+_WORD = ir.IntType(64)
+_PYTHON_TYPES = {int: types.int64, float: types.float64, bool: types.boolean, None: types.void}
+_OPTIONS = {
+    "nopython": True,
+    "_nrt": False,
+    "error_model": "numpy",
+    "fastmath": False,
+    "forceinline": True,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+
+
+def immortal(value: Any) -> Any:
+    """Keep `value` past the end of the interpreter, for native code that still refers to it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    return value
+
+
+def _numba_type(annotation: Any) -> Any:
+    """The type behind a built-in annotation, or behind `Annotated[_, dtype or Numba type]`."""
+    if not get_args(annotation):
+        return _PYTHON_TYPES[annotation]
+    detail = get_args(annotation)[1]
+    return from_dtype(detail) if isinstance(detail, np.dtype) else detail
+
+
+def _add_c_wrapper(context: Any, library: Any, function: Any, *_: Any) -> None:
+    """Numba's own wrapper forbids inlining the body, which costs each routine a second call."""
+    module = context.create_module("c_wrapper")
+    result, arguments = function.restype, function.argtypes
+    body_type = context.call_conv.get_function_type(result, arguments)
+    body = ir.Function(module, body_type, function.llvm_func_name)
+    value_type = context.get_value_type
+    prototype = ir.FunctionType(value_type(result), map(value_type, arguments))
+    wrapper = ir.Function(module, prototype, function.llvm_cfunc_wrapper_name)
+    builder = ir.IRBuilder(wrapper.append_basic_block())
+    builder.ret(context.call_conv.call_function(builder, body, result, arguments, wrapper.args)[1])
+    library.add_ir_module(module)
+
+
+class _Pipeline(compiler.Compiler):
+    def define_pipelines(self) -> Any:
+        if not config.BOUNDSCHECK:  # the one source of exceptions, which Numba's wrapper reports
+            wrap = functools.partial(_add_c_wrapper, self.state.targetctx)
+            self.state.targetctx = self.state.targetctx.subtarget(create_cfunc_wrapper=wrap)
+        return super().define_pipelines()
+
+
+class _Compiled:
+    options: ClassVar[dict[str, Any]] = _OPTIONS
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.source = function
+        self.__name__ = function.__name__
+        self.__doc__ = function.__doc__
+        self.is_linked = False
+        self._dispatcher: Any = None
+
+    def callees(self) -> Iterator["_Compiled"]:
+        """The compiled functions that this one names, directly or as attributes of a module."""
+        names = self.source.__code__.co_names
+        values = [self.source.__globals__.get(name) for name in names]
+        for module in [value for value in values if isinstance(value, ModuleType)]:
+            values += [vars(module).get(name) for name in names]
+        return (value for value in values if isinstance(value, _Compiled))
+
+    @functools.cached_property
+    def signature(self) -> Any:
+        declared = inspect.signature(self.source)
+        arguments = [_numba_type(each.annotation) for each in declared.parameters.values()]
+        return _numba_type(declared.return_annotation)(*arguments)
+
+    def dispatcher(self) -> Any:
+        with global_compiler_lock:
+            if self._dispatcher is None:
+                dispatcher = CPUDispatcher(self.source, {}, dict(self.options), _Pipeline)
+                dispatcher._cache = cache_for(self.source)
+                dispatcher.compile(self.signature)
+                dispatcher.disable_compile()
+                self._dispatcher = immortal(dispatcher)
+        return self._dispatcher
+
+    def _result(self) -> Any:
+        return self.dispatcher().overloads[self.signature.args]
+
+
+class kernel(_Compiled):
+    """A function that compiled callers inline."""
+
+    def __call__(self, *args: Any) -> Any:
+        raise TypeError(f"{self.__name__} runs only inside compiled code")
+
+
+@typeof_impl.register(kernel)
+def _typeof_kernel(value: kernel, _: Any) -> Any:
+    return types.Dispatcher(value.dispatcher())
+
+
+class entry(_Compiled):
+    """A function for Python to call as `.call(...)`. It does not check its arguments."""
+
+    options: ClassVar[dict[str, Any]] = _OPTIONS | {"no_cpython_wrapper": False}
+
+    def call(self, *args: Any) -> Any:
+        link(self)
+        self.call = self._result().entry_point  # type: ignore[method-assign]
+        return self.call(*args)
+
+
+class routine(_Compiled):
+    """A C function of integers and records.
+
+    Python passes a record as its address, and releases the GIL for the call. Compiled code
+    calls through a cell that `link` fills.
+    """
+
+    options: ClassVar[dict[str, Any]] = _OPTIONS | {"no_cfunc_wrapper": False}
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cell = immortal(ctypes.c_int64())
+        self._symbol = f"{function.__module__}.{function.__name__}"
+        self._from_python: Any = None
+        binding.add_symbol(self._symbol, ctypes.addressof(self._cell))
+        type_callable(self)(lambda _: self._typer())
+        lower_builtin(self, types.VarArg(types.Any))(self._lower_call)
+
+    def body(self, function: Callable[..., Any]) -> "routine":
+        """Supply the code of a routine that a lower layer declares."""
+        self.source = function
+        return self
+
+    def link(self) -> int:
+        """Compile or load the routine and all that it calls. Returns its address."""
+        link(self)
+        return self._cell.value
+
+    def fill_cell(self) -> None:
+        result = self._result()
+        name = result.fndesc.llvm_cfunc_wrapper_name
+        self._cell.value = result.library.get_pointer_to_function(name)
+
+    def __call__(self, *args: Any) -> Any:
+        if self._from_python is None:
+            words = [ctypes.c_int64] * len(self.signature.args)
+            self._from_python = ctypes.CFUNCTYPE(ctypes.c_int64, *words)(self.link())
+        return self._from_python(*args)
+
+    def load_address(self, builder: Any) -> Any:
+        return builder.load(symbol_pointer(builder, self._symbol))
+
+    def _typer(self) -> Callable[..., Any]:
+        def typer(*_: Any) -> Any:
+            return self.signature
+
+        typer.pysig = inspect.signature(self.source)  # type: ignore[attr-defined]
+        return typer
+
+    def _lower_call(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = context.get_value_type(signature.return_type)
+        prototype = ir.FunctionType(result, [value.type for value in args])
+        target = builder.inttoptr(self.load_address(builder), prototype.as_pointer())
+        return builder.call(target, args)
+
+
+def link(*functions: _Compiled) -> None:
+    """Compile or load every routine that these functions can reach."""
+    if all(function.is_linked for function in functions):
+        return
+    with global_compiler_lock:
+        reached, waiting = {}, list(functions)
+        while waiting:
+            function = waiting.pop()
+            if not function.is_linked and function not in reached:
+                reached[function] = None
+                waiting += function.callees()
+        for function in reached:
+            if isinstance(function, routine):
+                function.fill_cell()
+        for function in reached:
+            function.is_linked = True
+
+
+def symbol_pointer(builder: Any, name: str) -> Any:
+    """A pointer to the word that `llvmlite.binding.add_symbol` registered as `name`."""
+    variable = builder.module.globals.get(name)
+    return variable or cgutils.add_global_variable(builder.module, _WORD, name)
+
+
+@intrinsic
+def routine_address(_: Any, function: Any) -> Any:
+    """The address of a linked routine, to hand to C."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return function.typing_key.load_address(builder)
+
+    return types.int64(function), codegen
+
+
+def c_function(name: str, result: Any, *arguments: Any) -> Any:
+    """A function of the C library or the interpreter, for compiled code to call."""
+    return types.ExternalFunction(name, result(*arguments))

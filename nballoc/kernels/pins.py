@@ -1,0 +1,55 @@
+"""Arrays on a block. The pin counts them, and the last one to die frees the block."""
+
+from nballoc.kernels.allocation import ZEROED, give_back, take, take_slowly
+from nballoc.kernels.compiler import kernel, routine
+from nballoc.kernels.failures import NO_BYTES, fail
+from nballoc.kernels.intrinsics import address_of, fill_bytes, index, likely
+from nballoc.kernels.pages import zero_bytes
+from nballoc.kernels.tables import ARRAY, NRT_OFFSET, Heap, Pin, Row, block_at, pin_at
+
+# Up to here it is cheaper to zero a block than to ask whether its pages are fresh.
+_ALWAYS_FILL = 32 << 10
+
+
+@kernel
+def start_pin(heap: Heap, row: Row, count: int) -> Pin:
+    block, pin = block_at(heap, row), pin_at(heap, row)
+    pin.count, pin.row = count, row
+    pin.data, pin.size = heap.base + block.offset, block.nbytes
+    pin.allocator = address_of(heap) + NRT_OFFSET
+    return pin
+
+
+@routine
+def on_last_reference(pin: Pin, heap: Heap) -> None:
+    """Numba calls this, on any thread, with or without the GIL."""
+    give_back(heap, index(pin.row))
+
+
+@routine
+def take_zeroed(heap: Heap, serial: int, nbytes: int, use: int) -> int:
+    """`take`, with the bytes set to zero. Pages that are known to be fresh stay untouched."""
+    small = nbytes <= _ALWAYS_FILL
+    if small:
+        handle = take(heap, serial, nbytes, use)
+    else:
+        handle = take_slowly(heap, serial, nbytes, use | ZEROED)
+    if handle != 0:
+        address = heap.base + block_at(heap, index(handle)).offset
+        if small:
+            fill_bytes(address, 0, nbytes)
+        else:
+            zero_bytes(heap, address, min(nbytes, pin_at(heap, index(handle)).dirty))
+    return handle
+
+
+@kernel
+def new_array(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
+    """The address of a pin that holds one reference, or 0 with a failure noted."""
+    if not likely(heap.has_bytes != 0 or serial != heap.serial):
+        return fail(NO_BYTES, 0, 0)
+    if flags & ZEROED:
+        handle = take_zeroed(heap, serial, nbytes, ARRAY | flags & ~ZEROED)
+    else:
+        handle = take(heap, serial, nbytes, ARRAY | flags)
+    return address_of(start_pin(heap, index(handle), 1)) if likely(handle != 0) else 0

@@ -1,0 +1,51 @@
+"""Find the gap for a request."""
+
+from nballoc.kernels.bins import bin_above, highest_bin
+from nballoc.kernels.compiler import kernel
+from nballoc.kernels.sizes import bin_of
+from nballoc.kernels.tables import Heap, Row, block_at
+from nballoc.kernels.trees import smallest_fit
+
+
+@kernel
+def best_fit(heap: Heap, size: int) -> Row:
+    """The smallest gap that fits, the lowest of equals; or 0. O(log n)."""
+    bin_ = bin_of(size, heap.shift)
+    row = smallest_fit(heap, heap.bins[bin_], size)
+    if row == 0:
+        row = smallest_fit(heap, heap.bins[bin_above(heap, bin_)], size)
+    return row
+
+
+@kernel
+def good_fit(heap: Heap, size: int) -> Row:
+    """A gap that fits, or 0 if none does.
+
+    O(1), but for the last resort: the request's own bin holds gaps both larger and smaller
+    than the request, and is searched in full only when no higher bin holds a gap.
+    """
+    bin_ = bin_of(size, heap.shift)
+    row = heap.bins[bin_]
+    if block_at(heap, row).size >= size:
+        return row
+    higher = bin_above(heap, bin_)
+    if higher != 0:
+        return heap.bins[higher]
+    while row != 0 and block_at(heap, row).size < size:
+        row = block_at(heap, row).right
+    return row
+
+
+@kernel
+def find_gap(heap: Heap, size: int) -> Row:
+    """For 0 < size <= limit."""
+    return best_fit(heap, size) if heap.best_fit else good_fit(heap, size)
+
+
+@kernel
+def largest_gap(heap: Heap) -> int:
+    largest, row = 0, heap.bins[highest_bin(heap)]
+    while row != 0:  # `right` runs through a whole list, and to the last node of a tree
+        largest = max(largest, block_at(heap, row).size)
+        row = block_at(heap, row).right
+    return largest

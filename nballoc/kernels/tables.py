@@ -1,0 +1,260 @@
+"""The records that make up an allocator, and their invariants.
+
+    heap      one per allocator: its settings, counters, bins and lock
+    block     a run of bytes in the device: a gap or an allocation
+    row       the number of a block in the block table; row 0 is the sentinel and means "none"
+    pin       the reference count of the arrays on a block, laid out as Numba's MemInfo
+    thread    what one thread keeps in one heap: its cache (Pool) or its stack (Arena)
+    serial    tells apart the allocators that use the same heap record in turn
+    stamp     generation << 32 | state
+    handle    generation << 32 | row
+
+Heap and thread records are never unmapped, only reused. Compiled code may thus hold the pair
+(heap, serial) without a reference count: a stale pair is found out, not followed.
+"""
+
+import ctypes
+import mmap
+from typing import Annotated, Any
+
+import numpy as np
+from llvmlite import binding
+
+from nballoc.kernels.compiler import immortal, kernel
+from nballoc.kernels.intrinsics import array_at, record_at, record_named
+
+CACHE_LINE = 64
+PAGE = mmap.PAGESIZE
+PAGE_SHIFT = PAGE.bit_length() - 1
+BIN_COUNT = 2048
+CLASS_COUNT = 192
+THREAD_SLOTS = 64
+ROW_MASK = 2**32 - 1
+GENERATION_STEP = 2**32
+GENERATION_MASK = (2**31 - 1) << 32
+CLOSED = -2  # the serial of a closed heap
+
+# The states of a block. From CACHED on it is taken from the heap; from PIECE on it is in use.
+SPARE = 0  # the row describes nothing
+GAP = 1
+CACHED = 2  # in a thread's cache
+PIECE = 3  # named by a handle
+VIEWED = 4  # a piece that has had a view; the piece holds one reference to its pin
+WHOLE = 5  # the piece of `memory()`: like VIEWED, but it takes no space and stays
+SEIZED = 6  # a piece that some thread is in the middle of viewing
+ARRAY = 7  # owned by arrays alone
+CHUNK = 8  # part of an arena's stack
+STATE_MASK = 0xFF
+
+
+def _record(*lines: list[tuple[Any, ...] | str]) -> np.dtype[Any]:
+    """A dtype in which each list of fields starts a cache line. A bare name is an int64."""
+    names, formats, offsets, end = [], [], [], 0
+    for line in lines:
+        for field in line:
+            name, *form = (field, np.int64) if isinstance(field, str) else field
+            dtype = np.dtype(tuple(form) if len(form) > 1 else form[0])
+            names.append(name)
+            formats.append(dtype)
+            offsets.append(end)
+            end += dtype.itemsize
+        end += -end % CACHE_LINE
+    layout: Any = {"names": names, "formats": formats, "offsets": offsets, "itemsize": end}
+    return np.dtype(layout, align=True)
+
+
+# Blocks tile the device in a ring through the sentinel:
+#   next.offset == offset + size,  next.prev == row,  and no two gaps are neighbours.
+# An allocation of no bytes has a row, but is not in the ring.
+BLOCK = _record(
+    [
+        "stamp",
+        "offset",
+        "size",
+        "nbytes",  # as requested; aligned(nbytes) <= size
+        "label",  # a piece's dtype, as the address of a C string; 0 for plain bytes
+        ("prev", np.uint32),
+        ("next", np.uint32),
+        ("left", np.uint32),  # gap: links within its bin. Chunk: the chunk beneath
+        ("right", np.uint32),  # cached block, spare row: the next in its list
+        ("parent", np.uint32),
+        ("bin", np.uint16),  # gap: its bin. Otherwise its size class, or 0 if it has none
+        ("kind", np.uint8),
+    ]
+)
+
+# The first six words are a MemInfo. When the count falls to 0, Numba calls `allocator.free`.
+PIN = _record(["count", "dtor", "dtor_info", "data", "size", "allocator", "row", "dirty"])
+
+# Why a call failed. The byte counts are those of `AllocationError`.
+FAILURE = _record(["cause", "requested", "available", "largest_gap", "limit"])
+
+MARK = np.dtype([("name", np.int64), ("top", np.int64), ("chunk", np.int64)], align=True)
+
+#   held == sum(block.size for each cached block)
+#   chunk's address <= top <= end
+THREAD = _record(
+    [
+        "owner",  # thread identity, or 0
+        "busy",  # the owner is between `enter` and `leave`
+        "gate",  # the heap's serial while the owner may enter
+        "held",
+        "used",  # aligned bytes that this thread allocated, less those that it freed
+        "top",
+        "end",
+        "marks",  # address of the array of marks
+    ],
+    [
+        "mark_count",
+        "mark_room",
+        "last_mark",
+        "chunk",
+        "collision",  # address of the next record whose owner hashes to the same slot
+        "next",  # address of the next attached record
+        "attached",
+        "is_worker",  # Python did not start the owner
+    ],
+    [("heads", np.uint32, (CLASS_COUNT,))],
+)
+
+#   size  == taken + sum(gap.size)
+#   taken == sum(block.size for each block that is no gap)
+#   dirty == PAGE * the number of set bits in the page map
+HEAP = _record(
+    # These outlive an allocator.
+    ["lock", "next_heap", "sweeping"],
+    # The fast paths read these, and they seldom change.
+    [
+        "serial",
+        "base",
+        "blocks",
+        "pins",
+        "mask",  # alignment - 1
+        "largest_cached",  # 0 where there are no caches
+        "cache_budget",  # for each thread
+        "crowded",  # more than one thread is attached
+    ],
+    [
+        "row_count",
+        "shift",  # log2(alignment)
+        "best_fit",
+        "debug",
+        "has_bytes",  # the device is memory that this process can read
+        "limit",
+        "identity",  # the serial, kept after `close`
+        "address_map",
+    ],
+    # NRT_ExternalAllocator, the same for every pin.
+    ["nrt_malloc", "nrt_realloc", "nrt_free", "nrt_opaque"],
+    # Settings for the slow paths.
+    [
+        "step",
+        "may_grow",
+        "largest_request",
+        "row_limit",
+        "row_salt",
+        "page_map",  # 0 where the pages are not ours to give back
+        "fresh_is_zero",
+        "cache_limit",  # for one thread
+        "allowance",  # dirty free bytes to keep
+        "adaptive",
+        "gates_open",
+        "is_arena",
+    ],
+    # Changed under the lock.
+    [
+        "size",
+        "taken",
+        "peak",
+        "high",  # the highest byte ever taken
+        "clean_from",  # every page below this offset is dirty
+        "dirty",
+        "spare",
+        "summary",  # bit w is set where occupied[w] != 0
+    ],
+    [
+        "rows_committed",
+        "empties",  # allocations of no bytes
+        "whole",  # handle of `memory()`
+        "failures",
+        "threads",  # address of the first attached record
+        "thread_count",
+        "orphans",  # chunks of threads that have ended
+        "stacks_made",
+    ],
+    ["grace", "stuck", "refaulted", "purged_at", "busiest"],
+    [("pending", np.int64, (FAILURE.itemsize // 8,))],  # a FAILURE that nobody has raised
+    [("occupied", np.int64, (BIN_COUNT // 64,))],
+    [("bins", np.uint32, (BIN_COUNT,))],
+)
+
+# The heap record is followed by the guest's thread record, and then by the slots.
+HEADER_BYTES = HEAP.itemsize + (1 + THREAD_SLOTS) * THREAD.itemsize
+GUEST_OFFSET = HEAP.itemsize
+THREAD_BYTES = THREAD.itemsize
+BLOCK_BYTES = BLOCK.itemsize
+FAILURE_BYTES = FAILURE.itemsize
+MARK_BYTES = MARK.itemsize
+NRT_OFFSET = HEAP.fields["nrt_malloc"][1]  # type: ignore[index]
+PENDING_OFFSET = HEAP.fields["pending"][1]  # type: ignore[index]
+
+PROCESS = _record(
+    [
+        "heaps",  # address of the newest heap record
+        "list_lock",
+        "thread_key",
+        "has_barrier",
+        "spare_failure",  # address of a FAILURE for threads that cannot get their own
+    ]
+)
+
+Heap = Annotated[Any, HEAP]
+Thread = Annotated[Any, THREAD]
+Block = Annotated[Any, BLOCK]
+Pin = Annotated[Any, PIN]
+Failure = Annotated[Any, FAILURE]
+Row = Annotated[int, np.dtype(np.uint32)]
+
+heap_at = record_at(HEAP)
+thread_at = record_at(THREAD)
+pin_from = record_at(PIN)
+failure_at = record_at(FAILURE)
+blocks_at = array_at(BLOCK)
+pins_at = array_at(PIN)
+marks_at = array_at(MARK)
+process = record_named("nballoc.process", PROCESS)
+
+
+def view(address: int, dtype: np.dtype[Any], count: int = 1) -> np.ndarray[Any, Any]:
+    """Python's way to see `count` records at a raw address."""
+    return np.frombuffer((ctypes.c_char * (count * dtype.itemsize)).from_address(address), dtype)
+
+
+PROCESS_TABLE = immortal(np.zeros(1, PROCESS))
+PROCESS_TABLE["spare_failure"] = immortal(np.zeros(1, FAILURE)).ctypes.data
+binding.add_symbol("nballoc.process", PROCESS_TABLE.ctypes.data)
+
+
+@kernel
+def block_at(heap: Heap, row: Row) -> Block:
+    return blocks_at(heap.blocks, heap.row_count)[row]
+
+
+@kernel
+def pin_at(heap: Heap, row: Row) -> Pin:
+    return pins_at(heap.pins, heap.row_count)[row]
+
+
+@kernel
+def state_of(block: Block) -> int:
+    return block.stamp & STATE_MASK
+
+
+@kernel
+def set_state(block: Block, state: int) -> None:
+    block.stamp = block.stamp & GENERATION_MASK | state
+
+
+@kernel
+def aligned(heap: Heap, nbytes: int) -> int:
+    return (nbytes + heap.mask) & ~heap.mask

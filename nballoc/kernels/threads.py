@@ -1,0 +1,204 @@
+"""Who may touch a heap, and when.
+
+Each thread that uses a heap is attached to it with a record of its own. Between `enter` and
+`leave` it may use that record and the blocks it holds. That costs plain stores and no atomic
+instruction, because the rare other side pays instead: `stop` shuts every gate, makes each
+processor execute a fence, and waits for the threads that are still inside.
+
+The shared tables need `lock`. While only one thread is attached, entering is lock enough,
+since a second thread has to `stop` the first in order to attach.
+"""
+
+from nballoc.kernels import system
+from nballoc.kernels.compiler import kernel, routine
+from nballoc.kernels.intrinsics import (
+    address_of,
+    atomic_load,
+    atomic_store,
+    compare_and_swap,
+    compiler_fence,
+    likely,
+    thread_identity,
+)
+from nballoc.kernels.libc import calloc, python_thread_state
+from nballoc.kernels.tables import (
+    GUEST_OFFSET,
+    THREAD_BYTES,
+    THREAD_SLOTS,
+    Heap,
+    Thread,
+    thread_at,
+)
+
+SHUT = 0  # a gate that matches no serial
+_SCRAMBLE = 0x2545F4914F6CDD1D
+
+
+@kernel
+def guest(heap: Heap) -> Thread:
+    """The record for threads that have none. Its gate is always shut."""
+    return thread_at(address_of(heap) + GUEST_OFFSET)
+
+
+@kernel
+def home_slot(heap: Heap) -> Thread:
+    slot = thread_identity() * _SCRAMBLE >> 58 & THREAD_SLOTS - 1
+    return thread_at(address_of(heap) + GUEST_OFFSET + (1 + slot) * THREAD_BYTES)
+
+
+@kernel
+def this_thread(heap: Heap) -> Thread:
+    """The calling thread's record, or the guest's. Needs no lock."""
+    thread = home_slot(heap)
+    while not likely(thread.owner == thread_identity()):
+        collision = atomic_load(thread, "collision")
+        if collision == 0:
+            return guest(heap)
+        thread = thread_at(collision)
+    return thread
+
+
+@kernel
+def leave(thread: Thread) -> None:
+    atomic_store(thread, "busy", 0)
+
+
+@kernel
+def enter(thread: Thread, serial: int) -> bool:
+    """Go in if the gate is open. Nothing inside may wait for the lock."""
+    atomic_store(thread, "busy", 1)
+    compiler_fence()
+    if likely(atomic_load(thread, "gate") == serial):
+        return True
+    leave(thread)
+    return False
+
+
+@kernel
+def acquire(heap: Heap) -> None:
+    attempt = 0
+    while atomic_load(heap, "lock") or not compare_and_swap(heap, "lock", 0, thread_identity()):
+        attempt += 1
+        system.pause(attempt)
+
+
+@kernel
+def holds_lock(heap: Heap) -> bool:
+    return atomic_load(heap, "lock") == thread_identity()
+
+
+@kernel
+def _set_gates(heap: Heap, gate: int) -> bool:
+    """Returns whether any other thread is attached."""
+    others, address = False, heap.threads
+    while address != 0:
+        thread = thread_at(address)
+        atomic_store(thread, "gate", gate)
+        others |= thread.owner != thread_identity()
+        address = thread.next
+    return others
+
+
+@routine
+def halt_threads(heap: Heap) -> None:
+    """With the lock held, wait until no thread is inside, and keep them all out."""
+    if not (_set_gates(heap, SHUT) and heap.gates_open):
+        return
+    system.barrier()
+    attempt, address = 0, heap.threads
+    while address != 0:
+        if atomic_load(thread_at(address), "busy"):
+            attempt += 1
+            system.pause(attempt)
+        else:
+            address = thread_at(address).next
+
+
+@routine
+def resume_threads(heap: Heap) -> None:
+    heap.crowded = heap.thread_count != 1
+    heap.cache_budget = min(heap.cache_limit, heap.limit // 8 // max(heap.thread_count, 1))
+    if heap.gates_open:
+        _set_gates(heap, heap.serial)
+
+
+@kernel
+def stop(heap: Heap) -> None:
+    """Take the whole heap, every thread's record included. Costs a system call."""
+    acquire(heap)
+    halt_threads(heap)
+
+
+@kernel
+def resume(heap: Heap) -> None:
+    resume_threads(heap)
+    atomic_store(heap, "lock", 0)
+
+
+@kernel
+def _claim_record(heap: Heap) -> Thread:
+    """A record for this thread; the guest's if there is no memory for one."""
+    thread = home_slot(heap)
+    while thread.owner != 0:
+        if thread.collision == 0:
+            atomic_store(thread, "collision", calloc(1, THREAD_BYTES))
+            if thread.collision == 0:
+                return guest(heap)
+        thread = thread_at(thread.collision)
+    atomic_store(thread, "owner", thread_identity())
+    return thread
+
+
+@kernel
+def _attach(heap: Heap, thread: Thread) -> Thread:
+    if thread.owner == 0:
+        thread = _claim_record(heap)
+    if thread.attached:
+        return thread
+    if not heap.crowded:
+        halt_threads(heap)
+    system.thread_failure()
+    thread.attached, thread.is_worker = 1, python_thread_state() == 0
+    heap.thread_count += 1
+    if thread.owner != 0:
+        thread.next, heap.threads = heap.threads, address_of(thread)
+    else:
+        heap.thread_count += 1  # guests cannot be told apart, so they are always a crowd
+    resume_threads(heap)
+    return thread
+
+
+@routine
+def lock_slowly(heap: Heap, serial: int) -> Thread:
+    acquire(heap)
+    if serial != heap.serial:
+        return guest(heap)
+    thread = this_thread(heap)
+    return thread if thread.attached and thread.owner != 0 else _attach(heap, thread)
+
+
+@kernel
+def lock(heap: Heap, serial: int) -> Thread:
+    """Take the shared tables. A caller whose `serial` is not the heap's gets the guest."""
+    if not heap.crowded:
+        thread = this_thread(heap)
+        if enter(thread, serial):
+            if likely(not heap.crowded):
+                return thread
+            leave(thread)
+    return lock_slowly(heap, serial)
+
+
+@kernel
+def visit(heap: Heap, serial: int) -> Thread:
+    """Enter if the gate is open, and lock if not. Ends with `unlock`."""
+    thread = this_thread(heap)
+    return thread if enter(thread, serial) else lock_slowly(heap, serial)
+
+
+@kernel
+def unlock(heap: Heap, thread: Thread) -> None:
+    if holds_lock(heap):
+        atomic_store(heap, "lock", 0)
+    else:
+        leave(thread)

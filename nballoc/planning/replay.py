@@ -1,0 +1,87 @@
+"""Run lifetimes through an allocator."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nballoc._units import format_bytes
+from nballoc.allocators.failures import last_error
+from nballoc.allocators.pieces import PieceAllocator
+from nballoc.kernels.allocation import take
+from nballoc.kernels.compiler import entry
+from nballoc.kernels.intrinsics import index
+from nballoc.kernels.pieces import free
+from nballoc.kernels.tables import PIECE, block_at, heap_at
+from nballoc.planning.arrays import Ints, frozen
+from nballoc.planning.events import event_order, live_bytes
+from nballoc.planning.lifetimes import Lifetimes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Replay:
+    """Where an allocator put each buffer."""
+
+    lifetimes: Lifetimes
+    offsets: Ints
+    peak: int
+    """The highest byte used."""
+    live_peak: int
+    """The most bytes that were live at once, each size rounded up to the alignment."""
+    seconds: float
+    """The time that the allocations and frees took."""
+
+    @property
+    def fragmentation(self) -> float:
+        """The share of the peak that live buffers do not account for, from 0 to 1."""
+        return 1 - self.live_peak / self.peak if self.peak else 0.0
+
+    def __repr__(self) -> str:
+        return (
+            f"<Replay: {len(self.offsets):,} buffers, peak {format_bytes(self.peak)}, "
+            f"fragmentation {self.fragmentation:.1%}>"
+        )
+
+
+@entry
+def _run(address: int, serial: int, events: Ints, size: Ints, handles: Ints, offsets: Ints) -> bool:
+    """After a failure the remaining frees still run, so that nothing is left behind."""
+    heap, succeeded = heap_at(address), True
+    for step in range(len(events)):
+        row = events[step]
+        if row < 0:
+            if handles[~row] != 0:
+                free(heap, serial, handles[~row])
+        elif succeeded:
+            handles[row] = handle = take(heap, serial, size[row], PIECE)
+            succeeded = handle != 0
+            offsets[row] = block_at(heap, index(handle)).offset
+    return succeeded
+
+
+def replay(lifetimes: Lifetimes, allocator: Any) -> Replay:
+    """Allocate and free every buffer in order of time, in one compiled loop.
+
+    At one time frees come before allocations, each in row order. The allocator chooses the
+    offsets, so pins and per-buffer alignments play no part. Everything is freed again, also
+    if an `AllocationError` ends the replay.
+    """
+    if not isinstance(lifetimes, Lifetimes):
+        raise TypeError(f"replay needs Lifetimes, not {type(lifetimes).__name__}")
+    if not isinstance(allocator, PieceAllocator):
+        raise TypeError(f"replay needs an Allocator or a Pool, not {type(allocator).__name__}")
+    allocator._require_open()
+    lower, upper, size = lifetimes.lower, lifetimes.upper, lifetimes.size
+    events = event_order(lower, upper)
+    handles, offsets = np.full_like(size, 0), np.full_like(size, 0)
+    tables = size, handles, offsets
+    _run.call(allocator._address, allocator._serial, events[:0], *tables)  # compile, untimed
+    start = time.perf_counter()
+    if not _run.call(allocator._address, allocator._serial, events, *tables):
+        raise last_error()
+    seconds = time.perf_counter() - start
+    aligned = -(-size // allocator.alignment) * allocator.alignment
+    live_peak = int(live_bytes(lower, upper, aligned)[1].max(initial=0))
+    peak = int((offsets + aligned).max(initial=0))
+    return Replay(lifetimes, frozen(offsets), peak, live_peak, seconds)
