@@ -56,7 +56,9 @@ def traces():
     columns = ["glibc", *PEERS, *workloads.ALLOCATORS]
     times, ratios = [], []
     with ExitStack() as stack:
-        workers = {each: stack.enter_context(worker(each)) for each in [*peers, *workloads.ALLOCATORS]}
+        workers = {
+            each: stack.enter_context(worker(each)) for each in [*peers, *workloads.ALLOCATORS]
+        }
         for name in workloads.names():
             ns = _time_workload(workers, name)
             times.append([name, *(f"{ns[c]:.1f}" if c in ns else "missing" for c in columns)])

@@ -11,7 +11,7 @@ from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.failures import last_error
 from nballoc.devices.host import ArenaDevice
 from nballoc.devices.mapping import HUGE_PAGE
-from nballoc.kernels import entries, stacks, system, upkeep
+from nballoc.kernels import bumps, entries, system, upkeep
 
 
 class _Lease:
@@ -27,7 +27,7 @@ class Arena(BaseAllocator):
         name: shown in messages and reports.
     """
 
-    _compiled_calls = (stacks.bump, stacks.mark, stacks.rewind, system.discard)
+    _compiled_calls = (bumps.bump, bumps.mark, bumps.rewind, system.discard)
 
     def __init__(
         self, *, limit: int | str | None = None, alignment: int | str = 64, name: str | None = None

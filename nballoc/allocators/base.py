@@ -1,6 +1,6 @@
 """What `Allocator`, `Pool` and `Arena` have in common."""
 
-import abc
+import ctypes
 import gc
 import weakref
 from typing import Any, ClassVar, NoReturn, Self
@@ -28,8 +28,12 @@ _ALLOCATION = np.dtype(
 by_serial: "weakref.WeakValueDictionary[int, BaseAllocator]" = weakref.WeakValueDictionary()
 
 
-class BaseAllocator(abc.ABC):
-    _numba_type_: ClassVar[Any]
+class BaseAllocator(ctypes.Structure):
+    """Its base class has no fields. It is there for its buffer interface: Numba's dispatcher
+    caches the type of any buffer, and works out that of other objects anew on every call.
+    """
+
+    __hash__ = object.__hash__
     _compiled_calls: ClassVar[tuple[Any, ...]]  # what a user's compiled function can reach
 
     def __init__(
@@ -113,9 +117,9 @@ class BaseAllocator(abc.ABC):
             raise last_error()
         return np.ndarray(shape, dtype, memory, 0, None, order)
 
-    @abc.abstractmethod
     def _memory(self, nbytes: int, flags: int) -> Any:
         """A buffer for a new array, or None with a failure noted."""
+        raise NotImplementedError
 
     @property
     def gaps(self) -> Array:
@@ -136,8 +140,8 @@ class BaseAllocator(abc.ABC):
         is_idle_chunk = (state == tables.CHUNK) & (blocks["nbytes"] == 0)
         blocks = blocks[(state >= tables.PIECE) & ~is_idle_chunk]
         table = np.empty(len(blocks), _ALLOCATION)
-        for name in ("offset", "nbytes", "kind"):
-            table[name] = blocks[name]
+        table["offset"], table["nbytes"] = blocks["offset"], blocks["nbytes"]
+        table["kind"] = (blocks["stamp"] & tables.KIND_MASK) >> tables.KIND_SHIFT
         table["size"] = -(-blocks["nbytes"] // self._alignment) * self._alignment
         is_piece = blocks["stamp"] & tables.STATE_MASK < tables.ARRAY
         table["handle"] = (blocks["stamp"] & tables.GENERATION_MASK | blocks["parent"]) * is_piece

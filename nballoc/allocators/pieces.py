@@ -12,9 +12,8 @@ from nballoc.allocators.failures import error_for, last_error
 from nballoc.allocators.piece import MemoryPiece, make_piece
 from nballoc.errors import AllocationError, DoubleFreeError
 from nballoc.kernels import allocation, census, failures, lifecycle, pieces, pins
-from nballoc.kernels.allocation import KIND_SHIFT
 from nballoc.kernels.entries import free_piece, is_piece, take_array, take_piece
-from nballoc.kernels.tables import PIECE, ROW_MASK
+from nballoc.kernels.tables import KIND_MASK, KIND_SHIFT, LABELLED, PIECE, ROW_MASK
 from nballoc.kinds import BufferKind
 
 _LEAKS_LISTED = 10
@@ -60,7 +59,7 @@ class PieceAllocator(BaseAllocator):
 
     def _alloc_items(self, count: int, dtype: np.dtype[Any], kind: BufferKind) -> MemoryPiece:
         nbytes, label = byte_count((count,), dtype), label_for(dtype)
-        use = PIECE | kind << KIND_SHIFT
+        use = PIECE | LABELLED | kind << KIND_SHIFT
         handle, offset = take_piece.call(self._address, self._serial, nbytes, use)
         if not handle:
             raise last_error()
@@ -105,7 +104,8 @@ class PieceAllocator(BaseAllocator):
         if self._is_live(checked):
             block = self._storage.block(checked)
             nbytes = self.size if checked == self._heap["whole"] else int(block["nbytes"])
-            piece = make_piece(self, checked, int(block["offset"]), nbytes, int(block["kind"]))
+            kind = (int(block["stamp"]) & KIND_MASK) >> KIND_SHIFT
+            piece = make_piece(self, checked, int(block["offset"]), nbytes, kind)
             if self._is_live(checked):  # or else another thread freed it meanwhile
                 return piece
         raise error_for(failures.STALE, handle)
@@ -163,7 +163,8 @@ class PieceAllocator(BaseAllocator):
     def _layout_of(self, handle: int) -> tuple[np.dtype[Any], Shape | None]:
         """The dtype that a live piece was made with, and its shape if that is not flat."""
         owner, shape = self._shapes.get(handle & ROW_MASK, (0, None))
-        label = int(self._storage.block(handle)["label"])
+        block = self._storage.block(handle)
+        label = int(block["label"]) if block["stamp"] & LABELLED else 0
         return dtype_of(label), shape if owner == handle else None
 
     def _require_bytes(self) -> None:

@@ -47,7 +47,7 @@ class Pool(PieceAllocator):
             adaptive=retain is None,
         )
         largest = min(_LARGEST_CACHED, cache // 4, self._limit // 64)
-        self._heap["largest_cached"] = largest if largest >= 8 * self._alignment else 0
+        self._heap["largest_cached"] = largest if largest >= max(64, self._alignment) else 0
 
     @property
     def retain(self) -> int:

@@ -18,10 +18,10 @@ from nballoc.jit.arrays import (
 from nballoc.jit.overloading import attribute, helper, method, raise_failure, refuse
 from nballoc.jit.types import AnyAllocatorType, ArenaType
 from nballoc.kernels.allocation import ZEROED
+from nballoc.kernels.bumps import bump
 from nballoc.kernels.failures import BAD_SIZE, IS_CLOSED, OVERFLOW
 from nballoc.kernels.intrinsics import likely
 from nballoc.kernels.pins import new_array
-from nballoc.kernels.stacks import bump
 from nballoc.kernels.tables import aligned, heap_at, pin_from
 
 

@@ -5,9 +5,9 @@ from typing import Any
 from nballoc.jit.arrays import require_integer
 from nballoc.jit.overloading import method, raise_failure
 from nballoc.jit.types import ArenaType
+from nballoc.kernels.bumps import mark as mark_stack
+from nballoc.kernels.bumps import rewind
 from nballoc.kernels.intrinsics import likely
-from nballoc.kernels.stacks import mark as mark_stack
-from nballoc.kernels.stacks import rewind
 from nballoc.kernels.tables import heap_at
 
 

@@ -7,7 +7,7 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import lower_constant
-from numba.extending import NativeValue, box, unbox
+from numba.extending import NativeValue, box, typeof_impl, unbox
 
 from nballoc.allocators.arena import Arena
 from nballoc.allocators.base import BaseAllocator, by_serial
@@ -21,10 +21,9 @@ from nballoc.kernels.tables import HEAP
 _WORD = ir.IntType(64)
 _IDENTITY_OFFSET = HEAP.fields["identity"][1]  # type: ignore[index]
 
-# The dispatcher reads this attribute in C, which is several times faster than `typeof`.
-PieceAllocator._numba_type_ = PIECE_ALLOCATOR
-Arena._numba_type_ = ARENA
-MemoryPiece._numba_type_ = PIECE
+typeof_impl.register(PieceAllocator, lambda *_: PIECE_ALLOCATOR)
+typeof_impl.register(Arena, lambda *_: ARENA)
+MemoryPiece._numba_type_ = PIECE  # the dispatcher reads this in C, which is faster than `typeof`
 
 
 def _export(name: str, value: Any) -> str:

@@ -24,7 +24,7 @@ from nballoc.kernels.census import available
 from nballoc.kernels.failures import BAD_ITEMSIZE, BAD_SIZE, BAD_VIEW, IS_CLOSED, READ_ONLY, STALE
 from nballoc.kernels.intrinsics import index, likely
 from nballoc.kernels.pieces import FAILED, FREED, current_offset, free, piece_state, pin_piece
-from nballoc.kernels.tables import PIECE, aligned, block_at, heap_at, pin_from
+from nballoc.kernels.tables import LABELLED, PIECE, aligned, block_at, heap_at, kind_of, pin_from
 from nballoc.kinds import BufferKind
 
 _PARAMETER, _CONSTANT = int(BufferKind.PARAMETER), int(BufferKind.CONSTANT)
@@ -33,7 +33,7 @@ _PARAMETER, _CONSTANT = int(BufferKind.PARAMETER), int(BufferKind.CONSTANT)
 @helper
 def _take_piece(self: Any, nbytes: int, label: int, may_be_null: bool) -> Any:
     heap = heap_at(self._heap)
-    handle = take(heap, self._serial, nbytes, PIECE)
+    handle = take(heap, self._serial, nbytes, PIECE | (LABELLED if label != 0 else 0))
     if not likely(handle != 0):
         if not may_be_null or nbytes < 0 or heap.serial != self._serial:
             raise_failure(self)
@@ -95,7 +95,7 @@ def _piece(self: Any, handle: Any) -> Any:
             refuse(self, STALE, handle, 0)
         block = block_at(heap, index(handle))
         nbytes = heap.size if handle == heap.whole else block.nbytes
-        found = make_piece(self, handle, block.offset, nbytes, block.kind)
+        found = make_piece(self, handle, block.offset, nbytes, kind_of(block))
         if piece_state(heap, handle) == 0:  # another thread freed it meanwhile
             refuse(self, STALE, handle, 0)
         return found

@@ -1,18 +1,19 @@
 """Allocate and free one block: a short path through the thread's cache, and one slow path each."""
 
-from nballoc.kernels.caches import pop, push, shed
+from nballoc.kernels.caches import fits, pop, push, shed
 from nballoc.kernels.coalesce import coalesce
 from nballoc.kernels.compiler import kernel, routine
-from nballoc.kernels.debugging import found_overrun, poison, write_padding
-from nballoc.kernels.failures import BAD_SIZE, IS_CLOSED, fail, fail_request, remember
-from nballoc.kernels.intrinsics import below, index, likely
+from nballoc.kernels.debugging import inspect_and_poison, write_padding
+from nballoc.kernels.failures import BAD_SIZE, IS_CLOSED, NO_BYTES, fail, fail_request
+from nballoc.kernels.intrinsics import index, likely, prefetch
 from nballoc.kernels.pages import dirty_prefix, touch
-from nballoc.kernels.placement import place, place_rarely, reclaim_caches
+from nballoc.kernels.placement import empty_caches, place, place_rarely
 from nballoc.kernels.retention import limit_free_pages
 from nballoc.kernels.rows import drop_row, new_row
 from nballoc.kernels.sizes import class_of, class_size
 from nballoc.kernels.tables import (
-    CACHED,
+    ARRAY,
+    DETAIL_MASK,
     GENERATION_MASK,
     GENERATION_STEP,
     STATE_MASK,
@@ -25,21 +26,27 @@ from nballoc.kernels.tables import (
     pin_at,
     set_state,
 )
-from nballoc.kernels.threads import enter, leave, lock, this_thread, unlock
+from nballoc.kernels.threads import (
+    admit_others,
+    enter,
+    exclude_others,
+    guest,
+    leave,
+    lock,
+    this_thread,
+    unlock,
+)
 
-# A request's `use` is the state that the block gets, its kind, and these flags.
-KIND_SHIFT = 8
+# A request's `use` is the low half of the block's new stamp, and these flags.
 ZEROED = 1 << 16  # say in the block's pin how many leading bytes need zeroing
 TENTATIVE = 1 << 17  # the caller will try again, so a failure does not count
 
 
 @kernel
-def _hand_out(heap: Heap, thread: Thread, row: Row, nbytes: int, use: int) -> int:
-    block = block_at(heap, row)
+def _hand_out(row: Row, block: Block, nbytes: int, use: int) -> int:
     generation = block.stamp + GENERATION_STEP & GENERATION_MASK
-    thread.used += aligned(heap, nbytes)
-    block.stamp = generation | use & STATE_MASK
-    block.nbytes, block.label, block.kind = nbytes, 0, use >> KIND_SHIFT
+    block.stamp = generation | use & (STATE_MASK | DETAIL_MASK)
+    block.nbytes = nbytes
     return generation | row
 
 
@@ -62,15 +69,18 @@ def _obtain(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
         return 0
     size_class, size = index(0), aligned(heap, nbytes)
     if nbytes <= heap.largest_cached:
-        size_class, size = class_of(nbytes, heap.mask), class_size(nbytes, heap.mask)
-        if thread.heads[size_class] != 0:
-            row = pop(heap, thread, size_class)
+        size_class, size = class_of(nbytes), aligned(heap, class_size(nbytes))
+        row = thread.heads[size_class]
+        if row != 0:
+            pop(thread, size_class, block_at(heap, row))
             if use & ZEROED:
                 pin_at(heap, row).dirty = nbytes
             return row
     row = place(heap, thread, size)
     if row == 0 and heap.largest_cached:
-        reclaim_caches(heap)
+        exclude_others(heap)
+        empty_caches(heap)
+        admit_others(heap)
         size_class, row = index(0), place_rarely(heap, thread, aligned(heap, nbytes))
     if row != 0:
         block = block_at(heap, row)
@@ -82,17 +92,17 @@ def _obtain(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
 
 
 @routine
-def take_slowly(heap: Heap, serial: int, nbytes: int, use: int) -> int:
-    if nbytes < 0:
-        return fail(BAD_SIZE, nbytes, 0)
+def take_slowly(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int) -> int:
     handle = 0
-    thread = lock(heap, serial)
-    if serial != heap.serial:
-        fail(IS_CLOSED, 0, 0)
+    thread = lock(heap, thread, serial)
+    if not likely((serial == heap.serial) & (nbytes >= 0)):
+        fail(BAD_SIZE if nbytes < 0 else IS_CLOSED, nbytes, 0)
+    elif not likely(heap.has_bytes != 0) and use & STATE_MASK == ARRAY:
+        fail(NO_BYTES, 0, 0)
     else:
         row = _obtain(heap, thread, nbytes, use)
         if likely(row != 0):
-            handle = _hand_out(heap, thread, row, nbytes, use)
+            handle = _hand_out(row, block_at(heap, row), nbytes, use)
             if heap.debug:
                 write_padding(heap, block_at(heap, row))
         else:
@@ -105,69 +115,72 @@ def take_slowly(heap: Heap, serial: int, nbytes: int, use: int) -> int:
 @kernel
 def take(heap: Heap, serial: int, nbytes: int, use: int) -> int:
     """Allocate. Returns a handle, or 0 with a failure noted. O(1) but for best fit."""
-    if likely(below(nbytes - 1, heap.largest_cached)):
-        thread = this_thread(heap)
-        if enter(thread, serial):
-            row = pop(heap, thread, class_of(nbytes, heap.mask))
-            if likely(row != 0):
-                handle = _hand_out(heap, thread, row, nbytes, use)
-                leave(thread)
-                return handle
+    thread, size_class = this_thread(heap), class_of(nbytes)
+    if enter(thread, serial):
+        row = thread.heads[size_class]
+        if likely(row != 0):
+            block = block_at(heap, row)
+            prefetch(block_at(heap, block.right))
+            pop(thread, size_class, block)
+            handle = _hand_out(row, block, nbytes, use)
             leave(thread)
-    return take_slowly(heap, serial, nbytes, use)
+            return handle
+    return take_slowly(heap, thread, serial, nbytes, use)
 
 
-@kernel
-def fits_cache(heap: Heap, thread: Thread, block: Block) -> bool:
-    return (block.bin != 0) & (thread.held + block.size <= heap.cache_budget)
-
-
-@kernel
-def keep_in_cache(heap: Heap, thread: Thread, row: Row) -> None:
-    thread.used -= aligned(heap, block_at(heap, row).nbytes)
-    push(heap, thread, row)
+@routine
+def _cache_with_room(heap: Heap, thread: Thread, row: Row) -> None:
+    block = block_at(heap, row)
+    if not fits(heap, thread, block):
+        shed(heap, thread, (heap.cache_budget - block.size) * 3 // 4)
+    push(thread, row, block)
 
 
 @kernel
 def give_back_locked(heap: Heap, thread: Thread, row: Row) -> None:
     """Free a block that nothing refers to any more, with the lock held."""
     block = block_at(heap, row)
-    if block.size == 0:
+    if not likely(heap.debug == 0):
+        inspect_and_poison(heap, block)
+    if not likely(block.size != 0):
         heap.empties -= 1
         drop_row(heap, row)
-        return
-    if heap.debug:
-        if found_overrun(heap, block):
-            remember(heap)
-        poison(heap, block.offset, block.size)
-    if block.bin != 0 and block.size <= heap.cache_budget:
-        if not fits_cache(heap, thread, block):
-            shed(heap, thread, (heap.cache_budget - block.size) * 3 // 4)
-        set_state(block, CACHED)
-        keep_in_cache(heap, thread, row)
+    elif block.bin != 0 and block.size <= heap.cache_budget:
+        _cache_with_room(heap, thread, row)
     else:
-        thread.used -= aligned(heap, block.nbytes)
         coalesce(heap, row)
     limit_free_pages(heap)
 
 
 @routine
-def give_back_slowly(heap: Heap, row: Row) -> None:
-    thread = lock(heap, heap.identity)  # the guest, if the heap is closed
+def give_back_rarely(heap: Heap, row: Row) -> None:
+    """`give_back_locked`, for the callers that are too rare to inline it."""
+    give_back_locked(heap, guest(heap), row)
+
+
+@routine
+def give_back_slowly(heap: Heap, thread: Thread, row: Row) -> None:
+    thread = lock(heap, thread, heap.identity)  # the guest, if the heap is closed
     give_back_locked(heap, thread, row)
     unlock(heap, thread)
 
 
 @kernel
+def give_back_inside(heap: Heap, thread: Thread, row: Row, block: Block) -> None:
+    """`give_back` for a thread that has entered. It leaves."""
+    if likely(fits(heap, thread, block)):
+        push(thread, row, block)
+        leave(thread)
+    else:
+        set_state(block, ARRAY)  # no handle may name it while this thread waits for the lock
+        give_back_slowly(heap, thread, row)
+
+
+@kernel
 def give_back(heap: Heap, row: Row) -> None:
     """Free a block that nothing refers to any more. Works on a closed heap, and cannot fail."""
-    thread = this_thread(heap)
+    thread, block = this_thread(heap), block_at(heap, row)
     if enter(thread, heap.identity):
-        block = block_at(heap, row)
-        if likely(fits_cache(heap, thread, block)):
-            set_state(block, CACHED)
-            keep_in_cache(heap, thread, row)
-            leave(thread)
-            return
-        leave(thread)
-    give_back_slowly(heap, row)
+        give_back_inside(heap, thread, row, block)
+    else:
+        give_back_slowly(heap, thread, row)

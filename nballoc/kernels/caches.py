@@ -2,28 +2,39 @@
 
 from nballoc.kernels.coalesce import release
 from nballoc.kernels.compiler import kernel, routine
-from nballoc.kernels.intrinsics import index, likely
-from nballoc.kernels.tables import CLASS_COUNT, Heap, Row, Thread, block_at
+from nballoc.kernels.intrinsics import index
+from nballoc.kernels.sizes import class_of
+from nballoc.kernels.tables import (
+    CACHED,
+    GENERATION_MASK,
+    Block,
+    Heap,
+    Row,
+    Thread,
+    block_at,
+)
 
 
 @kernel
-def pop(heap: Heap, thread: Thread, size_class: Row) -> Row:
-    """The block that was cached last, or 0. O(1)."""
-    row = thread.heads[size_class]
-    if likely(row != 0):
-        block = block_at(heap, row)
-        thread.heads[size_class] = block.right
-        thread.held -= block.size
-    return row
+def pop(thread: Thread, size_class: Row, block: Block) -> None:
+    """Take `block`, the one that was cached last, off its stack."""
+    following, size = block.right, block.size
+    thread.heads[size_class] = following
+    thread.held -= size
 
 
 @kernel
-def push(heap: Heap, thread: Thread, row: Row) -> None:
-    block = block_at(heap, row)
-    size_class = block.bin
-    thread.held += block.size
+def fits(heap: Heap, thread: Thread, block: Block) -> bool:
+    return (block.bin != 0) & (thread.held + block.size <= heap.cache_budget)
+
+
+@kernel
+def push(thread: Thread, row: Row, block: Block) -> None:
+    size_class, held, stamp = block.bin, thread.held + block.size, block.stamp
     block.right = thread.heads[size_class]
+    block.stamp = stamp & GENERATION_MASK | CACHED
     thread.heads[size_class] = row
+    thread.held = held
 
 
 @routine
@@ -32,9 +43,11 @@ def shed(heap: Heap, thread: Thread, keep: int) -> None:
 
     Large blocks go first: they cost the least time for each byte.
     """
-    size_class = CLASS_COUNT - 1
+    size_class = class_of(heap.largest_cached)
     while thread.held > keep and size_class > 0:
-        if thread.heads[index(size_class)] == 0:
-            size_class -= 1
+        row = thread.heads[size_class]
+        if row == 0:
+            size_class = index(size_class - 1)
         else:
-            release(heap, pop(heap, thread, size_class))
+            pop(thread, size_class, block_at(heap, row))
+            release(heap, row)

@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from nballoc.kernels.compiler import kernel, routine
+from nballoc.kernels.compiler import routine
 from nballoc.kernels.intrinsics import address_of, move_bytes
 from nballoc.kernels.search import largest_gap
-from nballoc.kernels.stacks import settle_chunk
+from nballoc.kernels.stacks import freeze_stacks
 from nballoc.kernels.tables import (
     BLOCK_BYTES,
     GAP,
@@ -18,10 +18,10 @@ from nballoc.kernels.tables import (
     aligned,
     block_at,
     blocks_at,
+    kind_of,
     state_of,
-    thread_at,
 )
-from nballoc.kernels.threads import guest, lock, resume, stop, unlock
+from nballoc.kernels.threads import lock, resume, stop, this_thread, unlock
 from nballoc.kinds import BufferKind
 
 _COUNTERS = ["size", "taken", "peak", "largest_gap", "gaps", "allocations", "failures"]
@@ -32,28 +32,20 @@ CENSUS = np.dtype(
 Census = Annotated[Any, CENSUS]
 
 
-@kernel
-def settle_stacks(heap: Heap) -> None:
-    address = heap.threads
-    while address != 0:
-        settle_chunk(heap, thread_at(address))
-        address = thread_at(address).next
-
-
-@kernel
-def used_bytes(heap: Heap) -> int:
-    used, address = guest(heap).used, heap.threads
-    while address != 0:
-        used += thread_at(address).used
-        address = thread_at(address).next
-    return used
-
-
 @routine
 def available(heap: Heap, serial: int) -> int:
-    """The bytes of the device that no allocation holds, or -1 if it is closed. O(threads)."""
-    thread = lock(heap, serial)
-    nbytes = max(0, heap.size - used_bytes(heap)) if serial == heap.serial else -1
+    """The bytes of the device that no allocation holds, or -1 if it is closed.
+
+    O(1) without caches. With them it is O(rows), which spares the fast paths a counter.
+    """
+    thread = lock(heap, this_thread(heap), serial)
+    nbytes = -1
+    if serial == heap.serial:
+        used = 0 if heap.largest_cached else heap.taken
+        for row in range(1, heap.row_count if heap.largest_cached else 0):
+            block = block_at(heap, row)
+            used += aligned(heap, block.nbytes) if state_of(block) >= PIECE else 0
+        nbytes = heap.size - used
     unlock(heap, thread)
     return nbytes
 
@@ -64,7 +56,7 @@ def take_census(heap: Heap, serial: int, census: Census) -> int:
     stop(heap)
     is_open = serial == heap.serial
     if is_open:
-        settle_stacks(heap)
+        freeze_stacks(heap)
         census.size, census.taken, census.peak = heap.size, heap.taken, heap.peak
         census.largest_gap, census.failures = largest_gap(heap), heap.failures
         for row in range(1, heap.row_count):
@@ -73,7 +65,7 @@ def take_census(heap: Heap, serial: int, census: Census) -> int:
             census.gaps += state == GAP
             if state >= PIECE and state != WHOLE and (block.nbytes != 0 or not heap.is_arena):
                 census.allocations += 1
-                census.by_kind[block.kind] += aligned(heap, block.nbytes)
+                census.by_kind[kind_of(block)] += aligned(heap, block.nbytes)
     resume(heap)
     return 0 if is_open else -1
 
@@ -87,7 +79,7 @@ def copy_blocks(heap: Heap, serial: int, target: int, room: int) -> int:
     stop(heap)
     count = -1
     if serial == heap.serial:
-        settle_stacks(heap)
+        freeze_stacks(heap)
         count = 0
         for row in range(1, heap.row_count):
             block = block_at(heap, row)

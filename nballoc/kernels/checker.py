@@ -1,11 +1,11 @@
 """Recount every invariant. Each walk is bounded, so a damaged table cannot hang or crash it."""
 
-from nballoc.kernels.census import settle_stacks, used_bytes
 from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.debugging import padding_is_intact
 from nballoc.kernels.intrinsics import atomic_load, below, index
 from nballoc.kernels.pages import COUNT, pages_up_to, visit_pages
 from nballoc.kernels.sizes import bin_of, class_of, class_size
+from nballoc.kernels.stacks import freeze_stacks
 from nballoc.kernels.tables import (
     BIN_COUNT,
     CACHED,
@@ -36,7 +36,7 @@ RULES = (
     "tiling: aligned blocks cover the device without hole or overlap",
     "merging: no two gaps are neighbours",
     "sizes: a block holds its request, and has the size of its class",
-    "counters: the taken and used bytes are those of the blocks",
+    "counters: the count of taken bytes is the sum over the blocks",
     "rows: every row is a block or is on the spare list",
     "bins: every gap is in the bin for its size, once",
     "order: each best-fit bin is a treap ordered by size and offset",
@@ -94,7 +94,9 @@ def _check_allocation(heap: Heap, row: Row) -> int:
     block = block_at(heap, row)
     if not below(block.nbytes, block.size + 1):
         return SIZES
-    if block.bin != 0 and (block.nbytes == 0 or class_size(block.nbytes, heap.mask) != block.size):
+    if block.bin != 0 and (
+        block.nbytes == 0 or aligned(heap, class_size(block.nbytes)) != block.size
+    ):
         return SIZES
     if state_of(block) == VIEWED:
         pin = pin_at(heap, row)
@@ -108,7 +110,7 @@ def _check_allocation(heap: Heap, row: Row) -> int:
 
 @kernel
 def _check_ring(heap: Heap) -> int:
-    offset = taken = used = blocks = 0
+    offset = taken = blocks = 0
     before, row = index(0), block_at(heap, 0).next
     while row != 0:
         block = block_at(heap, row)
@@ -130,14 +132,13 @@ def _check_ring(heap: Heap) -> int:
             return broken
         offset += block.size
         taken += block.size if state != GAP else 0
-        used += aligned(heap, block.nbytes) if PIECE <= state < CHUNK else 0
         blocks += 1
         before, row = row, block.next
     if block_at(heap, 0).prev != before:
         return LINKS
     if offset != heap.size:
         return TILING
-    if taken != heap.taken or used != used_bytes(heap):
+    if taken != heap.taken:
         return COUNTERS
     return SOUND if 1 + blocks + heap.empties + _count(heap, SPARE) == heap.row_count else ROWS
 
@@ -222,7 +223,7 @@ def _walk_cache(heap: Heap, thread: Thread) -> int:
             block = block_at(heap, row)
             if state_of(block) != CACHED or block.bin != size_class:
                 return -1
-            if class_of(block.size, heap.mask) != size_class:
+            if class_of(block.nbytes) != size_class:
                 return -1
             count, held, row = count + 1, held + block.size, block.right
     return count if held == thread.held else -1
@@ -279,7 +280,7 @@ def broken_rule(heap: Heap, serial: int) -> int:
     if broken == SOUND:
         broken = _check_threads(heap)
     if broken == SOUND:
-        settle_stacks(heap)
+        freeze_stacks(heap)
         broken = _check_ring(heap) or _check_spare_rows(heap) or _check_bins(heap)
     if broken == SOUND:
         broken = _check_pages(heap)

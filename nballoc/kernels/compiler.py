@@ -25,6 +25,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic, lower_builtin, type_callable, typeof_impl
 
+from nballoc.kernels import wrappers
 from nballoc.kernels.caching import cache_for
 
 _WORD = ir.IntType(64)
@@ -34,9 +35,9 @@ _OPTIONS = {
     "_nrt": False,
     "error_model": "numpy",
     "fastmath": False,
+    "no_rewrites": True,
     "forceinline": True,
     "no_cpython_wrapper": True,
-    "no_cfunc_wrapper": True,
 }
 
 
@@ -54,30 +55,20 @@ def _numba_type(annotation: Any) -> Any:
     return from_dtype(detail) if isinstance(detail, np.dtype) else detail
 
 
-def _add_c_wrapper(context: Any, library: Any, function: Any, *_: Any) -> None:
-    """Numba's own wrapper forbids inlining the body, which costs each routine a second call."""
-    module = context.create_module("c_wrapper")
-    result, arguments = function.restype, function.argtypes
-    body_type = context.call_conv.get_function_type(result, arguments)
-    body = ir.Function(module, body_type, function.llvm_func_name)
-    value_type = context.get_value_type
-    prototype = ir.FunctionType(value_type(result), map(value_type, arguments))
-    wrapper = ir.Function(module, prototype, function.llvm_cfunc_wrapper_name)
-    builder = ir.IRBuilder(wrapper.append_basic_block())
-    builder.ret(context.call_conv.call_function(builder, body, result, arguments, wrapper.args)[1])
-    library.add_ir_module(module)
+def _pipeline(add_wrapper: Callable[..., None]) -> Any:
+    """A compiler that wraps a function with `add_wrapper`, in place of Numba's C wrapper."""
 
-
-class _Pipeline(compiler.Compiler):
-    def define_pipelines(self) -> Any:
-        if not config.BOUNDSCHECK:  # the one source of exceptions, which Numba's wrapper reports
-            wrap = functools.partial(_add_c_wrapper, self.state.targetctx)
+    class Pipeline(compiler.Compiler):
+        def define_pipelines(self) -> Any:
+            wrap = functools.partial(add_wrapper, self.state.targetctx)
             self.state.targetctx = self.state.targetctx.subtarget(create_cfunc_wrapper=wrap)
-        return super().define_pipelines()
+            return super().define_pipelines()
+
+    return Pipeline
 
 
 class _Compiled:
-    options: ClassVar[dict[str, Any]] = _OPTIONS
+    pipeline: ClassVar[Any] = compiler.Compiler
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.source = function
@@ -103,15 +94,18 @@ class _Compiled:
     def dispatcher(self) -> Any:
         with global_compiler_lock:
             if self._dispatcher is None:
-                dispatcher = CPUDispatcher(self.source, {}, dict(self.options), _Pipeline)
+                options = _OPTIONS | {"no_cfunc_wrapper": isinstance(self, kernel)}
+                dispatcher = CPUDispatcher(self.source, {}, options, self.pipeline)
                 dispatcher._cache = cache_for(self.source)
                 dispatcher.compile(self.signature)
                 dispatcher.disable_compile()
                 self._dispatcher = immortal(dispatcher)
         return self._dispatcher
 
-    def _result(self) -> Any:
-        return self.dispatcher().overloads[self.signature.args]
+    def _wrapper_address(self) -> int:
+        with global_compiler_lock:
+            result = self.dispatcher().overloads[self.signature.args]
+            return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
 
 
 class kernel(_Compiled):
@@ -127,13 +121,14 @@ def _typeof_kernel(value: kernel, _: Any) -> Any:
 
 
 class entry(_Compiled):
-    """A function for Python to call as `.call(...)`. It does not check its arguments."""
+    """A function for Python to call as `.call(...)`. It does not check the types of arrays."""
 
-    options: ClassVar[dict[str, Any]] = _OPTIONS | {"no_cpython_wrapper": False}
+    pipeline = _pipeline(wrappers.add_python_wrapper)
 
     def call(self, *args: Any) -> Any:
         link(self)
-        self.call = self._result().entry_point  # type: ignore[method-assign]
+        function = wrappers.builtin_function(self.__name__, self._wrapper_address())
+        self.call = immortal(function)[0]  # type: ignore[method-assign]
         return self.call(*args)
 
 
@@ -144,7 +139,8 @@ class routine(_Compiled):
     calls through a cell that `link` fills.
     """
 
-    options: ClassVar[dict[str, Any]] = _OPTIONS | {"no_cfunc_wrapper": False}
+    # Bounds checks are the one source of exceptions here, and Numba's own wrapper reports them.
+    pipeline = compiler.Compiler if config.BOUNDSCHECK else _pipeline(wrappers.add_c_wrapper)
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
@@ -166,9 +162,7 @@ class routine(_Compiled):
         return self._cell.value
 
     def fill_cell(self) -> None:
-        result = self._result()
-        name = result.fndesc.llvm_cfunc_wrapper_name
-        self._cell.value = result.library.get_pointer_to_function(name)
+        self._cell.value = self._wrapper_address()
 
     def __call__(self, *args: Any) -> Any:
         if self._from_python is None:

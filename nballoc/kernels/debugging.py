@@ -1,7 +1,7 @@
 """Debug mode: a pattern in the padding of each allocation, and poison in freed memory."""
 
 from nballoc.kernels.compiler import kernel, routine
-from nballoc.kernels.failures import OVERRUN, fail
+from nballoc.kernels.failures import OVERRUN, fail, remember
 from nballoc.kernels.intrinsics import bytes_at, fill_bytes
 from nballoc.kernels.tables import Block, Heap, aligned
 
@@ -37,3 +37,11 @@ def found_overrun(heap: Heap, block: Block) -> int:
 @kernel
 def poison(heap: Heap, offset: int, size: int) -> None:
     fill_bytes(heap.base + offset, POISON, size)
+
+
+@routine
+def inspect_and_poison(heap: Heap, block: Block) -> None:
+    """For a block that is being freed where nothing can be raised."""
+    if found_overrun(heap, block):
+        remember(heap)
+    poison(heap, block.offset, block.size)

@@ -1,11 +1,11 @@
 """The calls that Python makes for single blocks. Each takes a heap's address and its serial."""
 
 from nballoc.kernels.allocation import take
+from nballoc.kernels.bumps import bump, mark, rewind
 from nballoc.kernels.compiler import entry
 from nballoc.kernels.intrinsics import OwnedPin, Pair, index
 from nballoc.kernels.pieces import current_offset, free, piece_state, pin_piece
 from nballoc.kernels.pins import new_array
-from nballoc.kernels.stacks import bump, mark, rewind
 from nballoc.kernels.tables import block_at, heap_at
 
 

@@ -119,6 +119,18 @@ def scratch(_: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, record: Any) -> Any:
+    """Start to load a record that will soon be written."""
+
+    def emit(builder: Any, at: Any) -> None:
+        for_writing, keep_close, is_data = map(ir.IntType(32), (1, 3, 1))
+        pointer = builder.bitcast(at, _POINTER)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_writing, keep_close, is_data)
+
+    return _lowered(types.void(record), emit)
+
+
+@intrinsic
 def fill_bytes(_: Any, address: Any, byte: Any, count: Any) -> Any:
     def emit(builder: Any, address: Any, byte: Any, count: Any) -> None:
         cgutils.memset(builder, builder.inttoptr(address, _POINTER), count, byte)

@@ -1,20 +1,20 @@
 """What happens to a heap when a thread ends, the process forks, or the allocator closes."""
 
 from nballoc.kernels import system
-from nballoc.kernels.allocation import give_back_locked
+from nballoc.kernels.allocation import give_back_rarely
 from nballoc.kernels.caches import shed
 from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.intrinsics import address_of, atomic_load, atomic_store, compare_and_swap
 from nballoc.kernels.libc import free
 from nballoc.kernels.pieces import drop_piece
 from nballoc.kernels.retention import discard_gaps, limit_free_pages
-from nballoc.kernels.stacks import settle_chunk, shrink_stack
+from nballoc.kernels.stacks import end_lease, freeze_stacks, settle_chunk, shrink_stack
 from nballoc.kernels.tables import (
     CLOSED,
     GENERATION_MASK,
     GUEST_OFFSET,
     PIECE,
-    THREAD_BYTES,
+    SLOT_BYTES,
     THREAD_SLOTS,
     VIEWED,
     WHOLE,
@@ -32,6 +32,7 @@ from nballoc.kernels.threads import SHUT, guest, resume, stop, this_thread
 @kernel
 def _orphan_stack(heap: Heap, thread: Thread) -> None:
     """Arrays on a stack may outlive their thread, so the chunks stay until a scope ends."""
+    end_lease(thread)
     shrink_stack(heap, thread)
     settle_chunk(heap, thread)
     bottom = thread.chunk
@@ -51,8 +52,7 @@ def detach(heap: Heap, thread: Thread) -> None:
     shed(heap, thread, 0)
     if heap.is_arena:
         _orphan_stack(heap, thread)
-    guest(heap).used += thread.used
-    thread.used, thread.attached, thread.gate = 0, 0, SHUT
+    thread.attached, thread.gate, thread.solo_gate = 0, SHUT, SHUT
     heap.thread_count -= 1
     if heap.threads == address_of(thread):
         heap.threads = thread.next
@@ -126,7 +126,7 @@ def after_fork_in_child() -> None:
         heap = heap_at(address)
         heap.sweeping = heap.grace = 0
         for slot in range(1, THREAD_SLOTS + 1):
-            record = address + GUEST_OFFSET + slot * THREAD_BYTES
+            record = address + GUEST_OFFSET + slot * SLOT_BYTES
             while record != 0:
                 thread = thread_at(record)
                 if thread.owner != 0 and record != address_of(this_thread(heap)):
@@ -146,7 +146,7 @@ def free_pieces(heap: Heap, last_state: int) -> None:
         if PIECE <= state <= last_state and drop_piece(
             heap, block.stamp & GENERATION_MASK | row, state
         ):
-            give_back_locked(heap, guest(heap), row)
+            give_back_rarely(heap, row)
     heap.cache_budget = budget
 
 
@@ -155,6 +155,7 @@ def close(heap: Heap, serial: int) -> None:
     """Refuse all further calls, and free all but the arrays."""
     stop(heap)
     if serial == heap.serial:
+        freeze_stacks(heap)
         heap.serial = CLOSED
         heap.gates_open = heap.cache_limit = heap.adaptive = heap.grace = 0
         while heap.threads != 0:

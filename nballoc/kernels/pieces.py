@@ -6,7 +6,7 @@ before it acts on it.
 """
 
 from nballoc.kernels import system
-from nballoc.kernels.allocation import fits_cache, give_back, give_back_slowly, keep_in_cache
+from nballoc.kernels.allocation import give_back, give_back_inside
 from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.debugging import found_overrun
 from nballoc.kernels.failures import IS_CLOSED, NO_BYTES, STALE, fail
@@ -22,29 +22,26 @@ from nballoc.kernels.intrinsics import (
 from nballoc.kernels.pins import start_pin
 from nballoc.kernels.tables import (
     ARRAY,
-    CACHED,
+    DETAIL_MASK,
     PIECE,
-    ROW_MASK,
     SEIZED,
+    STATE_MASK,
     VIEWED,
     WHOLE,
-    Block,
     Heap,
     block_at,
     pin_at,
 )
-from nballoc.kernels.threads import enter, leave, this_thread, unlock, visit
+from nballoc.kernels.threads import enter_alone, this_thread, unlock, visit
 
 # What `free` returns.
 REFUSED, FREED, FAILED = 0, 1, -1
 
 
 @kernel
-def _swap_stamp(heap: Heap, block: Block, old: int, new: int) -> bool:
-    if likely(not heap.crowded):
-        block.stamp = new
-        return True
-    return compare_and_swap(block, "stamp", old, new)
+def _state_for(handle: int, stamp: int) -> int:
+    """The state in a stamp, or no valid state if the generations differ."""
+    return (stamp ^ handle ^ index(handle)) & ~DETAIL_MASK
 
 
 @kernel
@@ -52,28 +49,33 @@ def piece_state(heap: Heap, handle: int) -> int:
     """The state of a live handle's block, or 0."""
     if index(handle) >= atomic_load(heap, "row_count"):
         return 0
-    state = atomic_load(block_at(heap, index(handle)), "stamp") ^ handle & ~ROW_MASK
+    state = _state_for(handle, atomic_load(block_at(heap, index(handle)), "stamp"))
     return state if PIECE <= state <= SEIZED else 0
 
 
 @kernel
 def _seize(heap: Heap, handle: int) -> int:
     """Take a piece for this thread alone. Returns the state that it had, or 0."""
-    generation, attempt = handle & ~ROW_MASK, 0
-    while True:
-        state = piece_state(heap, handle)
-        if state == 0:
-            return 0
+    attempt = 0
+    while piece_state(heap, handle) != 0:
         block = block_at(heap, index(handle))
-        if state != SEIZED and _swap_stamp(heap, block, generation | state, generation | SEIZED):
-            return state
+        stamp = atomic_load(block, "stamp")
+        state, seized = _state_for(handle, stamp), stamp & ~STATE_MASK | SEIZED
+        if PIECE <= state < SEIZED:
+            if not heap.crowded:
+                block.stamp = seized
+                return state
+            if compare_and_swap(block, "stamp", stamp, seized):
+                return state
         attempt += 1
         system.pause(attempt)
+    return 0
 
 
 @kernel
 def _settle(heap: Heap, handle: int, state: int) -> None:
-    atomic_store(block_at(heap, index(handle)), "stamp", handle & ~ROW_MASK | state)
+    block = block_at(heap, index(handle))
+    atomic_store(block, "stamp", block.stamp & ~STATE_MASK | state)
 
 
 @kernel
@@ -98,30 +100,20 @@ def free_slowly(heap: Heap, serial: int, handle: int) -> int:
             outcome = FAILED if overrun else FREED
             is_last = drop_piece(heap, handle, state)
     unlock(heap, thread)
-    if is_last and heap.largest_cached:
+    if is_last:
         give_back(heap, index(handle))
-    elif is_last:
-        give_back_slowly(heap, index(handle))
     return outcome
 
 
 @kernel
 def free(heap: Heap, serial: int, handle: int) -> int:
     """Free a piece. Returns FREED, REFUSED, or FAILED with a failure noted."""
-    if likely(heap.largest_cached != 0):
-        thread = this_thread(heap)
-        if enter(thread, serial):
-            row, generation = index(handle), handle & ~ROW_MASK
-            if likely(row < heap.row_count):
-                block = block_at(heap, row)
-                is_plain = (block.stamp == generation | PIECE) & fits_cache(heap, thread, block)
-                if likely(is_plain) and _swap_stamp(
-                    heap, block, generation | PIECE, generation | CACHED
-                ):
-                    keep_in_cache(heap, thread, row)
-                    leave(thread)
-                    return FREED
-            leave(thread)
+    thread, row = this_thread(heap), index(handle)
+    if enter_alone(thread, serial) and likely(row < heap.row_count):
+        block = block_at(heap, row)
+        if likely(_state_for(handle, block.stamp) == PIECE):
+            give_back_inside(heap, thread, row, block)
+            return FREED
     return free_slowly(heap, serial, handle)
 
 

@@ -2,10 +2,10 @@
 
 from nballoc.kernels.allocation import ZEROED, give_back, take, take_slowly
 from nballoc.kernels.compiler import kernel, routine
-from nballoc.kernels.failures import NO_BYTES, fail
 from nballoc.kernels.intrinsics import address_of, fill_bytes, index, likely
 from nballoc.kernels.pages import zero_bytes
 from nballoc.kernels.tables import ARRAY, NRT_OFFSET, Heap, Pin, Row, block_at, pin_at
+from nballoc.kernels.threads import this_thread
 
 # Up to here it is cheaper to zero a block than to ask whether its pages are fresh.
 _ALWAYS_FILL = 32 << 10
@@ -14,9 +14,10 @@ _ALWAYS_FILL = 32 << 10
 @kernel
 def start_pin(heap: Heap, row: Row, count: int) -> Pin:
     block, pin = block_at(heap, row), pin_at(heap, row)
-    pin.count, pin.row = count, row
-    pin.data, pin.size = heap.base + block.offset, block.nbytes
-    pin.allocator = address_of(heap) + NRT_OFFSET
+    data, size = heap.base + block.offset, block.nbytes
+    if not likely(pin.data == data):  # a block from the cache has usually been an array before
+        pin.data, pin.row, pin.allocator = data, row, address_of(heap) + NRT_OFFSET
+    pin.count, pin.size = count, size
     return pin
 
 
@@ -33,7 +34,7 @@ def take_zeroed(heap: Heap, serial: int, nbytes: int, use: int) -> int:
     if small:
         handle = take(heap, serial, nbytes, use)
     else:
-        handle = take_slowly(heap, serial, nbytes, use | ZEROED)
+        handle = take_slowly(heap, this_thread(heap), serial, nbytes, use | ZEROED)
     if handle != 0:
         address = heap.base + block_at(heap, index(handle)).offset
         if small:
@@ -46,8 +47,6 @@ def take_zeroed(heap: Heap, serial: int, nbytes: int, use: int) -> int:
 @kernel
 def new_array(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
     """The address of a pin that holds one reference, or 0 with a failure noted."""
-    if not likely(heap.has_bytes != 0 or serial != heap.serial):
-        return fail(NO_BYTES, 0, 0)
     if flags & ZEROED:
         handle = take_zeroed(heap, serial, nbytes, ARRAY | flags & ~ZEROED)
     else:

@@ -6,7 +6,7 @@ from nballoc.kernels.growth import grow_for
 from nballoc.kernels.search import find_gap
 from nballoc.kernels.split import split
 from nballoc.kernels.tables import Heap, Row, Thread, block_at, thread_at
-from nballoc.kernels.threads import guest, halt_threads, holds_lock, resume_threads
+from nballoc.kernels.threads import guest
 
 # Before a pool takes memory that it has never used, it cuts the thread's cache down to this many
 # bytes plus a share of those in use. That bounds what caching adds to the footprint.
@@ -44,14 +44,3 @@ def empty_caches(heap: Heap) -> None:
     while address != 0:
         shed(heap, thread_at(address), 0)
         address = thread_at(address).next
-
-
-@kernel
-def reclaim_caches(heap: Heap) -> None:
-    """`empty_caches`, for a caller that has only `lock`."""
-    shared = holds_lock(heap)  # if not, this is the only thread
-    if shared:
-        halt_threads(heap)
-    empty_caches(heap)
-    if shared:
-        resume_threads(heap)

@@ -6,6 +6,7 @@ from nballoc.kernels.tables import Row
 
 BIN_BITS = 5  # 32 bins for each doubling
 CLASS_BITS = 3  # 8 classes for each doubling: rounding wastes under an eighth
+_CLASS_FLOOR = 64 << CLASS_BITS  # up to twice this, classes are 64 bytes apart
 
 
 @kernel
@@ -17,14 +18,14 @@ def bin_of(size: int, shift: int) -> Row:
 
 
 @kernel
-def class_of(nbytes: int, mask: int) -> Row:
-    """The size class of a request of at least one byte, rounding up. Never 0."""
-    exponent = highest_bit(nbytes - 1 | (mask + 1) << CLASS_BITS) - CLASS_BITS
+def class_of(nbytes: int) -> Row:
+    """The size class of a request, rounding up. Never 0; sizes below 1 get unused classes."""
+    exponent = highest_bit(nbytes - 1 | _CLASS_FLOOR) - CLASS_BITS
     return index((nbytes - 1 >> exponent) + 1 + (exponent << CLASS_BITS))
 
 
 @kernel
-def class_size(nbytes: int, mask: int) -> int:
-    """The size of every block in the class of this request."""
-    exponent = highest_bit(nbytes - 1 | (mask + 1) << CLASS_BITS) - CLASS_BITS
+def class_size(nbytes: int) -> int:
+    """The largest request in the class of this one."""
+    exponent = highest_bit(nbytes - 1 | _CLASS_FLOOR) - CLASS_BITS
     return (nbytes - 1 >> exponent) + 1 << exponent

@@ -1,25 +1,23 @@
 """An arena's stacks, one for each thread.
 
 A stack is a chain of chunks from the heap. Its top chunk grows in place while it can, so a
-lone thread's stack is one run of bytes. The marks form a second stack, and a mark's name holds
-its position there, which lets `release` tell a stale or foreign mark in O(1).
+lone thread's stack is one run of bytes. All here needs the lock; `bumps.py` has the fast paths.
 """
 
-from nballoc.kernels.allocation import TENTATIVE, ZEROED
+from nballoc.kernels import system
 from nballoc.kernels.coalesce import release
 from nballoc.kernels.compiler import kernel, routine
-from nballoc.kernels.failures import BAD_MARK, BAD_SIZE, IS_CLOSED, SYSTEM, fail, fail_request
 from nballoc.kernels.growth import extend
-from nballoc.kernels.intrinsics import below, fill_bytes, index, likely
-from nballoc.kernels.libc import realloc
+from nballoc.kernels.intrinsics import (
+    atomic_store,
+    index,
+    thread_identity,
+)
 from nballoc.kernels.pages import touch
 from nballoc.kernels.placement import place_rarely
 from nballoc.kernels.rows import link_before, new_row
 from nballoc.kernels.tables import (
     CHUNK,
-    GENERATION_MASK,
-    GENERATION_STEP,
-    MARK_BYTES,
     Heap,
     Row,
     Thread,
@@ -30,18 +28,11 @@ from nballoc.kernels.tables import (
     thread_at,
 )
 from nballoc.kernels.threads import (
-    enter,
-    halt_threads,
-    holds_lock,
-    leave,
-    lock,
-    resume_threads,
-    this_thread,
-    unlock,
+    admit_others,
+    exclude_others,
 )
 
 _FIRST_CHUNK = 64 << 10
-_SCRAMBLE = 0x2545F4914F6CDD1D
 
 
 @kernel
@@ -54,6 +45,32 @@ def settle_chunk(heap: Heap, thread: Thread) -> None:
     """Write into the top chunk how much of it is in use."""
     if thread.chunk != 0:
         block_at(heap, thread.chunk).nbytes = thread.top - _chunk_start(heap, thread.chunk)
+
+
+@kernel
+def end_lease(thread: Thread) -> None:
+    """Take over the top from the fast paths. Only the owner may do so without a barrier."""
+    if thread.is_leased:
+        thread.top = thread.live_top
+    thread.lease = thread.is_leased = 0
+
+
+@routine
+def freeze_stacks(heap: Heap) -> None:
+    """With the threads halted, end every lease, so that the stacks may be read and changed."""
+    others, address = False, heap.threads
+    while address != 0:
+        thread = thread_at(address)
+        others |= thread.lease != 0 and thread.owner != thread_identity()
+        atomic_store(thread, "lease", 0)
+        address = thread.next
+    if others:
+        system.barrier()
+    address = heap.threads
+    while address != 0:
+        end_lease(thread_at(address))
+        settle_chunk(heap, thread_at(address))
+        address = thread_at(address).next
 
 
 @routine
@@ -110,6 +127,7 @@ def shrink_stack(heap: Heap, thread: Thread) -> None:
 @routine
 def shrink_stacks(heap: Heap) -> None:
     """With the threads halted, shrink every stack."""
+    freeze_stacks(heap)
     address = heap.threads
     while address != 0:
         shrink_stack(heap, thread_at(address))
@@ -129,7 +147,7 @@ def _make_room(heap: Heap, thread: Thread, size: int) -> bool:
             return False
         chunk = block_at(heap, row)
         set_state(chunk, CHUNK)
-        chunk.left, chunk.kind = thread.chunk, 0
+        chunk.left = thread.chunk
         settle_chunk(heap, thread)
         _move_marks(thread, row, _chunk_start(heap, row))
         thread.top = _chunk_start(heap, row)
@@ -138,174 +156,18 @@ def _make_room(heap: Heap, thread: Thread, size: int) -> bool:
     return True
 
 
-@kernel
-def _grow_stack(heap: Heap, thread: Thread, size: int) -> bool:
+@routine
+def grow_stack(heap: Heap, thread: Thread, size: int) -> int:
     """Ask for room to spare, then for just enough, then again with what other stacks leave."""
     spare = min(max(_FIRST_CHUNK, block_at(heap, thread.chunk).size), heap.limit // 16)
     for attempt in range(3):
         if attempt == 2:
-            shared = holds_lock(heap)
-            if shared:
-                halt_threads(heap)
+            exclude_others(heap)
             shrink_stacks(heap)
-            if shared:
-                resume_threads(heap)
+            admit_others(heap)
         if _make_room(heap, thread, max(size, aligned(heap, spare) if attempt == 0 else 0)):
-            return True
-    return False
-
-
-@routine
-def bump_slowly(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
-    if nbytes < 0:
-        return fail(BAD_SIZE, nbytes, 0)
-    address = 0
-    thread = lock(heap, serial)
-    size = aligned(heap, nbytes)
-    if serial != heap.serial:
-        fail(IS_CLOSED, 0, 0)
-    elif nbytes == 0:
-        address = heap.base
-    elif (
-        nbytes <= heap.largest_request
-        and thread.owner != 0
-        and (size <= thread.end - thread.top or _grow_stack(heap, thread, size))
-    ):
-        address = thread.top
-        thread.top += size
-    else:
-        fail_request(heap, nbytes)
-        heap.failures += flags & TENTATIVE == 0
-    unlock(heap, thread)
-    return address
-
-
-@kernel
-def _bump(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
-    thread = this_thread(heap)
-    if enter(thread, serial):
-        top = thread.top
-        if likely(below(nbytes - 1, thread.end - top)):
-            thread.top = top + aligned(heap, nbytes)
-            leave(thread)
-            return top
-        leave(thread)
-    return bump_slowly(heap, serial, nbytes, flags)
-
-
-@kernel
-def bump(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
-    """The address of `nbytes` on this thread's stack, or 0 with a failure noted. O(1)."""
-    address = _bump(heap, serial, nbytes, flags)
-    if flags & ZEROED and address != 0:
-        fill_bytes(address, 0, nbytes)
-    return address
-
-
-@kernel
-def _push_mark(thread: Thread) -> int:
-    """The name of a mark at the top, or 0 if there is no room for one."""
-    count = thread.mark_count
-    marks = marks_at(thread.marks, thread.mark_room)
-    if likely(count != 0):
-        last = marks[index(count - 1)]
-        if likely((last.top == thread.top) & (last.chunk == thread.chunk)):
-            return last.name
-    if count == thread.mark_room:
-        return 0
-    thread.last_mark = thread.last_mark + GENERATION_STEP & GENERATION_MASK
-    mark = marks[index(count)]
-    mark.name, mark.top, mark.chunk = thread.last_mark | count + 1, thread.top, thread.chunk
-    thread.mark_count = count + 1
-    return mark.name
-
-
-@routine
-def mark_slowly(heap: Heap, serial: int) -> int:
-    name = 0
-    thread = lock(heap, serial)
-    if serial != heap.serial:
-        fail(IS_CLOSED, 0, 0)
-    else:
-        if thread.mark_room == 0:
-            heap.stacks_made += 1
-            thread.last_mark = (heap.row_salt - heap.stacks_made) * _SCRAMBLE & GENERATION_MASK
-        room = max(16, 2 * thread.mark_room)
-        if thread.mark_count == thread.mark_room and thread.owner != 0:
-            marks = realloc(thread.marks, room * MARK_BYTES)
-            if marks != 0:
-                thread.marks, thread.mark_room = marks, room
-        name = _push_mark(thread)
-        if name == 0:
-            fail_request(heap, room * MARK_BYTES)
-            fail(SYSTEM, room * MARK_BYTES, heap.size - heap.taken)
-    unlock(heap, thread)
-    return name
-
-
-@kernel
-def mark(heap: Heap, serial: int) -> int:
-    """Name the top of this thread's stack. Returns 0 with a failure noted if it cannot."""
-    thread = this_thread(heap)
-    if enter(thread, serial):
-        name = _push_mark(thread)
-        leave(thread)
-        if likely(name != 0):
-            return name
-    return mark_slowly(heap, serial)
-
-
-@kernel
-def _has_mark(thread: Thread, name: int) -> bool:
-    position = index(name - 1)
-    count = thread.mark_count
-    return position < count and marks_at(thread.marks, count)[position].name == name
-
-
-@kernel
-def _unwind(heap: Heap, thread: Thread, name: int) -> None:
-    """Go back to a mark. If it lies in a lower chunk, the top chunk stays, empty, for reuse."""
-    thread.mark_count = index(name)
-    mark = marks_at(thread.marks, thread.mark_count)[index(name - 1)]
-    kept = index(thread.chunk)
-    if mark.chunk != kept:
-        release_chunks(heap, block_at(heap, kept).left, mark.chunk)
-        _stand_on(heap, thread, mark.chunk, mark.top)
-        shrink_stack(heap, thread)
-        settle_chunk(heap, thread)
-        block_at(heap, kept).left = thread.chunk
-        _move_marks(thread, kept, _chunk_start(heap, kept))
-    _stand_on(heap, thread, kept, mark.top)
-
-
-@routine
-def rewind_slowly(heap: Heap, serial: int, name: int) -> int:
-    done = 0
-    thread = lock(heap, serial)
-    if serial != heap.serial:
-        fail(IS_CLOSED, 0, 0)
-    elif _has_mark(thread, name):
-        _unwind(heap, thread, name)
-        done = 1
-    else:
-        fail(BAD_MARK, name, 0)
-    unlock(heap, thread)
-    return done
-
-
-@kernel
-def rewind(heap: Heap, serial: int, name: int) -> int:
-    """Free all that this thread took since a mark. Returns 0 with a failure noted if it cannot."""
-    thread = this_thread(heap)
-    if enter(thread, serial):
-        if likely(_has_mark(thread, name)):
-            mark = marks_at(thread.marks, thread.mark_count)[index(name - 1)]
-            if likely(mark.chunk == thread.chunk):
-                thread.top, thread.mark_count = mark.top, index(name)
-                leave(thread)
-                return 1
-        leave(thread)
-    return rewind_slowly(heap, serial, name)
+            return 1
+    return 0
 
 
 @routine
@@ -313,3 +175,19 @@ def empty_stack(heap: Heap, thread: Thread) -> None:
     """Free a whole stack, and forget its marks."""
     release_chunks(heap, thread.chunk, 0)
     thread.chunk = thread.top = thread.end = thread.mark_count = 0
+
+
+@routine
+def unwind(heap: Heap, thread: Thread) -> None:
+    """Go back to the last mark, which lies in a lower chunk. The top chunk stays, empty.
+
+    So a loop that has once outgrown a chunk does not cross that boundary in every round.
+    """
+    mark = marks_at(thread.marks, thread.mark_count)[thread.mark_count - 1]
+    kept = index(thread.chunk)
+    release_chunks(heap, block_at(heap, kept).left, mark.chunk)
+    _stand_on(heap, thread, mark.chunk, mark.top)
+    shrink_stack(heap, thread)
+    block_at(heap, kept).left = thread.chunk
+    _move_marks(thread, kept, _chunk_start(heap, kept))
+    _stand_on(heap, thread, kept, mark.top)

@@ -6,7 +6,7 @@
     pin       the reference count of the arrays on a block, laid out as Numba's MemInfo
     thread    what one thread keeps in one heap: its cache (Pool) or its stack (Arena)
     serial    tells apart the allocators that use the same heap record in turn
-    stamp     generation << 32 | state
+    stamp     generation << 32 | LABELLED | kind << 8 | state
     handle    generation << 32 | row
 
 Heap and thread records are never unmapped, only reused. Compiled code may thus hold the pair
@@ -27,7 +27,7 @@ CACHE_LINE = 64
 PAGE = mmap.PAGESIZE
 PAGE_SHIFT = PAGE.bit_length() - 1
 BIN_COUNT = 2048
-CLASS_COUNT = 192
+CLASS_COUNT = 512  # enough for any int64, so that the fast path needs no range check
 THREAD_SLOTS = 64
 ROW_MASK = 2**32 - 1
 GENERATION_STEP = 2**32
@@ -45,6 +45,10 @@ SEIZED = 6  # a piece that some thread is in the middle of viewing
 ARRAY = 7  # owned by arrays alone
 CHUNK = 8  # part of an arena's stack
 STATE_MASK = 0xFF
+KIND_SHIFT = 8
+KIND_MASK = 7 << KIND_SHIFT
+LABELLED = 1 << 11
+DETAIL_MASK = KIND_MASK | LABELLED
 
 
 def _record(*lines: list[tuple[Any, ...] | str]) -> np.dtype[Any]:
@@ -72,14 +76,13 @@ BLOCK = _record(
         "offset",
         "size",
         "nbytes",  # as requested; aligned(nbytes) <= size
-        "label",  # a piece's dtype, as the address of a C string; 0 for plain bytes
+        "label",  # if LABELLED, the piece's dtype, as the address of a C string
         ("prev", np.uint32),
         ("next", np.uint32),
         ("left", np.uint32),  # gap: links within its bin. Chunk: the chunk beneath
         ("right", np.uint32),  # cached block, spare row: the next in its list
         ("parent", np.uint32),
-        ("bin", np.uint16),  # gap: its bin. Otherwise its size class, or 0 if it has none
-        ("kind", np.uint8),
+        ("bin", np.uint32),  # gap: its bin. Otherwise its size class, or 0 if it has none
     ]
 )
 
@@ -98,20 +101,22 @@ THREAD = _record(
         "owner",  # thread identity, or 0
         "busy",  # the owner is between `enter` and `leave`
         "gate",  # the heap's serial while the owner may enter
+        "solo_gate",  # the same, but only while no other thread is attached
         "held",
-        "used",  # aligned bytes that this thread allocated, less those that it freed
-        "top",
-        "end",
-        "marks",  # address of the array of marks
-    ],
-    [
-        "mark_count",
-        "mark_room",
-        "last_mark",
-        "chunk",
         "collision",  # address of the next record whose owner hashes to the same slot
         "next",  # address of the next attached record
         "attached",
+    ],
+    # What an arena's fast paths use, for as long as the lease holds.
+    ["lease", "is_leased", "live_top", "live_end", "live_mark", "live_mark_top"],
+    [
+        "top",
+        "end",
+        "chunk",
+        "marks",  # address of the array of marks
+        "mark_count",
+        "mark_room",
+        "last_mark",
         "is_worker",  # Python did not start the owner
     ],
     [("heads", np.uint32, (CLASS_COUNT,))],
@@ -130,12 +135,12 @@ HEAP = _record(
         "blocks",
         "pins",
         "mask",  # alignment - 1
-        "largest_cached",  # 0 where there are no caches
+        "row_count",
         "cache_budget",  # for each thread
         "crowded",  # more than one thread is attached
     ],
     [
-        "row_count",
+        "largest_cached",  # 0 where there are no caches
         "shift",  # log2(alignment)
         "best_fit",
         "debug",
@@ -180,7 +185,6 @@ HEAP = _record(
         "threads",  # address of the first attached record
         "thread_count",
         "orphans",  # chunks of threads that have ended
-        "stacks_made",
     ],
     ["grace", "stuck", "refaulted", "purged_at", "busiest"],
     [("pending", np.int64, (FAILURE.itemsize // 8,))],  # a FAILURE that nobody has raised
@@ -189,7 +193,8 @@ HEAP = _record(
 )
 
 # The heap record is followed by the guest's thread record, and then by the slots.
-HEADER_BYTES = HEAP.itemsize + (1 + THREAD_SLOTS) * THREAD.itemsize
+SLOT_BYTES = 4096  # a power of two, so that finding a slot takes no multiplication
+HEADER_BYTES = HEAP.itemsize + (1 + THREAD_SLOTS) * SLOT_BYTES
 GUEST_OFFSET = HEAP.itemsize
 THREAD_BYTES = THREAD.itemsize
 BLOCK_BYTES = BLOCK.itemsize
@@ -258,3 +263,8 @@ def set_state(block: Block, state: int) -> None:
 @kernel
 def aligned(heap: Heap, nbytes: int) -> int:
     return (nbytes + heap.mask) & ~heap.mask
+
+
+@kernel
+def kind_of(block: Block) -> int:
+    return (block.stamp & KIND_MASK) >> KIND_SHIFT

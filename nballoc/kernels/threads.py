@@ -5,7 +5,7 @@ Each thread that uses a heap is attached to it with a record of its own. Between
 instruction, because the rare other side pays instead: `stop` shuts every gate, makes each
 processor execute a fence, and waits for the threads that are still inside.
 
-The shared tables need `lock`. While only one thread is attached, entering is lock enough,
+The shared tables need `lock`. While only one thread is attached, `enter_alone` is lock enough,
 since a second thread has to `stop` the first in order to attach.
 """
 
@@ -23,6 +23,7 @@ from nballoc.kernels.intrinsics import (
 from nballoc.kernels.libc import calloc, python_thread_state
 from nballoc.kernels.tables import (
     GUEST_OFFSET,
+    SLOT_BYTES,
     THREAD_BYTES,
     THREAD_SLOTS,
     Heap,
@@ -31,7 +32,8 @@ from nballoc.kernels.tables import (
 )
 
 SHUT = 0  # a gate that matches no serial
-_SCRAMBLE = 0x2545F4914F6CDD1D
+_SCRAMBLE = 0x61C88647
+_SLOT_MASK = (THREAD_SLOTS - 1) * SLOT_BYTES
 
 
 @kernel
@@ -42,8 +44,8 @@ def guest(heap: Heap) -> Thread:
 
 @kernel
 def home_slot(heap: Heap) -> Thread:
-    slot = thread_identity() * _SCRAMBLE >> 58 & THREAD_SLOTS - 1
-    return thread_at(address_of(heap) + GUEST_OFFSET + (1 + slot) * THREAD_BYTES)
+    offset = thread_identity() * _SCRAMBLE >> 26 & _SLOT_MASK
+    return thread_at(address_of(heap) + GUEST_OFFSET + SLOT_BYTES + offset)
 
 
 @kernel
@@ -65,13 +67,18 @@ def leave(thread: Thread) -> None:
 
 @kernel
 def enter(thread: Thread, serial: int) -> bool:
-    """Go in if the gate is open. Nothing inside may wait for the lock."""
+    """Whether the gate is open. Either way, `leave` must come before any wait for the lock."""
     atomic_store(thread, "busy", 1)
     compiler_fence()
-    if likely(atomic_load(thread, "gate") == serial):
-        return True
-    leave(thread)
-    return False
+    return likely(atomic_load(thread, "gate") == serial)
+
+
+@kernel
+def enter_alone(thread: Thread, serial: int) -> bool:
+    """`enter`, but only while no other thread is attached."""
+    atomic_store(thread, "busy", 1)
+    compiler_fence()
+    return likely(atomic_load(thread, "solo_gate") == serial)
 
 
 @kernel
@@ -94,6 +101,7 @@ def _set_gates(heap: Heap, gate: int) -> bool:
     while address != 0:
         thread = thread_at(address)
         atomic_store(thread, "gate", gate)
+        atomic_store(thread, "solo_gate", SHUT if heap.crowded else gate)
         others |= thread.owner != thread_identity()
         address = thread.next
     return others
@@ -169,31 +177,28 @@ def _attach(heap: Heap, thread: Thread) -> Thread:
 
 
 @routine
-def lock_slowly(heap: Heap, serial: int) -> Thread:
+def lock_slowly(heap: Heap, thread: Thread, serial: int) -> Thread:
+    leave(thread)
     acquire(heap)
     if serial != heap.serial:
         return guest(heap)
-    thread = this_thread(heap)
-    return thread if thread.attached and thread.owner != 0 else _attach(heap, thread)
+    return thread if thread.attached and thread.owner != 0 else _attach(heap, this_thread(heap))
 
 
 @kernel
-def lock(heap: Heap, serial: int) -> Thread:
-    """Take the shared tables. A caller whose `serial` is not the heap's gets the guest."""
-    if not heap.crowded:
-        thread = this_thread(heap)
-        if enter(thread, serial):
-            if likely(not heap.crowded):
-                return thread
-            leave(thread)
-    return lock_slowly(heap, serial)
+def lock(heap: Heap, thread: Thread, serial: int) -> Thread:
+    """Take the shared tables, for `this_thread`. Returns its record, which may be new.
+
+    A caller whose `serial` is not the heap's gets the guest.
+    """
+    return thread if enter_alone(thread, serial) else lock_slowly(heap, thread, serial)
 
 
 @kernel
 def visit(heap: Heap, serial: int) -> Thread:
     """Enter if the gate is open, and lock if not. Ends with `unlock`."""
     thread = this_thread(heap)
-    return thread if enter(thread, serial) else lock_slowly(heap, serial)
+    return thread if enter(thread, serial) else lock_slowly(heap, thread, serial)
 
 
 @kernel
@@ -202,3 +207,16 @@ def unlock(heap: Heap, thread: Thread) -> None:
         atomic_store(heap, "lock", 0)
     else:
         leave(thread)
+
+
+@kernel
+def exclude_others(heap: Heap) -> None:
+    """Turn `lock` into `stop`, until `admit_others`."""
+    if holds_lock(heap):  # if not, there are no others
+        halt_threads(heap)
+
+
+@kernel
+def admit_others(heap: Heap) -> None:
+    if holds_lock(heap):
+        resume_threads(heap)

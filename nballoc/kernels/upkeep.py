@@ -1,6 +1,6 @@
 """Operations on a whole heap, for Python to call. Each returns -1 if the heap is closed."""
 
-from nballoc.kernels.allocation import give_back_locked, take_slowly
+from nballoc.kernels.allocation import give_back_rarely, take_slowly
 from nballoc.kernels.compaction import slide_down
 from nballoc.kernels.compiler import routine
 from nballoc.kernels.failures import SYSTEM, fail, fail_request
@@ -9,9 +9,17 @@ from nballoc.kernels.intrinsics import index
 from nballoc.kernels.pins import start_pin
 from nballoc.kernels.placement import empty_caches
 from nballoc.kernels.retention import discard_gaps
-from nballoc.kernels.stacks import empty_stack, release_chunks, shrink_stacks
-from nballoc.kernels.tables import ARRAY, WHOLE, Heap, block_at, pin_at, set_state, thread_at
-from nballoc.kernels.threads import guest, resume, stop
+from nballoc.kernels.stacks import empty_stack, freeze_stacks, release_chunks, shrink_stacks
+from nballoc.kernels.tables import (
+    SEIZED,
+    WHOLE,
+    Heap,
+    block_at,
+    pin_at,
+    set_state,
+    thread_at,
+)
+from nballoc.kernels.threads import resume, stop, this_thread
 
 
 @routine
@@ -55,7 +63,7 @@ def reserve(heap: Heap, serial: int, size: int) -> int:
 @routine
 def expose(heap: Heap, serial: int) -> int:
     """The handle of the piece over the whole device, or 0 with a failure noted."""
-    spare = take_slowly(heap, serial, 0, ARRAY)
+    spare = take_slowly(heap, this_thread(heap), serial, 0, SEIZED)
     if spare == 0:
         return 0
     stop(heap)
@@ -64,7 +72,7 @@ def expose(heap: Heap, serial: int) -> int:
         start_pin(heap, index(spare), 1)
         set_state(block_at(heap, index(spare)), WHOLE)
     else:
-        give_back_locked(heap, guest(heap), index(spare))
+        give_back_rarely(heap, index(spare))
     handle = heap.whole if serial == heap.serial else -1
     if handle > 0:
         pin_at(heap, index(handle)).size = heap.size
@@ -78,6 +86,7 @@ def reset_workers(heap: Heap, serial: int) -> int:
     stop(heap)
     outcome = -1
     if serial == heap.serial:
+        freeze_stacks(heap)
         release_chunks(heap, heap.orphans, 0)
         heap.orphans, outcome, address = 0, 1, heap.threads
         while address != 0:
