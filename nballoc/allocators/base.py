@@ -33,6 +33,7 @@ class BaseAllocator(ctypes.Structure):
     caches the type of any buffer, and works out that of other objects anew on every call.
     """
 
+    __slots__ = ("__dict__", "__weakref__", "_address", "_serial")  # slots are faster to read
     __hash__ = object.__hash__
     _compiled_calls: ClassVar[tuple[Any, ...]]  # what a user's compiled function can reach
 
@@ -144,7 +145,7 @@ class BaseAllocator(ctypes.Structure):
         table["kind"] = (blocks["stamp"] & tables.KIND_MASK) >> tables.KIND_SHIFT
         table["size"] = -(-blocks["nbytes"] // self._alignment) * self._alignment
         is_piece = blocks["stamp"] & tables.STATE_MASK < tables.ARRAY
-        table["handle"] = (blocks["stamp"] & tables.GENERATION_MASK | blocks["parent"]) * is_piece
+        table["handle"] = (blocks["stamp"] & tables.NAME_MASK | blocks["parent"]) * is_piece
         return table
 
     def _blocks(self) -> Array:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class MemoryPiece:
-    """One allocation of an `Allocator` or a `Pool`, which make these objects.
+    """One allocation of an `Allocator` or a `Pool`, which alone make these objects.
 
     It is freed by `free` or by leaving `with`, never by garbage collection. The null piece,
     which `try_alloc` gives in place of an error, is falsy.
@@ -30,9 +30,6 @@ class MemoryPiece:
     _kind: int
     _nbytes: int
     _offset: int
-
-    def __init__(self) -> None:
-        raise TypeError("a MemoryPiece comes from `alloc`, `constant`, `parameter` or `piece`")
 
     @property
     def handle(self) -> int:
@@ -176,7 +173,7 @@ def _no_copy(copy: bool | None) -> dict[str, Any]:
 def make_piece(
     allocator: "PieceAllocator", handle: int, offset: int, nbytes: int, kind: int
 ) -> MemoryPiece:
-    piece = object.__new__(MemoryPiece)
+    piece = MemoryPiece()
     piece._allocator = allocator
     piece._handle = handle
     piece._offset = offset

@@ -50,12 +50,18 @@ class PieceAllocator(BaseAllocator):
         """
         if dtype is not None:
             return self._alloc_items(as_count(nbytes, "count"), as_dtype(dtype), BufferKind.TEMP)
-        if type(nbytes) is not int or not 0 <= nbytes <= INT64_MAX:
+        if type(nbytes) is not int:
             nbytes = as_count(nbytes, "nbytes")
-        handle, offset = take_piece.call(self._address, self._serial, nbytes, PIECE)
+        try:
+            handle, offset = take_piece.call(self._address, self._serial, nbytes, PIECE)
+        except OverflowError:
+            raise error_for(failures.BAD_SIZE, -1 if nbytes < 0 else failures.OVERFLOW) from None
         if not handle:
             raise last_error()
-        return make_piece(self, handle, offset, nbytes, 0)
+        piece = MemoryPiece()  # `make_piece`, without the call
+        piece._allocator, piece._handle, piece._offset = self, handle, offset
+        piece._nbytes, piece._kind, piece._is_taken = nbytes, 0, False
+        return piece
 
     def _alloc_items(self, count: int, dtype: np.dtype[Any], kind: BufferKind) -> MemoryPiece:
         nbytes, label = byte_count((count,), dtype), label_for(dtype)
@@ -86,14 +92,14 @@ class PieceAllocator(BaseAllocator):
         if piece._is_taken:
             raise DoubleFreeError(f"this piece of {format_bytes(piece.nbytes)} is already freed")
         outcome = free_piece.call(self._address, self._serial, piece._handle)
-        if outcome == pieces.FAILED:
+        if outcome < 0:
             raise last_error()
-        piece._is_taken = was_live = bool(outcome)
+        piece._is_taken = was_live = outcome > 0
         return was_live
 
     def _free_handle(self, handle: int) -> bool:
         outcome = free_piece.call(self._address, self._serial, handle)
-        if outcome == pieces.FAILED:
+        if outcome < 0:
             raise last_error()
         return bool(outcome)
 

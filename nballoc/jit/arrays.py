@@ -97,8 +97,11 @@ def byte_count(_: Any, shape: Any, dtype: Any) -> Any:
             )
             overflows = builder.or_(overflows, carry)
         total = builder.select(is_empty, _WORD(0), total)
-        total = builder.select(overflows, _WORD(OVERFLOW), total)
-        return builder.select(is_negative, _WORD(NEGATIVE), total)
+        is_bad = builder.or_(is_negative, overflows)
+        result = cgutils.alloca_once_value(builder, total)
+        with cgutils.if_unlikely(builder, is_bad):
+            builder.store(builder.select(is_negative, _WORD(NEGATIVE), _WORD(OVERFLOW)), result)
+        return builder.load(result)
 
     return types.int64(shape, dtype), codegen
 

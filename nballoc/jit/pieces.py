@@ -22,9 +22,18 @@ from nballoc.jit.types import PieceAllocatorType, PieceType, make_piece
 from nballoc.kernels.allocation import take
 from nballoc.kernels.census import available
 from nballoc.kernels.failures import BAD_ITEMSIZE, BAD_SIZE, BAD_VIEW, IS_CLOSED, READ_ONLY, STALE
-from nballoc.kernels.intrinsics import index, likely
+from nballoc.kernels.intrinsics import likely
 from nballoc.kernels.pieces import FAILED, FREED, current_offset, free, piece_state, pin_piece
-from nballoc.kernels.tables import LABELLED, PIECE, aligned, block_at, heap_at, kind_of, pin_from
+from nballoc.kernels.tables import (
+    LABELLED,
+    PIECE,
+    aligned,
+    block_at,
+    heap_at,
+    kind_of,
+    pin_from,
+    row_of,
+)
 from nballoc.kinds import BufferKind
 
 _PARAMETER, _CONSTANT = int(BufferKind.PARAMETER), int(BufferKind.CONSTANT)
@@ -38,7 +47,7 @@ def _take_piece(self: Any, nbytes: int, label: int, may_be_null: bool) -> Any:
         if not may_be_null or nbytes < 0 or heap.serial != self._serial:
             raise_failure(self)
         return make_piece(self, 0, 0, 0, 0)
-    block = block_at(heap, index(handle))
+    block = block_at(heap, row_of(handle))
     if label != 0:
         block.label = label
     return make_piece(self, handle, block.offset, nbytes, 0)
@@ -93,7 +102,7 @@ def _piece(self: Any, handle: Any) -> Any:
         heap = open_heap(self)
         if piece_state(heap, handle) == 0:
             refuse(self, STALE, handle, 0)
-        block = block_at(heap, index(handle))
+        block = block_at(heap, row_of(handle))
         nbytes = heap.size if handle == heap.whole else block.nbytes
         found = make_piece(self, handle, block.offset, nbytes, kind_of(block))
         if piece_state(heap, handle) == 0:  # another thread freed it meanwhile

@@ -14,8 +14,8 @@ from nballoc.kernels.sizes import class_of, class_size
 from nballoc.kernels.tables import (
     ARRAY,
     DETAIL_MASK,
-    GENERATION_MASK,
     GENERATION_STEP,
+    NAME_MASK,
     STATE_MASK,
     Block,
     Heap,
@@ -23,7 +23,9 @@ from nballoc.kernels.tables import (
     Thread,
     aligned,
     block_at,
+    class_in,
     pin_at,
+    set_class,
     set_state,
 )
 from nballoc.kernels.threads import (
@@ -44,10 +46,10 @@ TENTATIVE = 1 << 17  # the caller will try again, so a failure does not count
 
 @kernel
 def _hand_out(row: Row, block: Block, nbytes: int, use: int) -> int:
-    generation = block.stamp + GENERATION_STEP & GENERATION_MASK
-    block.stamp = generation | use & (STATE_MASK | DETAIL_MASK)
+    name = block.stamp + GENERATION_STEP & NAME_MASK
+    block.stamp = name | use & (STATE_MASK | DETAIL_MASK)
     block.nbytes = nbytes
-    return generation | row
+    return name | row
 
 
 @kernel
@@ -55,7 +57,8 @@ def _empty_block(heap: Heap) -> Row:
     row = new_row(heap)
     if row != 0:
         block = block_at(heap, row)
-        block.offset = block.size = block.bin = 0
+        block.offset = block.size = 0
+        set_class(block, 0)
         heap.empties += 1
     return row
 
@@ -84,7 +87,7 @@ def _obtain(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
         size_class, row = index(0), place_rarely(heap, thread, aligned(heap, nbytes))
     if row != 0:
         block = block_at(heap, row)
-        block.bin = size_class
+        set_class(block, size_class)
         if use & ZEROED:
             pin_at(heap, row).dirty = dirty_prefix(heap, block)
         touch(heap, block)
@@ -131,9 +134,9 @@ def take(heap: Heap, serial: int, nbytes: int, use: int) -> int:
 @routine
 def _cache_with_room(heap: Heap, thread: Thread, row: Row) -> None:
     block = block_at(heap, row)
-    if not fits(heap, thread, block):
+    if not fits(heap, thread, block, block.stamp):
         shed(heap, thread, (heap.cache_budget - block.size) * 3 // 4)
-    push(thread, row, block)
+    push(thread, row, block, block.stamp)
 
 
 @kernel
@@ -145,7 +148,7 @@ def give_back_locked(heap: Heap, thread: Thread, row: Row) -> None:
     if not likely(block.size != 0):
         heap.empties -= 1
         drop_row(heap, row)
-    elif block.bin != 0 and block.size <= heap.cache_budget:
+    elif class_in(block.stamp) != 0 and block.size <= heap.cache_budget:
         _cache_with_room(heap, thread, row)
     else:
         coalesce(heap, row)
@@ -166,10 +169,10 @@ def give_back_slowly(heap: Heap, thread: Thread, row: Row) -> None:
 
 
 @kernel
-def give_back_inside(heap: Heap, thread: Thread, row: Row, block: Block) -> None:
-    """`give_back` for a thread that has entered. It leaves."""
-    if likely(fits(heap, thread, block)):
-        push(thread, row, block)
+def give_back_inside(heap: Heap, thread: Thread, row: Row, block: Block, name: int) -> None:
+    """`give_back` for a thread that has entered, which leaves. `name` is a stamp or a handle."""
+    if likely(fits(heap, thread, block, name)):
+        push(thread, row, block, name)
         leave(thread)
     else:
         set_state(block, ARRAY)  # no handle may name it while this thread waits for the lock
@@ -181,6 +184,6 @@ def give_back(heap: Heap, row: Row) -> None:
     """Free a block that nothing refers to any more. Works on a closed heap, and cannot fail."""
     thread, block = this_thread(heap), block_at(heap, row)
     if enter(thread, heap.identity):
-        give_back_inside(heap, thread, row, block)
+        give_back_inside(heap, thread, row, block, block.stamp)
     else:
         give_back_slowly(heap, thread, row)

@@ -1,11 +1,13 @@
 """The index of gaps: bins by size, and two levels of bitmap that say which bins hold any.
 
-Under good fit a bin is a doubly linked list, newest first. Under best fit it is a tree.
+Under good fit a bin is a doubly linked list, newest first. Under best fit it is a pairing heap
+if it holds one size, and a tree if it holds several.
 """
 
 from nballoc.kernels.compiler import kernel
 from nballoc.kernels.intrinsics import highest_bit, index, lowest_bit
-from nballoc.kernels.sizes import bin_of
+from nballoc.kernels.pairing import heap_insert, heap_remove
+from nballoc.kernels.sizes import EXACT_BINS, bin_of
 from nballoc.kernels.tables import GAP, Heap, Row, block_at, set_state
 from nballoc.kernels.trees import tree_insert, tree_remove
 
@@ -16,7 +18,9 @@ def insert_gap(heap: Heap, row: Row) -> None:
     bin_ = bin_of(gap.size, heap.shift)
     gap.bin = bin_
     set_state(gap, GAP)
-    if heap.best_fit:
+    if heap.best_fit and bin_ < EXACT_BINS:
+        heap_insert(heap, row)
+    elif heap.best_fit:
         tree_insert(heap, row)
     else:
         first = heap.bins[bin_]
@@ -31,7 +35,9 @@ def insert_gap(heap: Heap, row: Row) -> None:
 def remove_gap(heap: Heap, row: Row) -> None:
     gap = block_at(heap, row)
     bin_ = index(gap.bin)
-    if heap.best_fit:
+    if heap.best_fit and bin_ < EXACT_BINS:
+        heap_remove(heap, row)
+    elif heap.best_fit:
         tree_remove(heap, row)
     else:
         before, after = gap.left, gap.right

@@ -25,8 +25,6 @@ from nballoc.kernels.intrinsics import (
 from nballoc.kernels.libc import realloc
 from nballoc.kernels.stacks import end_lease, grow_stack, unwind
 from nballoc.kernels.tables import (
-    GENERATION_MASK,
-    GENERATION_STEP,
     MARK_BYTES,
     Heap,
     Thread,
@@ -36,6 +34,8 @@ from nballoc.kernels.tables import (
 from nballoc.kernels.threads import home_slot, lock, this_thread, unlock, visit
 
 _SCRAMBLE = 0x2545F4914F6CDD1D
+_STEP, _COUNTER_MASK = 2**32, 2**63 - 2**32  # a name is counter << 32 | position + 1
+_NO_NAME = -(2**63)  # names are positive
 
 
 @kernel
@@ -55,12 +55,13 @@ def _renew_lease(heap: Heap, thread: Thread) -> None:
     if not heap.gates_open or thread.owner == 0 or thread.chunk == 0:
         return
     thread.live_top, thread.live_end, thread.is_leased = thread.top, thread.end, 1
-    thread.live_mark = thread.live_mark_top = 0
+    lease = thread_identity() ^ heap.serial * _SCRAMBLE
+    thread.live_mark, thread.live_mark_top = lease | _NO_NAME, 0
     if thread.mark_count != 0:
         last = marks_at(thread.marks, thread.mark_count)[thread.mark_count - 1]
         if last.chunk == thread.chunk:
             thread.live_mark, thread.live_mark_top = last.name, last.top
-    thread.lease = thread_identity() ^ heap.serial * _SCRAMBLE
+    thread.lease = lease
 
 
 @routine
@@ -128,7 +129,7 @@ def _push_mark(heap: Heap, thread: Thread) -> int:
         if count == 0:
             thread.last_mark += (heap.row_salt + thread.owner) * _SCRAMBLE
         thread.marks, thread.mark_room = marks, room
-    thread.last_mark = thread.last_mark + GENERATION_STEP & GENERATION_MASK
+    thread.last_mark = thread.last_mark + _STEP & _COUNTER_MASK
     thread.mark_count = count + 1
     mark = marks_at(thread.marks, count + 1)[count]
     mark.name, mark.top, mark.chunk = thread.last_mark | count + 1, thread.top, thread.chunk
@@ -193,7 +194,7 @@ def rewind_slowly(heap: Heap, serial: int, name: int) -> int:
 def rewind(heap: Heap, serial: int, name: int) -> int:
     """Free all that this thread took since a mark. Returns 0 with a failure noted if it cannot."""
     thread = home_slot(heap)
-    is_last = _holds_lease(thread, serial) and likely((name == thread.live_mark) & (name != 0))
+    is_last = _holds_lease(thread, serial) and likely(name == thread.live_mark)
     if is_last and _move_top(thread, serial, thread.live_mark_top):
         return 1
     return rewind_slowly(heap, serial, name)

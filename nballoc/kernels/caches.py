@@ -6,12 +6,13 @@ from nballoc.kernels.intrinsics import index
 from nballoc.kernels.sizes import class_of
 from nballoc.kernels.tables import (
     CACHED,
-    GENERATION_MASK,
+    NAME_MASK,
     Block,
     Heap,
     Row,
     Thread,
     block_at,
+    class_in,
 )
 
 
@@ -24,15 +25,16 @@ def pop(thread: Thread, size_class: Row, block: Block) -> None:
 
 
 @kernel
-def fits(heap: Heap, thread: Thread, block: Block) -> bool:
-    return (block.bin != 0) & (thread.held + block.size <= heap.cache_budget)
+def fits(heap: Heap, thread: Thread, block: Block, name: int) -> bool:
+    """`name` is the block's stamp or handle."""
+    return (class_in(name) != 0) & (thread.held + block.size <= heap.cache_budget)
 
 
 @kernel
-def push(thread: Thread, row: Row, block: Block) -> None:
-    size_class, held, stamp = block.bin, thread.held + block.size, block.stamp
+def push(thread: Thread, row: Row, block: Block, name: int) -> None:
+    size_class, held = class_in(name), thread.held + block.size
     block.right = thread.heads[size_class]
-    block.stamp = stamp & GENERATION_MASK | CACHED
+    block.stamp = name & NAME_MASK | CACHED
     thread.heads[size_class] = row
     thread.held = held
 
@@ -43,7 +45,7 @@ def shed(heap: Heap, thread: Thread, keep: int) -> None:
 
     Large blocks go first: they cost the least time for each byte.
     """
-    size_class = class_of(heap.largest_cached)
+    size_class = class_of(max(heap.largest_cached, 1))
     while thread.held > keep and size_class > 0:
         row = thread.heads[size_class]
         if row == 0:

@@ -4,7 +4,7 @@ from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.debugging import padding_is_intact
 from nballoc.kernels.intrinsics import atomic_load, below, index
 from nballoc.kernels.pages import COUNT, pages_up_to, visit_pages
-from nballoc.kernels.sizes import bin_of, class_of, class_size
+from nballoc.kernels.sizes import EXACT_BINS, bin_of, class_of, class_size
 from nballoc.kernels.stacks import freeze_stacks
 from nballoc.kernels.tables import (
     BIN_COUNT,
@@ -22,6 +22,7 @@ from nballoc.kernels.tables import (
     Thread,
     aligned,
     block_at,
+    class_in,
     pin_at,
     state_of,
     thread_at,
@@ -39,7 +40,7 @@ RULES = (
     "counters: the count of taken bytes is the sum over the blocks",
     "rows: every row is a block or is on the spare list",
     "bins: every gap is in the bin for its size, once",
-    "order: each best-fit bin is a treap ordered by size and offset",
+    "order: each best-fit bin is a treap or a pairing heap, ordered by size and offset",
     "bitmaps: a bin's bits are set exactly if it holds a gap",
     "caches: every cached block is in one thread's list for its class",
     "stacks: every chunk is on one stack, and each top lies in its chunk",
@@ -94,7 +95,7 @@ def _check_allocation(heap: Heap, row: Row) -> int:
     block = block_at(heap, row)
     if not below(block.nbytes, block.size + 1):
         return SIZES
-    if block.bin != 0 and (
+    if class_in(block.stamp) != 0 and (
         block.nbytes == 0 or aligned(heap, class_size(block.nbytes)) != block.size
     ):
         return SIZES
@@ -169,10 +170,21 @@ def _walk_list(heap: Heap, bin_: int) -> int:
 
 
 @kernel
+def _hangs_in_order(heap: Heap, row: Row, is_treap: bool) -> bool:
+    gap = block_at(heap, row)
+    if is_treap:
+        return gap.parent == 0 or priority(row) <= priority(gap.parent)
+    child, steps = gap.left, 0
+    while child != 0 and steps < heap.row_count and block_at(heap, child).offset > gap.offset:
+        child, steps = block_at(heap, child).right, steps + 1
+    return child == 0 and (gap.parent != 0 or gap.right == 0)
+
+
+@kernel
 def _walk_tree(heap: Heap, bin_: int) -> int:
     """The number of gaps in a bin, or minus the broken rule."""
     count, last, came_from, row = 0, index(0), index(0), heap.bins[bin_]
-    descending = True
+    descending, is_treap = True, bin_ >= EXACT_BINS
     while row != 0:
         gap = block_at(heap, row)
         if descending:
@@ -180,11 +192,11 @@ def _walk_tree(heap: Heap, bin_: int) -> int:
                 return -BINS
             if gap.left != 0 and gap.left == gap.right:
                 return -BINS
-            if came_from != 0 and priority(row) > priority(came_from):
+            if not _hangs_in_order(heap, row, is_treap):
                 return -ORDER
         following = gap.left if descending else index(0)
         if following == 0 and (descending or came_from == gap.left):
-            if last != 0 and not precedes(block_at(heap, last), gap):
+            if is_treap and last != 0 and not precedes(block_at(heap, last), gap):
                 return -ORDER
             count, last, following = count + 1, row, gap.right
         descending = following != 0
@@ -221,7 +233,7 @@ def _walk_cache(heap: Heap, thread: Thread) -> int:
             if max(row, count) >= heap.row_count:
                 return -1
             block = block_at(heap, row)
-            if state_of(block) != CACHED or block.bin != size_class:
+            if state_of(block) != CACHED or class_in(block.stamp) != size_class:
                 return -1
             if class_of(block.nbytes) != size_class:
                 return -1

@@ -125,10 +125,13 @@ class entry(_Compiled):
 
     pipeline = _pipeline(wrappers.add_python_wrapper)
 
-    def call(self, *args: Any) -> Any:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self.call: Callable[..., Any] = self._first_call
+
+    def _first_call(self, *args: Any) -> Any:
         link(self)
-        function = wrappers.builtin_function(self.__name__, self._wrapper_address())
-        self.call = immortal(function)[0]  # type: ignore[method-assign]
+        self.call, _ = immortal(wrappers.builtin_function(self.__name__, self._wrapper_address()))
         return self.call(*args)
 
 
@@ -184,7 +187,9 @@ class routine(_Compiled):
         result = context.get_value_type(signature.return_type)
         prototype = ir.FunctionType(result, [value.type for value in args])
         target = builder.inttoptr(self.load_address(builder), prototype.as_pointer())
-        return builder.call(target, args)
+        call = builder.call(target, args)
+        set.add(call.attributes, "cold")  # favours the fast path; llvmlite does not know the name
+        return call
 
 
 def link(*functions: _Compiled) -> None:

@@ -3,10 +3,10 @@
 from nballoc.kernels.allocation import take
 from nballoc.kernels.bumps import bump, mark, rewind
 from nballoc.kernels.compiler import entry
-from nballoc.kernels.intrinsics import OwnedPin, Pair, index
+from nballoc.kernels.intrinsics import OwnedPin, Pair
 from nballoc.kernels.pieces import current_offset, free, piece_state, pin_piece
 from nballoc.kernels.pins import new_array
-from nballoc.kernels.tables import block_at, heap_at
+from nballoc.kernels.tables import block_at, heap_at, row_of
 
 
 @entry
@@ -14,7 +14,7 @@ def take_piece(address: int, serial: int, nbytes: int, use: int) -> Pair:
     """The handle and offset of a new piece; the handle is 0 on failure."""
     heap = heap_at(address)
     handle = take(heap, serial, nbytes, use)
-    return handle, block_at(heap, index(handle)).offset
+    return handle, block_at(heap, row_of(handle)).offset if handle != 0 else 0
 
 
 @entry

@@ -6,7 +6,7 @@ from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.intrinsics import index
 from nballoc.kernels.rows import drop_row, link_before, new_row
 from nballoc.kernels.split import split
-from nballoc.kernels.tables import GAP, Heap, Row, block_at, state_of
+from nballoc.kernels.tables import GAP, Heap, Row, block_at, set_class, state_of
 
 
 @kernel
@@ -70,5 +70,5 @@ def extend(heap: Heap, row: Row, size: int) -> int:
     if front == 0:
         return 0
     block.size += absorb(heap, index(front))
-    block.bin = 0
+    set_class(block, 0)
     return 1

@@ -13,6 +13,7 @@ from numba.core.typeconv import Conversion
 from numba.extending import box, intrinsic, models, register_model
 
 from nballoc.kernels.compiler import symbol_pointer
+from nballoc.kernels.wrappers import call
 
 _WORD = ir.IntType(64)
 _BYTE = ir.IntType(8)
@@ -30,11 +31,6 @@ def _lowered(signature: Any, emit: Emitter) -> Any:
         return context.get_dummy_value() if signature.return_type == types.void else value
 
     return signature, codegen
-
-
-def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    prototype = ir.FunctionType(result, [value.type for value in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), args)
 
 
 # Views of raw addresses.

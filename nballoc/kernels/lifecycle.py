@@ -11,8 +11,8 @@ from nballoc.kernels.retention import discard_gaps, limit_free_pages
 from nballoc.kernels.stacks import end_lease, freeze_stacks, settle_chunk, shrink_stack
 from nballoc.kernels.tables import (
     CLOSED,
-    GENERATION_MASK,
     GUEST_OFFSET,
+    NAME_MASK,
     PIECE,
     SLOT_BYTES,
     THREAD_SLOTS,
@@ -143,9 +143,7 @@ def free_pieces(heap: Heap, last_state: int) -> None:
     for row in range(1, heap.row_count):
         block = block_at(heap, row)
         state = state_of(block)
-        if PIECE <= state <= last_state and drop_piece(
-            heap, block.stamp & GENERATION_MASK | row, state
-        ):
+        if PIECE <= state <= last_state and drop_piece(heap, block.stamp & NAME_MASK | row, state):
             give_back_rarely(heap, row)
     heap.cache_budget = budget
 

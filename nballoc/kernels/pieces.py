@@ -16,7 +16,6 @@ from nballoc.kernels.intrinsics import (
     atomic_load,
     atomic_store,
     compare_and_swap,
-    index,
     likely,
 )
 from nballoc.kernels.pins import start_pin
@@ -31,6 +30,7 @@ from nballoc.kernels.tables import (
     Heap,
     block_at,
     pin_at,
+    row_of,
 )
 from nballoc.kernels.threads import enter_alone, this_thread, unlock, visit
 
@@ -41,15 +41,15 @@ REFUSED, FREED, FAILED = 0, 1, -1
 @kernel
 def _state_for(handle: int, stamp: int) -> int:
     """The state in a stamp, or no valid state if the generations differ."""
-    return (stamp ^ handle ^ index(handle)) & ~DETAIL_MASK
+    return (stamp ^ handle ^ row_of(handle)) & ~DETAIL_MASK
 
 
 @kernel
 def piece_state(heap: Heap, handle: int) -> int:
     """The state of a live handle's block, or 0."""
-    if index(handle) >= atomic_load(heap, "row_count"):
+    if row_of(handle) >= atomic_load(heap, "row_count"):
         return 0
-    state = _state_for(handle, atomic_load(block_at(heap, index(handle)), "stamp"))
+    state = _state_for(handle, atomic_load(block_at(heap, row_of(handle)), "stamp"))
     return state if PIECE <= state <= SEIZED else 0
 
 
@@ -58,7 +58,7 @@ def _seize(heap: Heap, handle: int) -> int:
     """Take a piece for this thread alone. Returns the state that it had, or 0."""
     attempt = 0
     while piece_state(heap, handle) != 0:
-        block = block_at(heap, index(handle))
+        block = block_at(heap, row_of(handle))
         stamp = atomic_load(block, "stamp")
         state, seized = _state_for(handle, stamp), stamp & ~STATE_MASK | SEIZED
         if PIECE <= state < SEIZED:
@@ -74,7 +74,7 @@ def _seize(heap: Heap, handle: int) -> int:
 
 @kernel
 def _settle(heap: Heap, handle: int, state: int) -> None:
-    block = block_at(heap, index(handle))
+    block = block_at(heap, row_of(handle))
     atomic_store(block, "stamp", block.stamp & ~STATE_MASK | state)
 
 
@@ -82,7 +82,7 @@ def _settle(heap: Heap, handle: int, state: int) -> None:
 def drop_piece(heap: Heap, handle: int, state: int) -> bool:
     """End the life of a seized piece. Returns whether nothing refers to its block any more."""
     _settle(heap, handle, ARRAY)
-    return state == PIECE or atomic_add(pin_at(heap, index(handle)), "count", -1) == 1
+    return state == PIECE or atomic_add(pin_at(heap, row_of(handle)), "count", -1) == 1
 
 
 @routine
@@ -96,23 +96,23 @@ def free_slowly(heap: Heap, serial: int, handle: int) -> int:
         if state == WHOLE:
             _settle(heap, handle, WHOLE)
         elif state != 0:
-            overrun = heap.debug and found_overrun(heap, block_at(heap, index(handle)))
+            overrun = heap.debug and found_overrun(heap, block_at(heap, row_of(handle)))
             outcome = FAILED if overrun else FREED
             is_last = drop_piece(heap, handle, state)
     unlock(heap, thread)
     if is_last:
-        give_back(heap, index(handle))
+        give_back(heap, row_of(handle))
     return outcome
 
 
 @kernel
 def free(heap: Heap, serial: int, handle: int) -> int:
     """Free a piece. Returns FREED, REFUSED, or FAILED with a failure noted."""
-    thread, row = this_thread(heap), index(handle)
+    thread, row = this_thread(heap), row_of(handle)
     if enter_alone(thread, serial) and likely(row < heap.row_count):
         block = block_at(heap, row)
         if likely(_state_for(handle, block.stamp) == PIECE):
-            give_back_inside(heap, thread, row, block)
+            give_back_inside(heap, thread, row, block, handle)
             return FREED
     return free_slowly(heap, serial, handle)
 
@@ -132,8 +132,8 @@ def pin_piece(heap: Heap, serial: int, handle: int) -> int:
             fail(STALE, handle, 0)
         else:
             if state == PIECE:
-                start_pin(heap, index(handle), 1)
-            pin = pin_at(heap, index(handle))
+                start_pin(heap, row_of(handle), 1)
+            pin = pin_at(heap, row_of(handle))
             atomic_add(pin, "count", 1)
             _settle(heap, handle, max(state, VIEWED))
             address = address_of(pin)
@@ -146,4 +146,4 @@ def current_offset(heap: Heap, handle: int, last_known: int) -> int:
     """Where a piece is now. `compact` moves pieces; a freed one stays where it was last seen."""
     if heap.largest_cached or piece_state(heap, handle) == 0:
         return last_known
-    return block_at(heap, index(handle)).offset
+    return block_at(heap, row_of(handle)).offset

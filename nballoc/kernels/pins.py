@@ -4,7 +4,7 @@ from nballoc.kernels.allocation import ZEROED, give_back, take, take_slowly
 from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.intrinsics import address_of, fill_bytes, index, likely
 from nballoc.kernels.pages import zero_bytes
-from nballoc.kernels.tables import ARRAY, NRT_OFFSET, Heap, Pin, Row, block_at, pin_at
+from nballoc.kernels.tables import ARRAY, NRT_OFFSET, Heap, Pin, Row, block_at, pin_at, row_of
 from nballoc.kernels.threads import this_thread
 
 # Up to here it is cheaper to zero a block than to ask whether its pages are fresh.
@@ -36,11 +36,11 @@ def take_zeroed(heap: Heap, serial: int, nbytes: int, use: int) -> int:
     else:
         handle = take_slowly(heap, this_thread(heap), serial, nbytes, use | ZEROED)
     if handle != 0:
-        address = heap.base + block_at(heap, index(handle)).offset
+        address = heap.base + block_at(heap, row_of(handle)).offset
         if small:
             fill_bytes(address, 0, nbytes)
         else:
-            zero_bytes(heap, address, min(nbytes, pin_at(heap, index(handle)).dirty))
+            zero_bytes(heap, address, min(nbytes, pin_at(heap, row_of(handle)).dirty))
     return handle
 
 
@@ -51,4 +51,4 @@ def new_array(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
         handle = take_zeroed(heap, serial, nbytes, ARRAY | flags & ~ZEROED)
     else:
         handle = take(heap, serial, nbytes, ARRAY | flags)
-    return address_of(start_pin(heap, index(handle), 1)) if likely(handle != 0) else 0
+    return address_of(start_pin(heap, row_of(handle), 1)) if likely(handle != 0) else 0

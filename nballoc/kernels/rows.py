@@ -5,7 +5,8 @@ from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.intrinsics import atomic_store, index, likely
 from nballoc.kernels.tables import (
     BLOCK_BYTES,
-    GENERATION_MASK,
+    CLASS_MASK,
+    NAME_MASK,
     SPARE,
     Heap,
     Row,
@@ -45,7 +46,9 @@ def new_row(heap: Heap) -> Row:
     if heap.row_count == heap.rows_committed and not grow_tables(heap):
         return 0
     row = index(heap.row_count)
-    blocks_at(heap.blocks, row + 1)[row].stamp = (heap.row_salt + row) * _SCRAMBLE & GENERATION_MASK
+    blocks_at(heap.blocks, row + 1)[row].stamp = (
+        (heap.row_salt + row) * _SCRAMBLE & NAME_MASK & ~CLASS_MASK
+    )
     atomic_store(heap, "row_count", row + 1)
     return row
 

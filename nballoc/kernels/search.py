@@ -2,19 +2,22 @@
 
 from nballoc.kernels.bins import bin_above, highest_bin
 from nballoc.kernels.compiler import kernel
-from nballoc.kernels.sizes import bin_of
+from nballoc.kernels.sizes import EXACT_BINS, bin_of
 from nballoc.kernels.tables import Heap, Row, block_at
 from nballoc.kernels.trees import smallest_fit
+
+
+@kernel
+def _best_in_bin(heap: Heap, bin_: Row, size: int) -> Row:
+    return heap.bins[bin_] if bin_ < EXACT_BINS else smallest_fit(heap, heap.bins[bin_], size)
 
 
 @kernel
 def best_fit(heap: Heap, size: int) -> Row:
     """The smallest gap that fits, the lowest of equals; or 0. O(log n)."""
     bin_ = bin_of(size, heap.shift)
-    row = smallest_fit(heap, heap.bins[bin_], size)
-    if row == 0:
-        row = smallest_fit(heap, heap.bins[bin_above(heap, bin_)], size)
-    return row
+    row = _best_in_bin(heap, bin_, size)
+    return row if row != 0 else _best_in_bin(heap, bin_above(heap, bin_), size)
 
 
 @kernel
@@ -45,7 +48,7 @@ def find_gap(heap: Heap, size: int) -> Row:
 @kernel
 def largest_gap(heap: Heap) -> int:
     largest, row = 0, heap.bins[highest_bin(heap)]
-    while row != 0:  # `right` runs through a whole list, and to the last node of a tree
+    while row != 0:  # `right` runs through a whole list, and to the largest gap of a tree
         largest = max(largest, block_at(heap, row).size)
         row = block_at(heap, row).right
     return largest

@@ -5,13 +5,15 @@ from nballoc.kernels.intrinsics import highest_bit, index
 from nballoc.kernels.tables import Row
 
 BIN_BITS = 5  # 32 bins for each doubling
+EXACT_BINS = 2 << BIN_BITS  # each bin below this holds one size
 CLASS_BITS = 3  # 8 classes for each doubling: rounding wastes under an eighth
-_CLASS_FLOOR = 64 << CLASS_BITS  # up to twice this, classes are 64 bytes apart
+_FINEST_SHIFT = 6  # classes are at least 64 bytes apart
+_CLASS_FLOOR = 1 << _FINEST_SHIFT + CLASS_BITS
 
 
 @kernel
 def bin_of(size: int, shift: int) -> Row:
-    """The bin of a gap, rounding down. Up to 64 units of 2**shift, a bin holds one size."""
+    """The bin of a gap, rounding down."""
     units = size >> shift
     exponent = highest_bit(units | 1 << BIN_BITS) - BIN_BITS
     return index((units >> exponent) + (exponent << BIN_BITS))
@@ -21,7 +23,7 @@ def bin_of(size: int, shift: int) -> Row:
 def class_of(nbytes: int) -> Row:
     """The size class of a request, rounding up. Never 0; sizes below 1 get unused classes."""
     exponent = highest_bit(nbytes - 1 | _CLASS_FLOOR) - CLASS_BITS
-    return index((nbytes - 1 >> exponent) + 1 + (exponent << CLASS_BITS))
+    return index((nbytes - 1 >> exponent) + 1 + (exponent - _FINEST_SHIFT << CLASS_BITS))
 
 
 @kernel

@@ -24,9 +24,7 @@ def split(heap: Heap, gap_row: Row, size: int) -> Row:
         block.offset, block.size = gap.offset, size
         link_before(heap, row, gap_row)
         resize_gap(heap, gap_row, gap.offset + size, gap.size - size)
-    block = block_at(heap, row)
-    set_state(block, CACHED)
-    block.bin = 0
+    set_state(block_at(heap, row), CACHED)
     heap.taken += size
     heap.peak = max(heap.peak, heap.taken)
     return row

@@ -6,8 +6,11 @@
     pin       the reference count of the arrays on a block, laid out as Numba's MemInfo
     thread    what one thread keeps in one heap: its cache (Pool) or its stack (Arena)
     serial    tells apart the allocators that use the same heap record in turn
-    stamp     generation << 32 | LABELLED | kind << 8 | state
-    handle    generation << 32 | row
+    stamp     generation << 37 | size class << 30 | LABELLED | kind << 8 | state
+    handle    generation << 37 | size class << 30 | row
+
+The size class is 0 for a block that no cache takes. It is in the handle so that `free` knows
+which list to write to before the row has arrived from memory.
 
 Heap and thread records are never unmapped, only reused. Compiled code may thus hold the pair
 (heap, serial) without a reference count: a stale pair is found out, not followed.
@@ -21,7 +24,7 @@ import numpy as np
 from llvmlite import binding
 
 from nballoc.kernels.compiler import immortal, kernel
-from nballoc.kernels.intrinsics import array_at, record_at, record_named
+from nballoc.kernels.intrinsics import array_at, index, record_at, record_named
 
 CACHE_LINE = 64
 PAGE = mmap.PAGESIZE
@@ -29,9 +32,11 @@ PAGE_SHIFT = PAGE.bit_length() - 1
 BIN_COUNT = 2048
 CLASS_COUNT = 512  # enough for any int64, so that the fast path needs no range check
 THREAD_SLOTS = 64
-ROW_MASK = 2**32 - 1
-GENERATION_STEP = 2**32
-GENERATION_MASK = (2**31 - 1) << 32
+ROW_MASK = 2**30 - 1
+CLASS_SHIFT = 30
+CLASS_MASK = 127 << CLASS_SHIFT
+GENERATION_STEP = 2**37
+NAME_MASK = 2**63 - 1 - ROW_MASK  # what a stamp and a handle have in common
 CLOSED = -2  # the serial of a closed heap
 
 # The states of a block. From CACHED on it is taken from the heap; from PIECE on it is in use.
@@ -82,7 +87,7 @@ BLOCK = _record(
         ("left", np.uint32),  # gap: links within its bin. Chunk: the chunk beneath
         ("right", np.uint32),  # cached block, spare row: the next in its list
         ("parent", np.uint32),
-        ("bin", np.uint32),  # gap: its bin. Otherwise its size class, or 0 if it has none
+        ("bin", np.uint32),  # of a gap
     ]
 )
 
@@ -257,7 +262,7 @@ def state_of(block: Block) -> int:
 
 @kernel
 def set_state(block: Block, state: int) -> None:
-    block.stamp = block.stamp & GENERATION_MASK | state
+    block.stamp = block.stamp & NAME_MASK | state
 
 
 @kernel
@@ -268,3 +273,18 @@ def aligned(heap: Heap, nbytes: int) -> int:
 @kernel
 def kind_of(block: Block) -> int:
     return (block.stamp & KIND_MASK) >> KIND_SHIFT
+
+
+@kernel
+def row_of(handle: int) -> Row:
+    return index(handle & ROW_MASK)
+
+
+@kernel
+def class_in(stamp_or_handle: int) -> Row:
+    return index((stamp_or_handle & CLASS_MASK) >> CLASS_SHIFT)
+
+
+@kernel
+def set_class(block: Block, size_class: Row) -> None:
+    block.stamp = block.stamp & ~CLASS_MASK | size_class << CLASS_SHIFT

@@ -1,4 +1,4 @@
-"""Best fit keeps each bin as a treap, ordered by (size, offset).
+"""Best fit keeps each bin of several sizes as a treap, ordered by (size, offset).
 
 A node's priority is a hash of its row, so it needs no storage. Operations take O(log n) in
 the number of gaps in the bin. The sentinel's `parent` is scratch: writing it saves null tests.

@@ -5,7 +5,6 @@ from nballoc.kernels.compaction import slide_down
 from nballoc.kernels.compiler import routine
 from nballoc.kernels.failures import SYSTEM, fail, fail_request
 from nballoc.kernels.growth import grow_device
-from nballoc.kernels.intrinsics import index
 from nballoc.kernels.pins import start_pin
 from nballoc.kernels.placement import empty_caches
 from nballoc.kernels.retention import discard_gaps
@@ -16,6 +15,7 @@ from nballoc.kernels.tables import (
     Heap,
     block_at,
     pin_at,
+    row_of,
     set_state,
     thread_at,
 )
@@ -69,13 +69,13 @@ def expose(heap: Heap, serial: int) -> int:
     stop(heap)
     if heap.whole == 0 and serial == heap.serial:
         heap.whole, heap.fresh_is_zero = spare, 0
-        start_pin(heap, index(spare), 1)
-        set_state(block_at(heap, index(spare)), WHOLE)
+        start_pin(heap, row_of(spare), 1)
+        set_state(block_at(heap, row_of(spare)), WHOLE)
     else:
-        give_back_rarely(heap, index(spare))
+        give_back_rarely(heap, row_of(spare))
     handle = heap.whole if serial == heap.serial else -1
     if handle > 0:
-        pin_at(heap, index(handle)).size = heap.size
+        pin_at(heap, row_of(handle)).size = heap.size
     resume(heap)
     return handle
 

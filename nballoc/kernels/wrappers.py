@@ -14,6 +14,12 @@ from numba.core import cgutils
 _METH_FASTCALL = 0x80
 
 
+def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    """Emit a call of a C function or an LLVM intrinsic."""
+    prototype = ir.FunctionType(result, [value.type for value in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), args)
+
+
 def _begin(context: Any, function: Any, prototype: Any) -> tuple[Any, Any]:
     """A builder inside a new wrapper, and the function that calls the body."""
     module = context.create_module("wrapper")
@@ -45,7 +51,7 @@ def add_python_wrapper(context: Any, library: Any, function: Any, *_: Any) -> No
     for position, kind in enumerate(function.argtypes):
         argument = builder.load(builder.gep(builder.function.args[1], [cgutils.intp_t(position)]))
         if kind == types.int64:
-            values.append(api.long_as_longlong(argument))
+            values.append(call(builder, "PyLong_AsLong", cgutils.intp_t, argument))
         else:
             values.append(api.to_native_value(kind, argument).value)
     with cgutils.if_unlikely(builder, api.c_api_error()):

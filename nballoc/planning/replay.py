@@ -11,9 +11,8 @@ from nballoc.allocators.failures import last_error
 from nballoc.allocators.pieces import PieceAllocator
 from nballoc.kernels.allocation import take
 from nballoc.kernels.compiler import entry
-from nballoc.kernels.intrinsics import index
 from nballoc.kernels.pieces import free
-from nballoc.kernels.tables import PIECE, block_at, heap_at
+from nballoc.kernels.tables import PIECE, block_at, heap_at, row_of
 from nballoc.planning.arrays import Ints, frozen
 from nballoc.planning.events import event_order, live_bytes
 from nballoc.planning.lifetimes import Lifetimes
@@ -56,7 +55,7 @@ def _run(address: int, serial: int, events: Ints, size: Ints, handles: Ints, off
         elif succeeded:
             handles[row] = handle = take(heap, serial, size[row], PIECE)
             succeeded = handle != 0
-            offsets[row] = block_at(heap, index(handle)).offset
+            offsets[row] = block_at(heap, row_of(handle)).offset
     return succeeded
 
 
