@@ -184,7 +184,7 @@ class BaseAllocator(ctypes.Structure):
     def raise_if_failed(self) -> None:
         """Raise, once, the first error that was lost on a `prange` worker."""
         pending = self._heap["pending"]
-        failure = pending[: len(tables.FAILURE)].tolist()
+        failure = pending[: tables.FAILURE_FIELDS].tolist()
         if failure[0]:
             pending[0] = 0
             raise error_for(*failure)

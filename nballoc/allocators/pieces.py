@@ -28,7 +28,7 @@ class PieceAllocator(BaseAllocator):
         census.available,
     )
 
-    def __init__(self, *args: Any, **settings: int) -> None:
+    def __init__(self, *args: Any, **settings: Any) -> None:
         super().__init__(*args, **settings)
         self._shapes: dict[int, tuple[int, Shape]] = {}  # row -> handle, shape
 

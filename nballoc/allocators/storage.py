@@ -17,7 +17,7 @@ from nballoc.devices import calls, mapping
 from nballoc.devices.base import Device, Region
 from nballoc.errors import AllocationError
 from nballoc.kernels import growth, lifecycle, pins, rows, tables
-from nballoc.kernels.compiler import global_compiler_lock, link
+from nballoc.kernels.compiler import compile_lock, link
 from nballoc.kernels.tables import BLOCK, HEAP, PROCESS_TABLE, THREAD, view
 
 _KEPT_BYTES = tables.CACHE_LINE  # the fields of a heap record that outlive an allocator
@@ -158,7 +158,7 @@ def _reap_after_collection(phase: str, info: dict[str, int]) -> None:
 def _prepare_process() -> None:
     global _is_prepared
     if not _is_prepared:
-        with global_compiler_lock:
+        with compile_lock:
             if not _is_prepared:
                 link(lifecycle.close, lifecycle.is_idle)  # a finalizer must never compile
                 calls.prepare_process()

@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _complain(message: object, *_: object) -> None:
+def _complain(message: object, *_: object, **__: object) -> None:
     print(f"nballoc: {message}", file=sys.stderr)
 
 

@@ -28,6 +28,8 @@ from numba.extending import intrinsic, lower_builtin, type_callable, typeof_impl
 from nballoc.kernels import wrappers
 from nballoc.kernels.caching import cache_for
 
+compile_lock = global_compiler_lock
+
 _WORD = ir.IntType(64)
 _PYTHON_TYPES = {int: types.int64, float: types.float64, bool: types.boolean, None: types.void}
 _OPTIONS = {
@@ -197,7 +199,8 @@ def link(*functions: _Compiled) -> None:
     if all(function.is_linked for function in functions):
         return
     with global_compiler_lock:
-        reached, waiting = {}, list(functions)
+        reached: dict[_Compiled, None] = {}
+        waiting = list(functions)
         while waiting:
             function = waiting.pop()
             if not function.is_linked and function not in reached:

@@ -203,6 +203,7 @@ HEADER_BYTES = HEAP.itemsize + (1 + THREAD_SLOTS) * SLOT_BYTES
 GUEST_OFFSET = HEAP.itemsize
 THREAD_BYTES = THREAD.itemsize
 BLOCK_BYTES = BLOCK.itemsize
+FAILURE_FIELDS = len(FAILURE.names or ())
 FAILURE_BYTES = FAILURE.itemsize
 MARK_BYTES = MARK.itemsize
 NRT_OFFSET = HEAP.fields["nrt_malloc"][1]  # type: ignore[index]
@@ -237,7 +238,8 @@ process = record_named("nballoc.process", PROCESS)
 
 def view(address: int, dtype: np.dtype[Any], count: int = 1) -> np.ndarray[Any, Any]:
     """Python's way to see `count` records at a raw address."""
-    return np.frombuffer((ctypes.c_char * (count * dtype.itemsize)).from_address(address), dtype)
+    memory: Any = (ctypes.c_char * (count * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memory, dtype)
 
 
 PROCESS_TABLE = immortal(np.zeros(1, PROCESS))

@@ -1,0 +1,57 @@
+import os
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+ROOT = Path(__file__).parent.parent
+
+
+def gap(size):
+    return ("gap", size)
+
+
+def used(size):
+    return ("used", size)
+
+
+def layout(allocator):
+    blocks = [(b["offset"], gap(b["size"])) for b in allocator.gaps]
+    blocks += [(b["offset"], used(b["size"])) for b in allocator.allocations]
+    return [block for _, block in sorted(blocks)]
+
+
+def resident():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def in_threads(function, count):
+    with ThreadPoolExecutor(count) as executor:
+        return list(executor.map(function, range(count)))
+
+
+def in_thread(function):
+    return in_threads(lambda _: function(), 1)[0]
+
+
+def python(*arguments, cwd=ROOT, **environment):
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | environment
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=environment, cwd=cwd, capture_output=True, text=True)
+
+
+def run_script(code, **environment):
+    """Run code in a new interpreter, which must end well and silently. Returns its output."""
+    result = python("-c", textwrap.dedent(code), **environment)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def data_path(relative):
+    if "NBALLOC_DATA" not in os.environ:
+        pytest.skip("NBALLOC_DATA is not set")
+    return Path(os.environ["NBALLOC_DATA"], relative)

@@ -1,0 +1,141 @@
+import gzip
+import itertools
+
+import numpy as np
+import pytest
+
+from nballoc import Lifetimes
+
+CLEAN = "id,lower,upper,size\na,0,3,1024\nb é,2,5,2000000\n"
+
+
+def read(tmp_path, content, **options):
+    path = tmp_path / "table.csv"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return Lifetimes.read_csv(path, **options)
+
+
+def rows(lifetimes):
+    columns = (
+        getattr(lifetimes, n).tolist() for n in ("lower", "upper", "size", "alignment", "offset")
+    )
+    return list(zip(lifetimes.ids, *columns, strict=True))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        gzip.compress(CLEAN.encode(), mtime=0),
+        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")),
+        *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", ",,\n", "\n,,,\n")),
+        *(CLEAN.replace(",", delimiter) for delimiter in (";", "\t", "|", " , ")),
+        "sep=;\nMy buffers; by size\n\n" + CLEAN.replace(",", ";"),
+        '"ID"," Lower ","UPPER","Size"\n"a","0","3","1024.0"\n"b é",2,5,"2,000,000"',
+        "size;note;end;Buffer ID;start\n1024,0;x;2;a;0\n2.000000E+06;;4;b é;+2\n",
+        "id,lower,upper,size,alignment,offset,hint\na,0,3,1024,,,7\nb é,2,5,2000000,1,-1\n",
+    ],
+)
+def test_every_way_of_saving_reads_the_same(tmp_path, content):
+    expected = [("a", 0, 3, 1024, 1, -1), ("b é", 2, 5, 2_000_000, 1, -1)]
+    assert rows(read(tmp_path, content)) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "line 1: found no header"),
+        ("title\nid,lower,upper\n", "line 2: missing column: size"),
+        ("id,lower,upper,end,size\n", "line 1: the columns 'upper' and 'end' both give upper"),
+        (CLEAN + "\nc,0,1,-4\n", "line 5: size -4 is negative"),
+        (CLEAN + "c,3,2,4\n", "line 4: upper 2 is below lower 3"),
+        (CLEAN + "a,0,1,4\n", "line 4: duplicate id 'a'"),
+        (CLEAN + ",0,1,4\n", "line 4: id is empty"),
+        (CLEAN + "c,0,1\n", "line 4: size is empty"),
+        (CLEAN + "c,0,1,1,024\n", "line 4: 5 cells under a header of 4"),
+        (CLEAN + "c,0,1,4.5\n", "line 4: size '4.5' is not a whole number"),
+        (CLEAN + "c,0,nan,1\n", "line 4: upper 'nan' is not a whole number"),
+        (CLEAN + "c,0,1,1.000\n", "line 4: size '1.000' is ambiguous"),
+        (CLEAN + "c,0,1,1.05E+06\n", "line 4: size '1.05E.06' may have been rounded"),
+        (CLEAN + f"c,0,1,{2**63}\n", "line 4: size .* overflows"),
+        (CLEAN + f"c,0,1,{2**62}\n", "line 4: overflow"),
+        (
+            "id,lower,upper,size,offset\na,0,2,8,0\nb,1,3,8,4\n",
+            "line 3: pinned buffers 'a' and 'b'",
+        ),
+        (
+            "id,lower,upper,size,offset,alignment\na,0,2,8,4,8\n",
+            "line 2: offset 4 is not a multiple",
+        ),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged"),
+        (b"PK\x03\x04...", "save it as CSV"),
+    ],
+)
+def test_errors_name_file_line_and_cause(tmp_path, content, message):
+    with pytest.raises(ValueError, match=f"table.csv.*{message}"):
+        read(tmp_path, content)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_the_size_limit(tmp_path, pack):
+    with pytest.raises(ValueError, match="limit is 1 KiB"):
+        read(tmp_path, pack(CLEAN.encode() + b"\n" * 2000), max_bytes="1 KiB")
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz"])
+def test_any_id_survives_a_round_trip(tmp_path, name):
+    ids = ["".join(p) for n in range(4) for p in itertools.product("'= a\r\n,\"", repeat=n)]
+    offsets = [-1] * (len(ids) - 1) + [8]
+    original = Lifetimes([0] * len(ids), 1, 8, alignment=4, offset=offsets, ids=ids)
+    original.to_csv(tmp_path / name)
+    assert rows(Lifetimes.read_csv(tmp_path / name)) == rows(original)
+
+
+def test_formulas_stay_text(tmp_path):
+    Lifetimes([0] * 5, 1, 1, ids=["=1+1", "+x", "-x", "@x", "x"]).to_csv(tmp_path / "out.csv")
+    cells = [line.split(",")[0] for line in (tmp_path / "out.csv").read_text().splitlines()]
+    assert cells == ["id", "'=1+1", "'+x", "'-x", "'@x", "x"]
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (tmp_path / "out.csv").write_text("old")
+    with pytest.raises(UnicodeError):
+        Lifetimes([0, 0], 1, 1, ids=["a", "\ud800"]).to_csv(tmp_path / "out.csv")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_gaps_are_kept_with_a_warning(tmp_path):
+    content = "id,lower,upper,size,gaps\na,0,9,4,2-3 5-6@0:2\n"
+    with pytest.warns(UserWarning, match="gaps"):
+        read(tmp_path, content).to_csv(tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == content
+
+
+def test_lower_bound_is_half_open():
+    assert Lifetimes([0, 2, 3, 3], [3, 5, 4, 3], [10, 1, 7, 99]).lower_bound == 11
+    assert Lifetimes([], [], []).lower_bound == 0
+
+
+@pytest.mark.parametrize(
+    "size", [[1.5], ["8"], [True], [1, 2], [2**70], np.array([2**63], np.uint64)]
+)
+def test_bad_columns(size):
+    with pytest.raises((TypeError, ValueError), match="size"):
+        Lifetimes([0], [1], size)
+
+
+def test_clashing_pins_agree_with_brute_force():
+    rng = np.random.default_rng(0)
+    for _ in range(500):
+        lower, length, size, offset = rng.integers(0, [[8], [4], [4], [12]], (4, 6))
+        cells = [
+            cell
+            for a, n, s, o in zip(lower, length, size, offset, strict=True)
+            for cell in itertools.product(range(a, a + n), range(o, o + s))
+        ]
+        try:
+            Lifetimes(lower, lower + length, size, offset=offset)
+        except ValueError:
+            assert len(set(cells)) < len(cells)
+        else:
+            assert len(set(cells)) == len(cells)

@@ -1,0 +1,59 @@
+import pytest
+
+from nballoc import AllocationError, Allocator, Arena, Lifetimes, Pool, replay
+from nballoc.cli.main import main
+
+from .support import MIB, data_path, python
+
+TRACES = {
+    "android_systemui.csv.gz": (23_275_520, 5_429_375_102_720),
+    "pandas_groupby.csv": (51_200_768, 32_006_855_680),
+    "scipy_ode.csv": (75_841_536, 242_824_498_432),
+    "skimage_denoise.csv": (31_064_576, 11_335_771_648),
+    "sklearn_mlp.csv": (5_275_648, 19_783_375_360),
+}
+
+
+def test_frees_come_first_and_rows_keep_their_order():
+    lifetimes = Lifetimes([1, 0, 0, 1, 1], [2, 1, 2, 1, 2], [512, 256, 256, 1, 1])
+    result = replay(lifetimes, Allocator())
+    assert (result.offsets.tolist(), result.peak) == ([512, 0, 256, 0, 0], 1024)
+
+
+def test_a_failed_replay_leaves_nothing_behind(make):
+    allocator = make(limit=1024)
+    with pytest.raises(AllocationError):
+        replay(Lifetimes([0, 1, 2], 5, 512), allocator)
+    assert allocator.stats().allocation_count == 0
+
+
+def test_an_arena_is_refused():
+    with pytest.raises(TypeError, match="Allocator or a Pool"):
+        replay(Lifetimes([0], 1, 1), Arena())
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_real_traces(name):
+    lifetimes = Lifetimes.read_csv(data_path(f"traces/{name}"))
+    exact, pooled = replay(lifetimes, Allocator()), replay(lifetimes, Pool())
+    assert (exact.peak, exact.offsets.sum()) == TRACES[name]
+    assert pooled.peak <= 1.35 * pooled.live_peak + 8 * MIB
+
+
+def test_the_replay_command(tmp_path, capsys):
+    path = tmp_path / "trace.csv"
+    Lifetimes([0, 0, 1], [1, 2, 2], [256, 256, 512]).to_csv(path)
+    assert main(["replay", str(path), "--allocator", "best_fit"]) == 0
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert {"peak 1024 bytes (1 KiB)", "fragmentation 25.0%"} < set(lines)
+    assert main(["replay", str(path), "--allocator", "nope"]) == 2
+    assert main(["replay", str(tmp_path / "missing.csv")]) == 2
+    errors = capsys.readouterr().err
+    assert "known names: best_fit" in errors
+    assert "missing.csv: No such file" in errors
+
+
+def test_the_demo():
+    result = python("-m", "nballoc", "demo")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "results agree" in result.stdout

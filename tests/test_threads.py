@@ -1,0 +1,139 @@
+import contextlib
+import threading
+import time
+
+import numpy as np
+from numba import njit
+
+from nballoc import Pool
+
+from .support import MIB, in_thread, in_threads, run_script
+
+
+@njit(nogil=True)
+def churn(allocator, seed, rounds):
+    """Returns how many blocks lost their pattern."""
+    np.random.seed(seed)
+    handles = np.zeros(50, np.int64)
+    arrays = [allocator.zeros(1, np.int64) for _ in range(50)]
+    damage = 0
+    for _ in range(rounds):
+        slot, count = np.random.randint(50), int(2 ** (11 * np.random.random()))
+        if handles[slot]:
+            damage += (allocator.piece(handles[slot]).view(np.int64) != handles[slot]).any()
+            damage += (arrays[slot] != -handles[slot]).any()
+            damage += not allocator.free(handles[slot])
+        piece = allocator.alloc(count, np.int64)
+        piece.view(np.int64)[:] = handles[slot] = piece.handle
+        arrays[slot] = allocator.empty(count, np.int64)
+        arrays[slot][:] = -piece.handle
+    for handle in handles:
+        allocator.free(handle)
+    return damage
+
+
+def test_threads_churn_while_the_heap_is_inspected(allocator):
+    churn(allocator, 0, 1)
+    done = threading.Event()
+
+    def work(seed):
+        if seed:
+            damage = churn(allocator, seed, 40_000)
+            done.set()
+            return damage
+        while not done.is_set():
+            allocator.check()
+            allocator.trim()
+            getattr(allocator, "compact", allocator.stats)()
+        return 0
+
+    assert in_threads(work, 6) == [0] * 6
+    assert allocator.stats().used_bytes == 0
+
+
+@njit(nogil=True)
+def free_all(allocator, handles):
+    return sum([allocator.free(handle) for handle in handles])
+
+
+@njit
+def allocate_many(allocator, count):
+    return np.array([allocator.alloc(64).handle for _ in range(count)])
+
+
+def test_racing_frees_take_each_piece_once(allocator):
+    handles = allocate_many(allocator, 300_000)
+    free_all(allocator, handles[:0])
+    assert sum(in_threads(lambda _: free_all(allocator, handles), 4)) == len(handles)
+
+
+def test_arrays_die_on_another_thread(allocator):
+    arrays = in_thread(lambda: [allocator.empty(n) for n in range(500)])
+    in_thread(arrays.clear)
+    assert allocator.stats().allocation_count == 0
+
+
+def test_a_cache_is_returned_when_its_thread_ends(pool):
+    in_threads(lambda _: pool.free(pool.alloc(1000)), 3)
+    deadline = time.monotonic() + 10  # `join` returns just before the thread has ended
+    while pool.stats().cached_bytes and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert pool.stats().cached_bytes == 0
+
+
+def test_more_live_threads_than_slots_hold_nothing_back():
+    pool, count = Pool(limit=8 * MIB), 150
+    barrier = threading.Barrier(count, action=lambda: pool.free(pool.alloc(8 * MIB)))
+
+    def work(_):
+        for piece in [pool.alloc(1000) for _ in range(20)]:
+            pool.free(piece)
+        return barrier.wait()
+
+    assert len(set(in_threads(work, count))) == count
+    pool.check()
+
+
+def test_closing_under_running_threads_is_an_error_and_no_crash(make):
+    churn(make(), 0, 1)
+    for _ in range(10):
+        allocator = make()
+
+        def work(seed, allocator=allocator):
+            if not seed:
+                time.sleep(0.01)
+                return allocator.close()
+            with contextlib.suppress(ValueError):
+                return churn(allocator, seed, 10**9)
+            return None
+
+        assert in_threads(work, 3) == [None] * 3
+
+
+def test_fork_while_another_thread_allocates():
+    code = """
+        import os, threading, warnings, numba, nballoc
+        warnings.simplefilter("ignore", DeprecationWarning)
+        pool = nballoc.Pool()
+        mine, stop = pool.zeros(10), pool.zeros(1)
+
+        @numba.njit(nogil=True)
+        def spin(pool, stop):
+            while not stop[0]:
+                pool.free(pool.alloc(5_000_000))
+                pool.empty(10)
+
+        spin(pool, mine + 1), pool.check()
+        thread = threading.Thread(target=spin, args=(pool, stop))
+        thread.start()
+        for _ in range(20):
+            if (child := os.fork()) == 0:
+                mine[:] = 1
+                pool.empty(10**6), pool.check()
+                os._exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+        stop[0] = 1
+        thread.join()
+        print(mine.sum())
+    """
+    assert run_script(code) == "0.0\n"
