@@ -4,10 +4,13 @@ Set NBALLOC_DATA to a folder with traces/ and planning/ in it to include real in
 """
 
 import argparse
+import importlib
 
-from . import compare_core
-
-SECTIONS = {section.__name__: section for section in compare_core.SECTIONS}
+# Imported on demand: the workers import this module too, and some must not see nballoc.
+SECTIONS = {
+    **dict.fromkeys(("traces", "memory", "small_arrays", "python_calls", "start_up"), "core"),
+    **dict.fromkeys(("unchanged_code", "import_cost"), "hooks"),
+}
 
 
 def main():
@@ -17,7 +20,7 @@ def main():
     if unknown := set(names) - set(SECTIONS):
         parser.error(f"unknown section: {', '.join(sorted(unknown))}")
     for name in names:
-        SECTIONS[name]()
+        getattr(importlib.import_module(f"benchmarks.compare_{SECTIONS[name]}"), name)()
 
 
 if __name__ == "__main__":

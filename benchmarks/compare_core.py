@@ -179,6 +179,3 @@ def start_up():
         ["the same on a cold cache", f"{cold:.2f}", at_most(cold / baseline, 20), "≤ 20"],
     ]
     print_table("Start-up", ["process", "seconds", "time ratio", "target"], rows)
-
-
-SECTIONS = (traces, memory, small_arrays, python_calls, start_up)

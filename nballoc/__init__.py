@@ -10,6 +10,7 @@ from nballoc.allocators.stats import AllocatorStats
 from nballoc.devices.external import ExternalDevice
 from nballoc.devices.host import HostDevice
 from nballoc.errors import AllocationError, CorruptionError, DoubleFreeError
+from nballoc.hooks.scopes import install, uninstall, use
 from nballoc.kinds import BufferKind
 from nballoc.planning.lifetimes import Lifetimes
 from nballoc.planning.replay import Replay, replay
@@ -32,6 +33,9 @@ __all__ = [
     "Pool",
     "Replay",
     "get_allocator",
+    "install",
     "register_allocator",
     "replay",
+    "uninstall",
+    "use",
 ]

@@ -111,6 +111,11 @@ def test_gaps_are_kept_with_a_warning(tmp_path):
     assert (tmp_path / "out.csv").read_text() == content
 
 
+def test_a_row_of_totals_gets_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="line 4: this looks like a total"):
+        read(tmp_path, CLEAN + "Total,2,8,2001024\n")
+
+
 def test_lower_bound_is_half_open():
     assert Lifetimes([0, 2, 3, 3], [3, 5, 4, 3], [10, 1, 7, 99]).lower_bound == 11
     assert Lifetimes([], [], []).lower_bound == 0

@@ -7,7 +7,10 @@ from nballoc.kernels.tables import BIN_COUNT, CLASS_COUNT
 
 @njit
 def tabulate(sizes):
-    return np.array([[bin_of(n, 0), class_of(n), class_size(n)] for n in sizes], np.int64).T
+    table = np.empty((3, len(sizes)), np.int64)
+    for i, n in enumerate(sizes):
+        table[0, i], table[1, i], table[2, i] = bin_of(n, 0), class_of(n), class_size(n)
+    return table
 
 
 def test_bins_rise_with_size_and_start_exact():

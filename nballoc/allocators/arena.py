@@ -63,14 +63,14 @@ class Arena(BaseAllocator):
         """
         mark = self.mark()
         self._scopes.append(None)
-        try:
-            yield self
-        finally:
-            entries.rewind_stack.call(self._address, self._serial, mark)
-            self._scopes.pop()
-            if not self._scopes:
-                upkeep.reset_workers(self._address, self._serial)
-            self.raise_if_failed()
+        with self._raising_lost_errors():
+            try:
+                yield self
+            finally:
+                entries.rewind_stack.call(self._address, self._serial, mark)
+                self._scopes.pop()
+                if not self._scopes:
+                    upkeep.reset_workers(self._address, self._serial)
 
     def close(self) -> None:
         """Release the memory. Arrays from compiled code go stale; those from Python stay valid."""

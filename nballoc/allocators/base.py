@@ -3,10 +3,13 @@
 import ctypes
 import gc
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
+from nballoc._numpy_handler import unhooked
 from nballoc._units import INT64_MAX, as_alignment, as_count, format_bytes, parse_bytes, round_up
 from nballoc.allocators.arrays import Array, as_dtype, as_shape, byte_count, order_of
 from nballoc.allocators.failures import closed, error_for, last_error, too_big
@@ -54,6 +57,7 @@ class BaseAllocator(ctypes.Structure):
         self._address, self._serial = storage.address, storage.serial
         self._base, self._limit = int(self._heap["base"]), int(self._heap["limit"])
         self._alignment = alignment
+        self._is_capped = limit is not None or not self._heap["page_map"]
         self._name = f"{type(self).__name__.lower()}-{self._serial}" if name is None else name
         by_serial[self._serial] = self
 
@@ -123,6 +127,7 @@ class BaseAllocator(ctypes.Structure):
         raise NotImplementedError
 
     @property
+    @unhooked
     def gaps(self) -> Array:
         """The free blocks in address order, with `offset` and `size`. A copy."""
         blocks = self._blocks()
@@ -130,6 +135,7 @@ class BaseAllocator(ctypes.Structure):
         return np.array(blocks[["offset", "size"]], _GAP)
 
     @property
+    @unhooked
     def allocations(self) -> Array:
         """The allocations in address order. A copy.
 
@@ -158,6 +164,7 @@ class BaseAllocator(ctypes.Structure):
                 blocks = blocks[:count]
                 return blocks[np.lexsort((blocks["size"], blocks["offset"]))]
 
+    @unhooked
     def stats(self) -> AllocatorStats:
         """Count the blocks. Other threads wait meanwhile; the time grows with the blocks."""
         counts = np.zeros(1, census.CENSUS)
@@ -197,8 +204,23 @@ class BaseAllocator(ctypes.Structure):
         self._require_open()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.close()
+        self._raise_lost_error(error)
+
+    def _raise_lost_error(self, error: BaseException | None) -> None:
+        """Raise what Numba has dropped on a worker, or has wrapped on the calling thread."""
+        self.raise_if_failed()
+        if isinstance(error, SystemError) and isinstance(error.__cause__, MemoryError):
+            raise error.__cause__ from None
+
+    @contextmanager
+    def _raising_lost_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._raise_lost_error(error)
+            raise
         self.raise_if_failed()
 
     def __reduce__(self) -> NoReturn:

@@ -4,7 +4,7 @@ from typing import Any
 
 from nballoc.errors import AllocationError, CorruptionError
 from nballoc.kernels import failures, system
-from nballoc.kernels.tables import FAILURE, view
+from nballoc.kernels.tables import FAILURE, FAILURE_FIELDS, view
 
 _SHORTAGES = {
     failures.LIMIT: "limit",
@@ -64,7 +64,7 @@ def closed() -> Exception:
 
 def last_error() -> Exception:
     """The exception for the call that has just failed on this thread."""
-    return error_for(*view(system.thread_failure(), FAILURE).item())
+    return error_for(*view(system.thread_failure(), FAILURE).item()[:FAILURE_FIELDS])
 
 
 class CompiledFailure(Exception):

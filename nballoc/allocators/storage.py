@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from nballoc._numpy_handler import unhooked
 from nballoc._units import INT64_MAX
 from nballoc.devices import calls, mapping
 from nballoc.devices.base import Device, Region
@@ -31,6 +32,7 @@ _is_prepared = False
 class Storage:
     """`heap` is the heap record, as a structured scalar that writes through."""
 
+    @unhooked
     def __init__(self, device: Device, limit: int | None, alignment: int, **settings: int) -> None:
         _prepare_process()
         reap()
@@ -40,6 +42,7 @@ class Storage:
         self.is_owned = True  # the allocator object is alive
         self.is_leased = False  # an arena's arrays are alive
         self.turn = threading.Lock()
+        self.spans: list[memoryview] = []  # words to zero before the addresses go to someone else
         self._maps: list[int] = []
         try:
             self.region = device._lend(limit, alignment)
@@ -118,6 +121,8 @@ class Storage:
 
     def _return_device(self) -> None:
         region, self.region = self.region, None
+        for span in self.spans:
+            span[0] = 0
         if region is not None:
             self.device._take_back(region)
 

@@ -1,15 +1,13 @@
 """Parse the command line, run a subcommand, and turn errors into messages and exit statuses."""
 
 import argparse
-import sys
-import warnings
 from collections.abc import Sequence
 
 from nballoc import __version__
-from nballoc.cli import demo, replay
-from nballoc.cli.common import BAD_INPUT, FAILED, INTERRUPTED
+from nballoc.cli import demo, replay, run
+from nballoc.cli.common import BAD_INPUT, FAILED, INTERRUPTED, complain
 
-_COMMANDS = (demo, replay)
+_COMMANDS = (demo, run, replay)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -26,24 +24,18 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _complain(message: object, *_: object, **__: object) -> None:
-    print(f"nballoc: {message}", file=sys.stderr)
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _complain
-            return int(arguments.run(arguments))
+        return int(arguments.run(arguments))
     except MemoryError as error:
-        _complain(error)
+        complain(error)
         return FAILED
     except OSError as error:
-        _complain(f"{error.filename}: {error.strerror}" if error.filename else error)
+        complain(f"{error.filename}: {error.strerror}" if error.filename else error)
         return BAD_INPUT
     except (ValueError, TypeError, KeyError, ImportError) as error:
-        _complain(error.args[0] if isinstance(error, KeyError) else error)
+        complain(error.args[0] if isinstance(error, KeyError) else error)
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED

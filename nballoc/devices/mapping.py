@@ -35,6 +35,12 @@ def machine_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
 
 
+def process_usage() -> tuple[int, int]:
+    """The peak resident bytes of this process, and its page faults."""
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_maxrss * (1024 if IS_LINUX else 1), usage.ru_minflt + usage.ru_majflt
+
+
 def largest_request() -> int:
     """The most that the system grants at once, as it would to `np.empty`."""
     with suppress(OSError, KeyError):

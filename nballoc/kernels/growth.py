@@ -1,4 +1,4 @@
-"""Growth in place, of the device and of one block. Nothing ever moves."""
+"""Growth in place, of the device and of one block, and shrinking. Nothing ever moves."""
 
 from nballoc.kernels import system
 from nballoc.kernels.coalesce import absorb, release
@@ -72,3 +72,19 @@ def extend(heap: Heap, row: Row, size: int) -> int:
     block.size += absorb(heap, index(front))
     set_class(block, 0)
     return 1
+
+
+@routine
+def shorten(heap: Heap, row: Row, size: int) -> None:
+    """Give back all of a block past `size` bytes, unless the tables are full.
+
+    [    row    ] -> [row][ gap ]
+    """
+    block = block_at(heap, row)
+    rest = new_row(heap) if size < block.size else index(0)
+    if rest != 0:
+        tail = block_at(heap, rest)
+        tail.offset, tail.size = block.offset + size, block.size - size
+        block.size = size
+        link_before(heap, rest, block.next)
+        release(heap, rest)

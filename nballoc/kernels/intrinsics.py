@@ -127,6 +127,17 @@ def prefetch(_: Any, record: Any) -> Any:
 
 
 @intrinsic
+def call_pointer(_: Any, function: Any, first: Any, second: Any, third: Any) -> Any:
+    """Call a C function of up to three words. In the C conventions, one too many does no harm."""
+
+    def emit(builder: Any, function: Any, *words: Any) -> Any:
+        prototype = ir.FunctionType(_WORD, [_WORD] * 3)
+        return builder.call(builder.inttoptr(function, prototype.as_pointer()), words)
+
+    return _lowered(types.int64(*[types.int64] * 4), emit)
+
+
+@intrinsic
 def fill_bytes(_: Any, address: Any, byte: Any, count: Any) -> Any:
     def emit(builder: Any, address: Any, byte: Any, count: Any) -> None:
         cgutils.memset(builder, builder.inttoptr(address, _POINTER), count, byte)

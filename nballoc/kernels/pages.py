@@ -6,7 +6,7 @@ One bit stands for each page. A clean page costs no memory and reads as zero.
 from nballoc.kernels import system
 from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.intrinsics import bit_count, fill_bytes, highest_bit, lowest_bit, words_at
-from nballoc.kernels.tables import PAGE, PAGE_SHIFT, Block, Heap
+from nballoc.kernels.tables import PAGE, PAGE_SHIFT, ROW_BYTES, Block, Heap
 
 COUNT, SET, CLEAR = range(3)
 
@@ -101,6 +101,14 @@ def zero_bytes(heap: Heap, address: int, nbytes: int) -> None:
     fill_bytes(address, 0, nbytes)
 
 
+@kernel
+def _discard_address_map(heap: Heap, start: int, end: int) -> None:
+    first = pages_up_to(((start + heap.mask) >> heap.shift) * ROW_BYTES) << PAGE_SHIFT
+    last = (end >> heap.shift) * ROW_BYTES & -PAGE
+    if first < last:
+        system.discard(heap.address_map + first, last - first)
+
+
 @routine
 def discard_pages(heap: Heap, first: int, end: int) -> int:
     """Give the free pages in [first, end) back. Returns how many bytes were dirty."""
@@ -110,6 +118,8 @@ def discard_pages(heap: Heap, first: int, end: int) -> int:
         return 0
     nbytes = visit_pages(heap, first, min(end, pages_up_to(heap.high)), CLEAR) << PAGE_SHIFT
     heap.dirty -= nbytes
+    if heap.address_map:
+        _discard_address_map(heap, first << PAGE_SHIFT, end << PAGE_SHIFT)
     if nbytes:
         heap.clean_from = min(heap.clean_from, first << PAGE_SHIFT)
     return nbytes

@@ -7,7 +7,7 @@ lone thread's stack is one run of bytes. All here needs the lock; `bumps.py` has
 from nballoc.kernels import system
 from nballoc.kernels.coalesce import release
 from nballoc.kernels.compiler import kernel, routine
-from nballoc.kernels.growth import extend
+from nballoc.kernels.growth import extend, shorten
 from nballoc.kernels.intrinsics import (
     atomic_store,
     index,
@@ -15,7 +15,6 @@ from nballoc.kernels.intrinsics import (
 )
 from nballoc.kernels.pages import touch
 from nballoc.kernels.placement import place_rarely
-from nballoc.kernels.rows import link_before, new_row
 from nballoc.kernels.tables import (
     CHUNK,
     Heap,
@@ -113,15 +112,9 @@ def shrink_stack(heap: Heap, thread: Thread) -> None:
         _move_marks(thread, beneath, top)
         release(heap, row)
         _stand_on(heap, thread, beneath, top)
-    elif chunk.nbytes < chunk.size:
-        rest = new_row(heap)
-        if rest != 0:
-            tail = block_at(heap, rest)
-            tail.offset, tail.size = chunk.offset + chunk.nbytes, chunk.size - chunk.nbytes
-            chunk.size = chunk.nbytes
-            link_before(heap, rest, chunk.next)
-            release(heap, rest)
-            thread.end = thread.top
+    else:
+        shorten(heap, row, chunk.nbytes)
+        _stand_on(heap, thread, row, thread.top)
 
 
 @routine

@@ -95,7 +95,8 @@ BLOCK = _record(
 PIN = _record(["count", "dtor", "dtor_info", "data", "size", "allocator", "row", "dirty"])
 
 # Why a call failed. The byte counts are those of `AllocationError`.
-FAILURE = _record(["cause", "requested", "available", "largest_gap", "limit"])
+# A thread's own record also says which hook target that thread has chosen.
+FAILURE = _record(["cause", "requested", "available", "largest_gap", "limit", "target"])
 
 MARK = np.dtype([("name", np.int64), ("top", np.int64), ("chunk", np.int64)], align=True)
 
@@ -152,7 +153,7 @@ HEAP = _record(
         "has_bytes",  # the device is memory that this process can read
         "limit",
         "identity",  # the serial, kept after `close`
-        "address_map",
+        "address_map",  # if not 0: the row of each NumPy array, at offset >> shift
     ],
     # NRT_ExternalAllocator, the same for every pin.
     ["nrt_malloc", "nrt_realloc", "nrt_free", "nrt_opaque"],
@@ -203,7 +204,8 @@ HEADER_BYTES = HEAP.itemsize + (1 + THREAD_SLOTS) * SLOT_BYTES
 GUEST_OFFSET = HEAP.itemsize
 THREAD_BYTES = THREAD.itemsize
 BLOCK_BYTES = BLOCK.itemsize
-FAILURE_FIELDS = len(FAILURE.names or ())
+FAILURE_FIELDS = 5
+ROW_BYTES = 4
 FAILURE_BYTES = FAILURE.itemsize
 MARK_BYTES = MARK.itemsize
 NRT_OFFSET = HEAP.fields["nrt_malloc"][1]  # type: ignore[index]

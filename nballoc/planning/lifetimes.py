@@ -13,6 +13,7 @@ from nballoc.planning import csv_reader, csv_writer
 from nballoc.planning.arrays import Ints, frozen
 from nballoc.planning.events import find_overlap, live_bytes
 
+_TOTALS = ("total", "totals", "sum", "grand total")
 _TOTAL_LIMIT = 2**61  # leaves the planner room to add any two offsets
 
 
@@ -74,6 +75,11 @@ class Lifetimes:
             lifetimes._gaps = table.gaps
             message = f"{path}: the gaps column is kept, but buffers count as live in their gaps"
             warnings.warn(message, stacklevel=2)
+        if lifetimes._ends_in_total():
+            message = (
+                f"{path}, line {table.lines[-1]}: this looks like a total; it counts as a buffer"
+            )
+            warnings.warn(message, stacklevel=2)
         return lifetimes
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
@@ -104,6 +110,10 @@ class Lifetimes:
 
     def __repr__(self) -> str:
         return f"<Lifetimes: {len(self):,} buffers, {format_bytes(self.lower_bound)} live at most>"
+
+    def _ends_in_total(self) -> bool:
+        is_named_so = len(self) > 2 and self.ids[-1].lower().strip(":") in _TOTALS
+        return is_named_so and self.size[-1] == self.size[:-1].sum()
 
     def _check_rows(self) -> None:
         lower, upper, size = self.lower, self.upper, self.size

@@ -1,0 +1,83 @@
+"""Unchanged code under `install()`, beside the default allocator and preloaded ones."""
+
+import math
+import re
+import resource
+from contextlib import ExitStack
+from pathlib import Path
+
+from . import jobs
+from .harness import at_least, at_most, installed_peers, print_table, warm_time, worker
+
+_current = {}
+
+
+def _prepare(make_job, contender):
+    """Every process loads Numba's compiler, so that resident memory compares like with like."""
+    if contender in ("nballoc", "imported"):
+        import nballoc
+
+        if contender == "nballoc":
+            nballoc.install()
+    jobs.njit_8()()
+    _current["job"] = job = make_job()
+    for _ in range(3):
+        job()
+
+
+def _measure():
+    seconds = warm_time(_current["job"], 0.1)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    _current["job"]()
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    return seconds, faults, int(peak) / 1024
+
+
+def _compare(make_job, contenders, rounds=5):
+    """The best time, the page faults of one run, and the peak MiB, each by contender."""
+    seconds, faults, peak = dict.fromkeys(contenders, math.inf), {}, {}
+    with ExitStack() as stack:
+        workers = {each: stack.enter_context(worker(each)) for each in contenders}
+        for name, call in workers.items():
+            call(_prepare, make_job, name)
+        for _ in range(rounds):
+            for name, call in workers.items():
+                time, faults[name], peak[name] = call(_measure)
+                seconds[name] = min(seconds[name], time)
+    return seconds, faults, peak
+
+
+def unchanged_code():
+    peers = installed_peers(["tcmalloc", "mimalloc"])
+    contenders = ["default", "nballoc", *peers]
+    figures, ratios = [], []
+    for make_job, target in jobs.TARGETS.items():
+        try:
+            make_job()
+        except ImportError as error:
+            print(f"{error.name} is missing, so {make_job.__name__} is left out.\n")
+            continue
+        seconds, faults, peak = _compare(make_job, contenders)
+        cells = (f"{seconds[c] * 1e3:.1f} / {faults[c]:,} / {peak[c]:.0f}" for c in contenders)
+        figures.append([make_job.__name__, *cells])
+        best_peer = min((seconds[peer] for peer in peers), default=math.nan)
+        ratios.append(
+            [
+                make_job.__name__,
+                at_least(seconds["default"] / seconds["nballoc"], target),
+                f"≥ {target}",
+                at_most(seconds["nballoc"] / best_peer, 1.1),
+                at_most(peak["nballoc"] / (1.3 * peak["default"] + 32), 1),
+            ]
+        )
+    title = "Unchanged code: milliseconds / page faults / peak resident MiB"
+    print_table(title, ["job", *contenders], figures)
+    header = ["job", "speed-up", "target", "time / best peer (≤ 1.1)"]
+    print_table("The same, as ratios", [*header, "share of 1.3 default + 32 MiB (≤ 1)"], ratios)
+
+
+def import_cost():
+    seconds, _, _ = _compare(jobs.njit_8, ["default", "imported"], rounds=15)
+    row = ["njit_8", at_most(seconds["imported"] / seconds["default"], 1.03)]
+    print_table("What importing nballoc costs other code", ["job", "time ratio (≤ 1.03)"], [row])

@@ -1,0 +1,86 @@
+"""Ordinary NumPy and Numba code that knows nothing of nballoc. Each function returns a job."""
+
+import numpy as np
+from numba import njit
+
+
+@njit
+def _relax(x, y, rounds):
+    for _ in range(rounds):
+        difference = x - y
+        step = difference * 0.5
+        x = y + step
+    return x
+
+
+def _temporaries(elements, rounds):
+    x, y = np.ones(elements), np.zeros(elements)
+    return lambda: _relax(x, y, rounds)
+
+
+def njit_8():
+    return _temporaries(8, 200_000)
+
+
+def njit_million():
+    return _temporaries(1_000_000, 10)
+
+
+def stencil():
+    start = np.random.default_rng(0).random((512, 512))
+
+    def job():
+        u = start.copy()
+        for _ in range(20):
+            around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+            u[1:-1, 1:-1] = u[1:-1, 1:-1] + 0.1 * (around - 4 * u[1:-1, 1:-1])
+        return u
+
+    return job
+
+
+def tiny_numpy():
+    x = np.ones(8)
+
+    def job():
+        for _ in range(2000):
+            (x * x + np.zeros(8))[::2].copy()
+
+    return job
+
+
+def scipy_ode():
+    from scipy.integrate import solve_ivp
+
+    def heat(_, u):
+        return np.roll(u, 1) - 2 * u + np.roll(u, -1) + u * (1 - u)
+
+    start = np.random.default_rng(0).random(20_000)
+    return lambda: solve_ivp(heat, (0, 20), start)
+
+
+def pandas_groupby():
+    import pandas as pd
+
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"key": random.integers(0, 1000, 500_000), "x": random.random(500_000)})
+    return lambda: frame.assign(y=frame.x**2).groupby("key").agg(["mean", "std", "max"])
+
+
+def skimage_denoise():
+    from skimage.restoration import denoise_tv_chambolle
+
+    image = np.random.default_rng(0).random((512, 512))
+    return lambda: denoise_tv_chambolle(image, max_num_iter=10)
+
+
+# job: the speed-up that it should reach
+TARGETS = {
+    njit_8: 1.5,
+    njit_million: 4,
+    stencil: 3,
+    tiny_numpy: 0.95,
+    scipy_ode: 0.95,
+    pandas_groupby: 0.95,
+    skimage_denoise: 0.95,
+}

@@ -1,0 +1,1 @@
+"""Serve unchanged NumPy and Numba code. Its public names are exported from `nballoc`."""

@@ -1,0 +1,114 @@
+"""A native NumPy allocation handler (NEP 49).
+
+NumPy frees by address, and the size that it passes is unreliable. The heap's address map has
+the row of each array, so there is no header in front of the data for an underrun to damage.
+"""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from nballoc._numpy_handler import CAPSULE_NAME, capsule_pointer, unhooked, variable_and_default
+from nballoc.hooks.targets import TARGET, Hook, Target, must_fail
+from nballoc.kernels.allocation import give_back, take
+from nballoc.kernels.compiler import compile_lock, immortal, kernel, routine
+from nballoc.kernels.intrinsics import array_at, below, call_pointer, likely, move_bytes, words_at
+from nballoc.kernels.pins import take_zeroed
+from nballoc.kernels.resizing import resize
+from nballoc.kernels.tables import ARRAY, ROW_BYTES, Heap, Row, block_at, heap_at, row_of
+
+_MALLOC, _CALLOC, _REALLOC, _FREE = range(1, 5)  # words of a PyDataMem_Allocator
+_INT64_MAX = 2**63 - 1
+_rows_at = array_at(np.dtype(np.uint32))
+_new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+_NAME = immortal(ctypes.create_string_buffer(CAPSULE_NAME))
+_capsules: dict[int, Any] = {}
+
+
+@kernel
+def _ask_numpy(target: Target, function: int, first: int, second: int) -> int:
+    fallback = words_at(target.fallback, _FREE + 1)
+    return call_pointer(fallback[function], fallback[0], first, second)
+
+
+@kernel
+def _publish(heap: Heap, handle: int) -> int:
+    """The address of a new block, entered in the address map."""
+    offset = block_at(heap, row_of(handle)).offset
+    _rows_at(heap.address_map, heap.limit)[offset >> heap.shift] = row_of(handle)
+    return heap.base + offset
+
+
+@kernel
+def _row_at(heap: Heap, address: int) -> Row:
+    return _rows_at(heap.address_map, heap.limit)[address - heap.base >> heap.shift]
+
+
+@routine
+def _malloc(target: Target, nbytes: int) -> int:
+    heap = heap_at(target.heap)
+    handle = take(heap, target.serial, nbytes + (nbytes == 0), ARRAY | target.flags)
+    if likely(handle != 0):
+        return _publish(heap, handle)
+    return 0 if must_fail(target) else _ask_numpy(target, _MALLOC, nbytes, 0)
+
+
+@routine
+def _calloc(target: Target, count: int, itemsize: int) -> int:
+    if count | itemsize < 0 or (itemsize > 1 and count > _INT64_MAX // itemsize):
+        return 0
+    heap = heap_at(target.heap)
+    handle = take_zeroed(heap, target.serial, max(count * itemsize, 1), ARRAY | target.flags)
+    if likely(handle != 0):
+        return _publish(heap, handle)
+    return 0 if must_fail(target) else _ask_numpy(target, _CALLOC, count, itemsize)
+
+
+@routine
+def _free(target: Target, address: int, nbytes: int) -> None:
+    if likely(below(address - target.base, target.span)):
+        heap = heap_at(target.heap)
+        give_back(heap, _row_at(heap, address))
+    else:
+        _ask_numpy(target, _FREE, address, nbytes)
+
+
+@routine
+def _realloc(target: Target, address: int, nbytes: int) -> int:
+    """May run without the GIL. If it fails, the old block stays valid."""
+    if address != 0 and not below(address - target.base, target.span):
+        return _ask_numpy(target, _REALLOC, address, nbytes)
+    heap, nbytes = heap_at(target.heap), nbytes + (nbytes == 0)
+    if address != 0 and resize(heap, target.serial, _row_at(heap, address), nbytes):
+        return address
+    handle = take(heap, target.serial, nbytes, ARRAY | target.flags)
+    if handle != 0:
+        moved = _publish(heap, handle)
+    else:  # NumPy's own `malloc` needs the GIL, and its `realloc` does not
+        moved = 0 if must_fail(target) else _ask_numpy(target, _REALLOC, 0, nbytes)
+    if moved != 0 and address != 0:
+        move_bytes(moved, address, min(nbytes, block_at(heap, _row_at(heap, address)).nbytes))
+        _free(target, address, 0)
+    return moved
+
+
+@unhooked
+def capsule_for(hook: Hook) -> Any:
+    """The handler that serves NumPy from this allocator."""
+    functions = {"malloc": _malloc, "calloc": _calloc, "realloc": _realloc, "free": _free}
+    addresses = {name: function.link() for name, function in functions.items()}
+    with compile_lock:
+        if hook.address not in _capsules:
+            allocator, target = hook
+            map_bytes = (allocator.limit // allocator.alignment + 1) * ROW_BYTES
+            allocator._heap["address_map"] = allocator._storage.map_zeroed(map_bytes)
+            default = capsule_pointer(variable_and_default()[1], CAPSULE_NAME)
+            target["fallback"] = default + TARGET.fields["context"][1]  # type: ignore[index]
+            target["name"], target["version"], target["context"] = b"nballoc", 1, hook.address
+            for name, address in addresses.items():
+                target[name] = address
+            _capsules[hook.address] = immortal(_new_capsule(hook.address, _NAME, None))
+    return _capsules[hook.address]

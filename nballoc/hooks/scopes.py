@@ -1,0 +1,149 @@
+"""`use`, `install` and `uninstall`: which allocator serves whom, and for how long."""
+
+import atexit
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, Token
+from dataclasses import dataclass, field
+from typing import Any
+
+from nballoc import _numpy_handler
+from nballoc.allocators.pool import Pool
+from nballoc.allocators.registry import get_allocator
+from nballoc.hooks import numba_hook, numpy_hook
+from nballoc.hooks.targets import Hook, hook_for
+
+
+@dataclass(eq=False)
+class _Scope:
+    hook: Hook
+    capsule: Any  # None leaves NumPy alone
+    serves_numba: bool
+    thread: int = field(default_factory=threading.get_ident)
+    is_open: bool = True
+
+
+_Nesting = tuple[tuple[_Scope, Token[Any]], ...]
+
+_lock = threading.RLock()
+_blocks: list[_Scope] = []  # open on any thread, oldest first
+_installed: _Scope | None = None
+_nesting: ContextVar[_Nesting] = ContextVar("nballoc.nesting", default=())
+
+
+def _prepare(allocator: Any, limit: int | str | None, numpy: bool, numba: bool) -> _Scope:
+    """Do all that can fail, before anything is switched."""
+    if allocator is not None and limit is not None:
+        raise ValueError("`limit` makes a new Pool, so give either an allocator or a limit")
+    if allocator is None:
+        allocator = get_allocator() if limit is None else Pool(limit=limit)
+    hook = hook_for(allocator)
+    if numba:
+        numba_hook.prepare()
+    return _Scope(hook, numpy_hook.capsule_for(hook) if numpy else None, bool(numba))
+
+
+def _switch_numba() -> None:
+    blocks = [scope for scope in _blocks if scope.serves_numba]
+    own = [scope for scope in blocks if scope.thread == threading.get_ident()]
+    installed = [_installed] if _installed and _installed.serves_numba else []
+    newest = installed + blocks
+    numba_hook.switch_to(
+        everyone=newest[-1].hook.address if newest else 0,
+        this_thread=own[-1].hook.address if own else 0,
+        contested=len({scope.thread for scope in blocks}) > 1,
+    )
+
+
+def _restore_numpy() -> None:
+    """Undo the innermost blocks that have ended. Generators may end them out of order."""
+    nesting = _nesting.get()
+    while nesting and not nesting[-1][0].is_open:
+        token, nesting = nesting[-1][1], nesting[:-1]
+        with suppress(ValueError, RuntimeError):  # this context is a copy of the one that began it
+            token.var.reset(token)
+    _nesting.set(nesting)
+
+
+@contextmanager
+def use(
+    allocator: Any = None, *, limit: int | str | None = None, numpy: bool = True, numba: bool = True
+) -> Iterator[Any]:
+    """Serve the arrays that NumPy and compiled functions create inside this block.
+
+    It gives the allocator: by default `get_allocator()`, or with `limit` a new `Pool` with
+    that cap. The arrays may outlive the block.
+
+    NumPy is served on this thread. Numba is served on every thread, `prange` workers included:
+    each from its own innermost block if it has one, and else from the newest open block.
+    """
+    scope = _prepare(allocator, limit, numpy, numba)
+    with scope.hook.allocator._raising_lost_errors():
+        try:
+            with _lock:
+                _blocks.append(scope)
+                _switch_numba()
+            if scope.capsule is not None:
+                variable, _ = _numpy_handler.variable_and_default()
+                _nesting.set((*_nesting.get(), (scope, variable.set(scope.capsule))))
+            yield scope.hook.allocator
+        finally:
+            scope.is_open = False
+            _restore_numpy()
+            with _lock:
+                _blocks[:] = [each for each in _blocks if each.is_open]
+                _switch_numba()
+
+
+def _replace_installed(scope: _Scope | None) -> None:
+    global _installed
+    with _lock:
+        earlier, _installed = _installed, scope
+        if earlier is None and scope is None:
+            return
+        _, default = _numpy_handler.variable_and_default()
+        _numpy_handler.set_fallback(scope.capsule if scope and scope.capsule else default)
+        _switch_numba()
+    if earlier is not None:
+        earlier.hook.allocator.raise_if_failed()
+
+
+def install(
+    allocator: Any = None, *, limit: int | str | None = None, numpy: bool = True, numba: bool = True
+) -> Any:
+    """Like `use`, but for every thread, present and future, until `uninstall`.
+
+    Returns the allocator. It replaces an earlier `install`; an open `use` block comes first.
+    """
+    scope = _prepare(allocator, limit, numpy, numba)
+    _replace_installed(scope)
+    return scope.hook.allocator
+
+
+def uninstall() -> None:
+    """Undo `install`, if there was one. Raises an error that was lost on a `prange` worker."""
+    _replace_installed(None)
+
+
+@atexit.register
+def _report_lost_error() -> None:
+    try:
+        if _installed is not None:
+            _installed.hook.allocator.raise_if_failed()
+    except Exception as error:
+        message = f"a prange worker failed, so a result may be wrong: {error}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def _after_fork_in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+    if _blocks:
+        _blocks[:] = [scope for scope in _blocks if scope.thread == threading.get_ident()]
+        _switch_numba()
+
+
+os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -1,0 +1,87 @@
+"""A target: the record through which both hooks reach one allocator.
+
+Arrays and copied contexts refer to it for as long as they like, so it is never freed.
+"""
+
+import ctypes
+import weakref
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from nballoc._numpy_handler import unhooked
+from nballoc.allocators.arena import Arena
+from nballoc.allocators.pieces import PieceAllocator
+from nballoc.kernels.allocation import TENTATIVE
+from nballoc.kernels.compiler import immortal, kernel
+from nballoc.kernels.failures import before_raise
+from nballoc.kernels.intrinsics import record_at
+from nballoc.kernels.tables import heap_at
+
+_LEAST_ALIGNMENT = 16
+
+_FIELDS = [
+    # NumPy's PyDataMem_Allocator
+    *("context", "malloc", "calloc", "realloc", "free"),
+    *("heap", "serial", "base"),
+    "span",  # the addresses that are the allocator's; 0 once they have been unmapped
+    "flags",  # TENTATIVE where the user set no cap
+    "fallback",  # NumPy's own PyDataMem_Allocator
+]
+TARGET = np.dtype(
+    [("name", "S127"), ("version", np.uint8), *((name, np.int64) for name in _FIELDS)], align=True
+)
+Target = Annotated[Any, TARGET]
+target_at = record_at(TARGET)
+
+
+class Hook(NamedTuple):
+    allocator: PieceAllocator
+    target: Any  # an array of one TARGET
+
+    @property
+    def address(self) -> int:
+        return ctypes.addressof(ctypes.c_char.from_buffer(self.target))
+
+
+_targets: weakref.WeakKeyDictionary[PieceAllocator, Any] = weakref.WeakKeyDictionary()
+
+
+@kernel
+def must_fail(target: Target) -> bool:
+    """After a request has failed: whether to pass that on, rather than ask the system."""
+    heap = heap_at(target.heap)
+    if heap.serial != target.serial or (target.flags & TENTATIVE and heap.may_grow):
+        return False
+    before_raise(heap, target.serial)
+    return True
+
+
+def _refuse_unfit(allocator: Any) -> None:
+    if isinstance(allocator, Arena):
+        raise TypeError(
+            "an Arena cannot serve unchanged code: it frees by mark, not array by array; use a Pool"
+        )
+    if not isinstance(allocator, PieceAllocator):
+        raise TypeError(f"expected a Pool or an Allocator, not {type(allocator).__name__}")
+    allocator._require_open()
+    if not allocator._heap["has_bytes"]:
+        raise TypeError("an allocator of device memory cannot serve NumPy or Numba host arrays")
+    if allocator.alignment < _LEAST_ALIGNMENT:
+        raise ValueError(
+            f"arrays need an alignment of at least {_LEAST_ALIGNMENT}, "
+            f"and this allocator's is {allocator.alignment}"
+        )
+
+
+@unhooked
+def hook_for(allocator: Any) -> Hook:
+    _refuse_unfit(allocator)
+    if allocator not in _targets:
+        target = immortal(np.zeros(1, TARGET))
+        target["heap"], target["serial"] = allocator._address, allocator._serial
+        target["base"], target["span"] = allocator._base, allocator.limit
+        target["flags"] = 0 if allocator._is_capped else TENTATIVE
+        allocator._storage.spans.append(memoryview(target["span"]))
+        _targets.setdefault(allocator, target)
+    return Hook(allocator, _targets[allocator])

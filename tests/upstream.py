@@ -1,0 +1,67 @@
+"""Run NumPy's and Numba's own tests with and without `install()`, and list those that differ.
+
+    python -m tests.upstream [SUITE...]
+
+It needs the extra `upstream`, and takes a long time. It fails if a test newly fails that does
+not assert the default allocator itself.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+SUITES = [
+    "numpy._core",
+    "numpy.lib",
+    "numba.tests.test_dyn_array",
+    "numba.tests.test_array_methods",
+]
+
+ASSERT_THE_DEFAULT_ALLOCATOR = (
+    "test_mem_policy",  # expects the handler's name to be "default_allocator"
+)
+
+
+def failures(suite, *launcher, only=()):
+    """Run a suite, or some of its tests, and return the names of those that fail."""
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.xml")
+        options = [
+            "-q",
+            "--tb=no",
+            "-m",
+            "not slow",
+            "-p",
+            "no:cacheprovider",
+            f"--junitxml={report}",
+        ]
+        options += ["-k", " or ".join(only)] if only else []
+        command = [sys.executable, *launcher, "-m", "pytest", "--pyargs", suite, *options]
+        output = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+        print(
+            suite, "with nballoc:" if launcher else "without:", output.splitlines()[-1], flush=True
+        )
+        cases = ElementTree.parse(report).iter("testcase")
+        broken = (c for c in cases if c.find("failure") is not None or c.find("error") is not None)
+        return {(case.get("classname"), case.get("name")) for case in broken}
+
+
+def main():
+    unexpected = 0
+    for suite in sys.argv[1:] or SUITES:
+        failed = failures(suite, "-m", "nballoc", "run")
+        if failed:
+            failed -= failures(
+                suite, only={name.partition("[")[0].split(".")[-1] for _, name in failed}
+            )
+        for name in sorted(map(".".join, failed)):
+            is_expected = any(part in name for part in ASSERT_THE_DEFAULT_ALLOCATOR)
+            print("  expected:" if is_expected else "  NEWLY FAILS:", name)
+            unexpected += not is_expected
+    return min(unexpected, 1)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
