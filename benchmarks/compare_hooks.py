@@ -1,24 +1,26 @@
 """Unchanged code under `install()`, beside the default allocator and preloaded ones."""
 
+import importlib
 import math
 import re
 import resource
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+from numba import njit
+
 from . import jobs
-from .harness import at_least, at_most, installed_peers, print_table, warm_time, worker
+from .harness import at_least, at_most, best_times, installed_peers, print_table, warm_time, worker
 
 _current = {}
 
 
 def _prepare(make_job, contender):
     """Every process loads Numba's compiler, so that resident memory compares like with like."""
-    if contender in ("nballoc", "imported"):
-        import nballoc
-
-        if contender == "nballoc":
-            nballoc.install()
+    if contender == "nballoc":
+        importlib.import_module("nballoc").install()
     jobs.njit_8()()
     _current["job"] = job = make_job()
     for _ in range(3):
@@ -49,6 +51,8 @@ def _compare(make_job, contenders, rounds=5):
 
 
 def unchanged_code():
+    with worker("nballoc") as call:  # fill the cache, so that no measured process compiles
+        call(_prepare, jobs.njit_8, "nballoc")
     peers = installed_peers(["tcmalloc", "mimalloc"])
     contenders = ["default", "nballoc", *peers]
     figures, ratios = [], []
@@ -77,7 +81,20 @@ def unchanged_code():
     print_table("The same, as ratios", [*header, "share of 1.3 default + 32 MiB (≤ 1)"], ratios)
 
 
+def _time_before_and_after_import():
+    """A function keeps the allocator that it was compiled with, so one process can time both."""
+    calls = {}
+    for when in ("before", "after"):
+        for copy in range(3):
+            calls[when, copy] = partial(njit(jobs.relax.py_func), np.ones(8), np.ones(8), 50_000)
+            calls[when, copy]()
+        importlib.import_module("nballoc")
+    seconds = best_times(calls)
+    return [np.median([seconds[when, copy] for copy in range(3)]) for when in ("before", "after")]
+
+
 def import_cost():
-    seconds, _, _ = _compare(jobs.njit_8, ["default", "imported"], rounds=15)
-    row = ["njit_8", at_most(seconds["imported"] / seconds["default"], 1.03)]
+    with worker("default") as call:
+        before, after = call(_time_before_and_after_import)
+    row = ["njit_8", at_most(after / before, 1.03)]
     print_table("What importing nballoc costs other code", ["job", "time ratio (≤ 1.03)"], [row])

@@ -5,7 +5,7 @@ from numba import njit
 
 
 @njit
-def _relax(x, y, rounds):
+def relax(x, y, rounds):
     for _ in range(rounds):
         difference = x - y
         step = difference * 0.5
@@ -15,7 +15,7 @@ def _relax(x, y, rounds):
 
 def _temporaries(elements, rounds):
     x, y = np.ones(elements), np.zeros(elements)
-    return lambda: _relax(x, y, rounds)
+    return lambda: relax(x, y, rounds)
 
 
 def njit_8():
