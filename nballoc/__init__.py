@@ -9,10 +9,17 @@ from nballoc.allocators.registry import AllocatorRegistry, get_allocator, regist
 from nballoc.allocators.stats import AllocatorStats
 from nballoc.devices.external import ExternalDevice
 from nballoc.devices.host import HostDevice
-from nballoc.errors import AllocationError, CorruptionError, DoubleFreeError
+from nballoc.errors import (
+    AllocationError,
+    CorruptionError,
+    DoubleFreeError,
+    InfeasibleError,
+    PlanTimeoutError,
+)
 from nballoc.hooks.scopes import install, uninstall, use
 from nballoc.kinds import BufferKind
 from nballoc.planning.lifetimes import Lifetimes
+from nballoc.planning.planner import Plan, plan
 from nballoc.planning.replay import Replay, replay
 
 __version__ = "0.1.0"
@@ -28,12 +35,16 @@ __all__ = [
     "DoubleFreeError",
     "ExternalDevice",
     "HostDevice",
+    "InfeasibleError",
     "Lifetimes",
     "MemoryPiece",
+    "Plan",
+    "PlanTimeoutError",
     "Pool",
     "Replay",
     "get_allocator",
     "install",
+    "plan",
     "register_allocator",
     "replay",
     "uninstall",

@@ -47,3 +47,11 @@ class DoubleFreeError(ValueError):
 
 class CorruptionError(RuntimeError):
     """An invariant of an allocator is broken, or a program wrote past the end of a piece."""
+
+
+class InfeasibleError(ValueError):
+    """It is proved that no plan fits the capacity."""
+
+
+class PlanTimeoutError(TimeoutError):
+    """No plan that fits the capacity was found, and none is proved impossible."""

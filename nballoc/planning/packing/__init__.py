@@ -1,0 +1,1 @@
+"""Pack rectangles of time by bytes: greedy methods, and an exact search."""

@@ -1,0 +1,87 @@
+"""Lifetimes, reduced to what matters for packing them.
+
+Time becomes sections, one for each maximal set of buffers that are live together. Bytes become
+units, the coarsest in which some best plan can be written. Buffers that can collide with nothing
+drop out, and the rest are sorted by their first section.
+"""
+
+import numpy as np
+
+from nballoc.planning.arrays import Ints, ints
+from nballoc.planning.lifetimes import Lifetimes
+
+
+class Problem:
+    def __init__(self, lifetimes: Lifetimes) -> None:
+        self.lifetimes = lifetimes
+        matters = (lifetimes.size > 0) & (lifetimes.lower < lifetimes.upper)
+        rows = np.flatnonzero(matters)
+        first, end = _sections(lifetimes.lower[rows], lifetimes.upper[rows])
+        order = np.lexsort((lifetimes.alignment[rows], lifetimes.size[rows], end, first))
+        self.rows = rows = rows[order]
+        self.first, self.end = ints(first[order]), ints(end[order])
+        self.count, self.sections = len(rows), int(self.end.max(initial=0))
+        self.nbytes, pin, alignment = (
+            lifetimes.size[rows],
+            lifetimes.offset[rows],
+            lifetimes.alignment[rows],
+        )
+        self.duration = lifetimes.upper[rows].astype(np.float64) - lifetimes.lower[rows]
+        self.unit = _unit(self.nbytes, alignment, pin[pin >= 0])
+        self.size, self.alignment = -(-self.nbytes // self.unit), -(-alignment // self.unit)
+        self.pin = pin // self.unit  # -1 stays -1
+        self.load = self._sum_by_section(self.size)
+        self.bound = max(
+            self._least_peak(),
+            int((np.maximum(lifetimes.offset, 0) + lifetimes.size).max(initial=0)),
+        )
+
+    def _sum_by_section(self, values: Ints) -> Ints:
+        change = np.zeros(self.sections + 1, np.int64)
+        np.add.at(change, self.first, values)
+        np.subtract.at(change, self.end, values)
+        return np.cumsum(change[:-1])
+
+    def _least_peak(self) -> int:
+        """In the fullest section, only the topmost buffer can do without its padding."""
+        if self.count == 0:
+            return 0
+        fullest = self.load.argmax()
+        padding = (self.size * self.unit - self.nbytes)[
+            (self.first <= fullest) & (fullest < self.end)
+        ]
+        return max(self.lifetimes.lower_bound, int(self.load[fullest] * self.unit - padding.max()))
+
+    def peak(self, offsets: Ints) -> int:
+        """The highest byte that these buffers use, given offsets in units."""
+        return int((offsets * self.unit + self.nbytes).max(initial=0))
+
+    def peak_below(self, nbytes: int) -> int:
+        """The highest peak under `nbytes` that a plan could have."""
+        return int(((nbytes - 1 - self.nbytes) // self.unit * self.unit + self.nbytes).max())
+
+    def peak_above(self, nbytes: int) -> int:
+        """The lowest peak over `nbytes` that a plan could have."""
+        return int((((nbytes - self.nbytes) // self.unit + 1) * self.unit + self.nbytes).min())
+
+    def byte_offsets(self, offsets: Ints) -> Ints:
+        """An offset for every row of the lifetimes."""
+        result = np.maximum(self.lifetimes.offset, 0)
+        result[self.rows] = offsets * self.unit
+        return result
+
+
+def _sections(lower: Ints, upper: Ints) -> tuple[Ints, Ints]:
+    """A section begins at each start that an end follows before any later start."""
+    starts = np.unique(lower)
+    moments = starts[np.unique(np.searchsorted(starts, upper)) - 1]
+    return np.searchsorted(moments, lower), np.searchsorted(moments, upper)
+
+
+def _unit(size: Ints, alignment: Ints, pins: Ints) -> int:
+    """Every offset is a multiple of this, once each buffer has dropped as far as it can."""
+    common = int(np.gcd.reduce(alignment, initial=0)) or 1
+    unit = int(np.gcd.reduce(np.concatenate([-(-size // common) * common, pins]), initial=0)) or 1
+    while len(awkward := alignment[(unit % alignment != 0) & (alignment % unit != 0)]):
+        unit = int(np.gcd.reduce(awkward, initial=unit))
+    return unit

@@ -1,0 +1,128 @@
+"""`plan`: lay buffers out once, when their lifetimes are known ahead."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from nballoc._units import as_count, format_bytes, parse_bytes
+from nballoc.errors import InfeasibleError, PlanTimeoutError
+from nballoc.planning.arrays import Ints, frozen
+from nballoc.planning.events import find_overlap
+from nballoc.planning.lifetimes import Lifetimes
+from nballoc.planning.packing.problem import Problem
+from nballoc.planning.packing.records import INFINITY
+from nballoc.planning.packing.solver import Solver
+
+_GREEDY_SECONDS = 0.5  # that the portfolio may take, however short a timeout is
+
+Progress = Callable[[int, int], None]  # the best peak so far, and the bound
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan:
+    """An offset for each buffer, such that no two share bytes while both are live."""
+
+    lifetimes: Lifetimes
+    offsets: Ints
+    peak: int
+    """The highest byte used."""
+    optimal: bool
+    """True only if it is proved that no plan has a lower peak."""
+
+    @property
+    def lower_bound(self) -> int:
+        """The most bytes that are live at once."""
+        return self.lifetimes.lower_bound
+
+    def validate(self) -> None:
+        """Check the plan afresh. Raises `ValueError`, naming a buffer that is misplaced."""
+        table, offsets = self.lifetimes, np.asarray(self.offsets)
+        if offsets.shape != table.size.shape:
+            raise ValueError(f"the plan has {offsets.size} offsets for {len(table)} buffers")
+        rules = {
+            "has a negative offset": offsets < 0,
+            "is not aligned": offsets % table.alignment != 0,
+            "is not where it is pinned": (table.offset >= 0) & (offsets != table.offset),
+            "ends above the peak": offsets + table.size > self.peak,
+        }
+        for fault, is_broken in rules.items():
+            if is_broken.any():
+                raise ValueError(f"buffer {table.ids[is_broken.argmax()]!r} {fault}")
+        if clash := find_overlap(table.lower, table.upper, table.size, offsets.astype(np.int64)):
+            first, second = (table.ids[row] for row in clash)
+            raise ValueError(f"buffers {first!r} and {second!r} overlap while both are live")
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write the lifetimes with an `offset` column, as MiniMalloc does."""
+        self.lifetimes._write(path, self.offsets)
+
+    def __repr__(self) -> str:
+        verdict = "optimal" if self.optimal else "not proved optimal"
+        return (
+            f"<Plan: {len(self.offsets):,} buffers, peak {format_bytes(self.peak)}, "
+            f"lower bound {format_bytes(self.lower_bound)}, {verdict}>"
+        )
+
+
+def plan(
+    lifetimes: Lifetimes, *, capacity: int | str | None = None, timeout: float = 1.0, seed: int = 0
+) -> Plan:
+    """Find offsets: a greedy portfolio first, then an exact search for up to `timeout` seconds.
+
+    Without `capacity` it minimises the peak, and returns sooner once that is optimal. With it,
+    it returns the first plan that fits, or raises `InfeasibleError` if it proves that there is
+    none, or `PlanTimeoutError`. `timeout=0` is the portfolio alone. One seed always gives the
+    same plan, unless the timeout cuts the search short.
+    """
+    return plan_with_progress(lifetimes, capacity, timeout, seed, lambda *_: None)
+
+
+def plan_with_progress(
+    lifetimes: Lifetimes, capacity: int | str | None, timeout: float, seed: int, progress: Progress
+) -> Plan:
+    if not isinstance(lifetimes, Lifetimes):
+        raise TypeError(f"plan needs Lifetimes, not {type(lifetimes).__name__}")
+    if not isinstance(timeout, Real) or isinstance(timeout, bool):
+        raise TypeError(f"timeout must be a number of seconds, not {type(timeout).__name__}")
+    if not timeout >= 0:
+        raise ValueError(f"timeout must be zero or more seconds, got {timeout}")
+    capacity = None if capacity is None else min(parse_bytes(capacity, "capacity"), INFINITY - 1)
+    seed = as_count(seed, "seed")
+    Solver.compile(with_search=timeout > 0)
+    start = time.monotonic()
+    problem = Problem(lifetimes)
+    solver = Solver(problem, capacity, seed)
+
+    def run(steps: Iterator[None], seconds: float) -> None:
+        while not solver.is_finished and (
+            solver.peak == INFINITY or time.monotonic() - start < seconds
+        ):
+            if next(steps, True):
+                return
+            progress(solver.peak, solver.bound)
+
+    run(solver.greedy_steps(), max(timeout, _GREEDY_SECONDS) if timeout else math.inf)
+    run(solver.search_steps(), timeout)
+    if capacity is not None and solver.peak > capacity:
+        raise _no_plan(lifetimes, solver, capacity, timeout)
+    is_optimal = solver.peak <= solver.bound and lifetimes._gaps is None
+    return Plan(lifetimes, frozen(problem.byte_offsets(solver.offsets)), solver.peak, is_optimal)
+
+
+def _no_plan(lifetimes: Lifetimes, solver: Solver, capacity: int, timeout: float) -> Exception:
+    if solver.bound <= capacity:
+        return PlanTimeoutError(
+            f"found no plan within {capacity} bytes in {timeout:g} s; "
+            f"the best needs {solver.peak}. Raise `timeout` or `capacity`."
+        )
+    if lifetimes._gaps is not None:
+        return PlanTimeoutError(
+            f"found no plan within {capacity} bytes while buffers count as live in their gaps; "
+            "one that uses the gaps may exist"
+        )
+    return InfeasibleError(f"no plan fits {capacity} bytes: any needs at least {solver.bound}")
