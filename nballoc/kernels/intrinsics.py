@@ -3,6 +3,8 @@
 import platform
 import sys
 from collections.abc import Callable
+from functools import partial
+from operator import getitem, setitem
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
 from numba.core.typeconv import Conversion
-from numba.extending import box, intrinsic, models, register_model
+from numba.extending import box, intrinsic, lower_builtin, models, register_model
 
 from nballoc.kernels.compiler import symbol_pointer
 from nballoc.kernels.wrappers import call
@@ -84,12 +86,33 @@ def build_array(
     return array._getvalue()
 
 
+class _Table(types.Array):
+    """An array in which a negative index does not count from the end, which saves a test."""
+
+    def __init__(self, item: Any) -> None:
+        super().__init__(item, 1, "C", name=f"table({item})")
+
+
+register_model(_Table)(models.ArrayModel)
+
+
+def _index_unsigned(operation: Any, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    table, position, *value = signature.args
+    plain = signature.return_type(types.Array(table.dtype, 1, "C"), types.uint64, *value)
+    unsigned = context.cast(builder, args[1], position, types.uint64)
+    return context.get_function(operation, plain)(builder, [args[0], unsigned, *args[2:]])
+
+
+lower_builtin(getitem, _Table, types.Integer)(partial(_index_unsigned, getitem))
+lower_builtin(setitem, _Table, types.Integer, types.Any)(partial(_index_unsigned, setitem))
+
+
 def array_at(dtype: np.dtype[Any]) -> Any:
     """Make the function `(address, length) -> array`."""
 
     @intrinsic
     def view(_: Any, address: Any, length: Any) -> Any:
-        kind = types.Array(from_dtype(dtype), 1, "C")
+        kind = _Table(from_dtype(dtype))
 
         def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
             return build_array(context, builder, kind, args[0], [args[1]], _WORD(0))

@@ -2,6 +2,13 @@
 
 from nballoc.kernels.compiler import entry, kernel
 from nballoc.kernels.intrinsics import words_at
+from nballoc.planning.packing.memory import (
+    is_known_dead,
+    note_dead,
+    note_progress,
+    note_visit,
+    state_hash,
+)
 from nballoc.planning.packing.pruning import is_dead_end
 from nballoc.planning.packing.records import DONE, INFINITY, NEEDS_ROOM, PAUSED, SLICE
 from nballoc.planning.packing.state import (
@@ -63,8 +70,8 @@ def _forced_candidate(search: Search, found: int) -> int:
 
 
 @kernel
-def _tightest_section(search: Search, found: int, level: int) -> int:
-    """The section with no slack at `level` and the fewest candidates, or -1."""
+def _fullest_section(search: Search, found: int) -> int:
+    """Of the sections that candidates cross, the fullest; of equals, that with the fewest."""
     count, candidates = search.count, words_at(search.tally, found)
     first, end = words_at(search.first, count), words_at(search.end, count)
     since = until = first[candidates[0]]
@@ -77,24 +84,25 @@ def _tightest_section(search: Search, found: int, level: int) -> int:
         change[first[candidates[each]] - since] += 1
         change[end[candidates[each]] - since] -= 1
     unplaced = words_at(search.unplaced + 8 * since, until - since)
-    best, fewest, crossing, room = -1, INFINITY, 0, search.capacity - level
+    best, most, fewest, crossing = -1, 0, INFINITY, 0
     for each in range(len(unplaced)):
         crossing += change[each]
-        if (unplaced[each] == room) & (crossing > 0) & (crossing < fewest):
-            best, fewest = since + each, crossing
+        load = unplaced[each] if crossing else 0
+        if load > most or (load == most and 0 < crossing < fewest):
+            best, most, fewest = since + each, load, crossing
     search.work += 2 * len(unplaced)
     return best
 
 
 @kernel
-def _best_candidate(search: Search, found: int, level: int) -> int:
+def _best_candidate(search: Search, found: int) -> int:
     count, candidates = search.count, words_at(search.tally, found)
     first, end, rank = (
         words_at(search.first, count),
         words_at(search.end, count),
         words_at(search.rank, count),
     )
-    section = _tightest_section(search, found, level) if search.by_section else -1
+    section = _fullest_section(search, found) if search.by_section else -1
     best, best_rank = -1, INFINITY
     for each in range(found):
         buffer = candidates[each]
@@ -107,12 +115,14 @@ def _best_candidate(search: Search, found: int, level: int) -> int:
 def _step_forward(search: Search) -> bool:
     """Place one buffer. Returns False at a dead end."""
     level = _lowest_level(search)
-    if level == INFINITY or is_dead_end(search, level):
+    state = state_hash(search)
+    if level == INFINITY or is_known_dead(search, state) or is_dead_end(search, level):
         return False
+    note_visit(search, state)
     found = _gather_candidates(search, level)
     buffer = _forced_candidate(search, found)
     if buffer < 0:
-        buffer = _best_candidate(search, found, level)
+        buffer = _best_candidate(search, found)
         remember_choice(search, buffer)
     place(search, buffer)
     return True
@@ -134,12 +144,16 @@ def advance(address: int) -> int:
                 return DONE
             take_next_part(search)
         elif not split_into_parts(search) and not _step_forward(search):
+            note_progress(search)
             if search.depth == 0:
                 return EXHAUSTED
             search.failures_left -= 1
             is_over = search.failures_left < 0
-            buffer = return_to(search, 0 if is_over else search.depth - 1)
-            if is_over:
+            visited = search.path_length
+            buffer = return_to(search, search.depth - 1)
+            note_dead(search, search.path_length, visited)
+            if is_over and search.depth > 0:
+                return_to(search, 0)
                 return GAVE_UP
             ban(search, buffer)
     return PAUSED

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from nballoc.planning.arrays import Ints
 from nballoc.planning.packing.fit import place_in_order
 from nballoc.planning.packing.orders import area, by_descending
@@ -15,10 +17,15 @@ def portfolio(problem: Problem, best_peak: Callable[[], int]) -> Iterator[Ints |
     A method that passes `best_peak()` is dropped early.
     """
     size, duration, span = problem.nbytes, problem.duration, problem.end - problem.first
+    fullest = problem.load.argmax()
+    # The buffers of the fullest section go first, stacked so that they leave few holes.
+    at_peak = ((problem.first <= fullest) & (fullest < problem.end)).astype(np.int64)
+    stacks = [(at_peak, at_peak * key, size) for key in (-problem.first, problem.end, duration)]
     if (problem.pin < 0).all():
-        for keys in ((duration, size), (area(problem),), (span, size), (size, duration)):
+        for keys in ((duration, size), (area(problem),), (span, size), (size, duration), *stacks):
             yield from fill_upwards(problem, by_descending(problem, *keys))
-    for keys in ((size, duration), (duration, size), (size,), (duration,), (area(problem),)):
-        order = by_descending(problem, *keys)
-        for tightest in (True, False):
+    plain = [(size, duration), (duration, size), (size,), (duration,), (area(problem),)]
+    for tightest, orders in ((True, plain), (False, plain + stacks)):
+        for keys in orders:
+            order = by_descending(problem, *keys)
             yield from place_in_order(problem, order, tightest, best_peak() // problem.unit + 1)

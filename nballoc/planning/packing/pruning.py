@@ -1,7 +1,7 @@
 """Reasons why the open buffers cannot all be placed from `level` up."""
 
 from nballoc.kernels.compiler import kernel
-from nballoc.kernels.intrinsics import highest_bit, index, words_at
+from nballoc.kernels.intrinsics import highest_bit, words_at
 from nballoc.planning.packing.records import INFINITY
 from nballoc.planning.packing.state import Search
 
@@ -44,7 +44,7 @@ def _overflows(search: Search, since: int, until: int) -> bool:
         low, high = max(first[open_[each]], since) - since, min(end[open_[each]], until) - since
         if low < high:
             level = highest_bit(high - low)
-            left, right = index(level * width + low), index(level * width + high - (1 << level))
+            left, right = level * width + low, (level * width + high - (1 << level))
             floors[left] = min(floors[left], lowest[each])
             floors[right] = min(floors[right], lowest[each])
     for level in range(levels - 1, 0, -1):
@@ -57,11 +57,12 @@ def _overflows(search: Search, since: int, until: int) -> bool:
                 halves[each] = min(halves[each], blocks[each])
     search.work += levels * width
     unplaced = words_at(search.unplaced + 8 * since, width)
+    blame, capacity, overflows = words_at(search.blame + 8 * since, width), search.capacity, 0
     for section in range(width):
-        if floors[section] + unplaced[section] > search.capacity:
-            words_at(search.blame, search.sections)[since + section] += 1
-            return True
-    return False
+        overflows += floors[section] + unplaced[section] > capacity
+    for section in range(width if overflows else 0):
+        blame[section] += (floors[section] + unplaced[section] > capacity) * (1 + 64 // overflows)
+    return overflows != 0
 
 
 @kernel

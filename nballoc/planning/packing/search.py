@@ -1,6 +1,7 @@
 """The exact search for one capacity, after Moffitt's MiniMalloc (ASPLOS 2023)."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,14 @@ from nballoc.planning.packing.state import CHOICE_WORDS, PART_WORDS, SEARCH
 
 # Past this many words the trail is dropped, which makes the choices so far final.
 _LONGEST_TRAIL = 1 << 24
+
+
+class Outcome(NamedTuple):
+    """The furthest point of an attempt."""
+
+    progress: int
+    offsets: Ints  # ~rest where a buffer was not placed
+    blame: Ints  # by section, how much it has overflowed
 
 
 class Search:
@@ -35,12 +44,23 @@ class Search:
         )
         state.set(parts=zeros(PART_WORDS * (count + 1)), choices=zeros(CHOICE_WORDS * count))
         state.set(offset=zeros(count), open=zeros(count + 1), tally=zeros(count + 1))
-        state.set(floors=zeros((height + 1) * problem.sections + 1), blame=zeros(problem.sections))
+        state.set(floors=zeros((height + 1) * problem.sections + 1))
+        slots = min(1 << 20, 1024 << count.bit_length())
+        state.set(
+            dead=zeros(2 * slots), dead_mask=slots - 1, path=zeros(16 * count), path_room=16 * count
+        )
+        state.set(furthest=zeros(count), weight=_weights(problem))
         state.set(trail=zeros(8 * count), trail_room=8 * count)
 
     @property
-    def blame(self) -> Ints:
-        return self._state["blame"]
+    def height(self) -> int:
+        """The capacity, in units."""
+        return self._state["capacity"]
+
+    def outcome(self) -> Outcome:
+        return Outcome(
+            self._state["most_area"], self._state["furthest"].copy(), self._state["blame"]
+        )
 
     def _start_over(self, capacity: int) -> Iterator[None]:
         problem, state = self._problem, self._state
@@ -55,7 +75,15 @@ class Search:
         state.set(
             rest=zeros(problem.count), banned=zeros(problem.count), unplaced=problem.load.copy()
         )
-        state.set(low=0, high=problem.count, part_count=0, depth=0)
+        state.set(
+            low=0,
+            high=problem.count,
+            part_count=0,
+            depth=0,
+            path_length=0,
+            area=0,
+            capacity_bytes=capacity,
+        )
         settled = 0
         while (settled := branching.settle.call(state.address, settled)) < problem.count:
             yield
@@ -68,7 +96,13 @@ class Search:
         state = self._state
         if capacity != self.capacity or not self._is_complete:
             yield from self._start_over(capacity)
-        state.set(rank=rank, by_section=by_section, failures_left=failures)
+        state.set(
+            rank=rank,
+            by_section=by_section,
+            failures_left=failures,
+            most_area=-1,
+            blame=zeros(self._problem.sections),
+        )
         while (status := branching.advance.call(state.address)) in (PAUSED, NEEDS_ROOM):
             if status == NEEDS_ROOM and state["trail_room"] < _LONGEST_TRAIL:
                 state.set(trail_room=state.double("trail"))
@@ -88,3 +122,9 @@ def _twins(problem: Problem) -> Ints:
     alike = np.stack([problem.first, problem.end, problem.nbytes, problem.alignment, problem.pin])
     is_new = np.concatenate([[True], (alike[:, 1:] != alike[:, :-1]).any(axis=0)])
     return np.maximum.accumulate(np.where(is_new, np.arange(problem.count), 0))
+
+
+def _weights(problem: Problem) -> Ints:
+    """What placing each buffer counts as progress: its area, scaled so that no sum overflows."""
+    area = problem.size * (problem.end - problem.first).astype(np.float64)
+    return (area * (2**50 / area.sum())).astype(np.int64) + 1

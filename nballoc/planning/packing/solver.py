@@ -7,13 +7,15 @@ import numpy as np
 
 from nballoc.planning.arrays import Ints
 from nballoc.planning.packing import branching, fit, skyline
+from nballoc.planning.packing.climber import Climber, base_ranks
 from nballoc.planning.packing.greedy import portfolio
-from nballoc.planning.packing.orders import area, by_descending, fullest_crossed, ranks
 from nballoc.planning.packing.problem import Problem
 from nballoc.planning.packing.records import INFINITY, zeros
-from nballoc.planning.packing.search import Search
 
-_NOISE = 0.4
+# Climbers take turns at these points between the bound and the best peak. A tight capacity prunes
+# hardest, so it is often found sooner than a loose one.
+_RUNGS = (0.0, 0.3, 0.65)
+_HEAD_START = 10  # attempts at the bound, before any other
 
 
 class Solver:
@@ -52,34 +54,20 @@ class Solver:
         return self._keep_best(portfolio(self._problem, lambda: self.peak))
 
     def search_steps(self) -> Iterator[None]:
-        problem = self._problem
-        strict, loose = Search(problem), Search(problem)
-        for number, (rank, by_section, failures) in enumerate(self._attempts()):
-            target = self.bound if self._capacity is None else self._capacity
-            yield from self._attempt(strict, target, rank, by_section, failures)
-            if self._capacity is None:
-                share = (0.5, 0.75, 1.0)[number % 3]
-                target = problem.peak_below(
-                    self.bound + 1 + int(share * (self.peak - self.bound - 1))
-                )
-                yield from self._attempt(loose, max(target, self.bound), rank, by_section, failures)
+        problem, bases = self._problem, base_ranks(self._problem)
+        shares = _RUNGS if self._capacity is None else _RUNGS[:1]
+        climbers = [Climber(problem, bases, self._random, opens=not share) for share in shares]
+        targets = [INFINITY] * len(shares)
+        for rung in itertools.chain([0] * _HEAD_START, itertools.cycle(range(len(shares)))):
+            if self._capacity is not None:
+                targets[rung] = self._capacity
+            elif not self.bound <= targets[rung] < self.peak or climbers[rung].is_stalled:
+                wish = self.bound + int(shares[rung] * (self.peak - self.bound))
+                targets[rung] = max(problem.peak_below(min(wish + 1, self.peak)), self.bound)
+            yield from self._attempt(climbers[rung], targets[rung])
 
-    def _attempt(
-        self, search: Search, capacity: int, rank: Ints, by_section: bool, failures: int
-    ) -> Iterator[None]:
-        yield from self._keep_best(search.attempt(capacity, rank, by_section, failures))
-        if search.is_refuted:
+    def _attempt(self, climber: Climber, capacity: int) -> Iterator[None]:
+        yield from self._keep_best(climber.attempt(capacity))
+        if climber.is_refuted:
             self.bound = max(self.bound, min(self._problem.peak_above(capacity), self.peak))
             yield
-
-    def _attempts(self) -> Iterator[tuple[Ints, bool, int]]:
-        problem = self._problem
-        keys = problem.duration, area(problem), fullest_crossed(problem)
-        orders = [ranks(by_descending(problem, *each)) for each in itertools.permutations(keys)]
-        for number in itertools.count(1):
-            rank = orders[(number // 2) % len(orders)]
-            if number > 2 * len(orders):
-                rank = ((rank + 1) * self._random.lognormal(0, _NOISE, len(rank)) * 1024).astype(
-                    np.int64
-                )
-            yield rank, number % 2 == 1, problem.count * (number & -number)

@@ -18,19 +18,29 @@ SEARCH = record_type(
     "twin",  # the first of the neighbours that are alike in every way
     *("pins", "pin_count"),  # the pinned buffers, by offset
     # The question.
-    "capacity",
+    *("capacity", "capacity_bytes"),
     "ceiling",  # the highest offset that each buffer may have
     "interchangeable",  # no pins, alignments or paddings tell the buffers apart
     # This attempt.
-    *("rank", "by_section", "failures_left", "work"),
+    *("rank", "weight", "by_section", "failures_left", "work"),
     # The state.
     "rest",  # where a buffer would go now; INFINITY once it is placed
     *("banned", "offset"),
     "unplaced",  # bytes, by section
     *("low", "high"),  # the buffers of the part in hand
-    *("parts", "part_count"),  # the parts that wait: low, high, and the depth when they split off
-    *("choices", "depth"),  # buffer, low, high, part count and trail length
+    *(
+        "parts",
+        "part_count",
+    ),  # the parts that wait: low, high, and depth and path length at the split
+    *("choices", "depth"),  # buffer, low, high, part count, and the lengths of trail and path
     *("trail", "trail_length", "trail_room"),  # 2 * buffer + banned, and rest
+    *("path", "path_length", "path_room"),  # the hashes of the states that led here
+    *("dead", "dead_mask"),  # a hash table of refuted states: hash, capacity
+    *(
+        "area",
+        "most_area",
+    ),  # the weight that is placed, now and at the furthest point of this attempt
+    "furthest",  # at that point: the offset if placed, and else ~rest
     # Scratch.
     *("open", "open_count"),  # the unplaced buffers of the part in hand
     "reach",  # the end of their last section
@@ -39,7 +49,7 @@ SEARCH = record_type(
 )
 Search = Annotated[Any, SEARCH]
 search_at = record_at(SEARCH)
-PART_WORDS, CHOICE_WORDS = 3, 5
+PART_WORDS, CHOICE_WORDS = 4, 6
 
 
 @kernel
@@ -86,6 +96,7 @@ def _add_unplaced(search: Search, buffer: int, sign: int) -> None:
     unplaced = words_at(search.unplaced + 8 * first, end - first)
     for section in range(len(unplaced)):
         unplaced[section] += change
+    search.area -= sign * words_at(search.weight, search.count)[buffer]
     search.work += len(unplaced) >> 1
 
 
@@ -127,7 +138,7 @@ def ban(search: Search, buffer: int) -> None:
 def remember_choice(search: Search, buffer: int) -> None:
     choice = words_at(search.choices + 8 * CHOICE_WORDS * search.depth, CHOICE_WORDS)
     choice[0], choice[1], choice[2] = buffer, search.low, search.high
-    choice[3], choice[4] = search.part_count, search.trail_length
+    choice[3], choice[4], choice[5] = search.part_count, search.trail_length, search.path_length
     search.depth += 1
 
 
@@ -144,7 +155,7 @@ def return_to(search: Search, depth: int) -> int:
         rest[buffer], banned[buffer] = trail[at + 1], trail[at] & 1
     search.work += search.trail_length - choice[4]
     search.depth, search.low, search.high = depth, choice[1], choice[2]
-    search.part_count, search.trail_length = choice[3], choice[4]
+    search.part_count, search.trail_length, search.path_length = choice[3], choice[4], choice[5]
     return choice[0]
 
 
@@ -165,6 +176,7 @@ def take_next_part(search: Search) -> None:
     search.part_count -= 1
     part = words_at(search.parts + 8 * PART_WORDS * search.part_count, PART_WORDS)
     search.low, search.high, search.depth = part[0], part[1], part[2]
+    search.path_length = part[3]
 
 
 @kernel
@@ -174,12 +186,12 @@ def _add_part(search: Search, low: int, high: int, oldest: int) -> None:
         words_at(search.parts, PART_WORDS * (search.count + 1)),
         PART_WORDS * search.part_count,
     )
-    parts[at + 2] = search.depth
+    parts[at + 2], parts[at + 3] = search.depth, search.path_length
     while (
         at > PART_WORDS * max(oldest, search.part_count - 16)
-        and parts[at - 2] - parts[at - 3] < high - low
+        and parts[at - 3] - parts[at - 4] < high - low
     ):
-        parts[at], parts[at + 1] = parts[at - 3], parts[at - 2]
+        parts[at], parts[at + 1] = parts[at - 4], parts[at - 3]
         at -= PART_WORDS
     parts[at], parts[at + 1] = low, high
     search.part_count += 1
