@@ -1,0 +1,50 @@
+"""`BufferAssignmentStats`: how many allocations and bytes serve each purpose."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nballoc.planning.assignment.allocation import BufferAllocation
+from nballoc.planning.assignment.groups import peak_of
+
+
+@dataclass(frozen=True, slots=True)
+class BufferAssignmentStats:
+    """An allocation counts under each role that it has, and once in the total.
+
+    Fragmentation is the bytes allocated beyond the most that are live at once: for temporaries
+    it is summed over their allocations, and for the total it is taken over all together.
+    """
+
+    parameter_allocation_count: int
+    parameter_allocation_bytes: int
+    constant_allocation_count: int
+    constant_allocation_bytes: int
+    maybe_live_out_allocation_count: int
+    maybe_live_out_allocation_bytes: int
+    preallocated_temp_allocation_count: int
+    preallocated_temp_allocation_bytes: int
+    preallocated_temp_fragmentation_bytes: int
+    total_allocation_count: int
+    total_allocation_bytes: int
+    total_fragmentation_bytes: int
+
+
+def count_stats(allocations: Sequence[BufferAllocation]) -> BufferAssignmentStats:
+    by_role = {
+        "parameter": [each for each in allocations if each.is_entry_computation_parameter],
+        "constant": [each for each in allocations if each.is_constant],
+        "maybe_live_out": [each for each in allocations if each.maybe_live_out],
+        "preallocated_temp": [each for each in allocations if each.is_preallocated_temp_buffer],
+        "total": allocations,
+    }
+    counts = {}
+    for role, chosen in by_role.items():
+        counts[f"{role}_allocation_count"] = len(chosen)
+        counts[f"{role}_allocation_bytes"] = sum(each.size for each in chosen)
+    packed = [each for each in by_role["preallocated_temp"] if each.is_reusable]
+    _, peak = peak_of([group for each in allocations for group in each._groups])
+    return BufferAssignmentStats(
+        **counts,
+        preallocated_temp_fragmentation_bytes=sum(a.size - peak_of(a._groups)[1] for a in packed),
+        total_fragmentation_bytes=counts["total_allocation_bytes"] - peak,
+    )
