@@ -18,7 +18,7 @@ def match_parameters(parameters: Sequence[Group], outputs: Sequence[Group]) -> d
     A parameter that is dead for one output is dead for all later ones, so any choice is best.
     """
     waiting = collections.defaultdict(list)  # the first to die comes last
-    for group in reversed(sorted(parameters, key=operator.attrgetter("upper"))):
+    for group in sorted(parameters, key=operator.attrgetter("upper"))[::-1]:
         waiting[group.root.color, group.root.size].append(group)
     parameter_of = {}
     for output in sorted(outputs, key=operator.attrgetter("lower")):
