@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from nballoc import BufferKind, CorruptionError
+from nballoc import BufferKind
 from nballoc.planning.assignment.assign import assign_buffers
 from nballoc.planning.assignment.buffer import Buffer
 
@@ -187,7 +187,7 @@ def test_validate_finds_an_overlap():
     assignment = assign([Buffer("a", 64, 0, 2), Buffer("b", 64, 1, 3)])
     for group in assignment.allocations[0]._groups:
         group.offset = 0
-    with pytest.raises(CorruptionError, match="'a' and 'b' overlap"):
+    with pytest.raises(ValueError, match="'a' and 'b' overlap"):
         assignment.validate()
 
 

@@ -53,7 +53,7 @@ class BufferAssignment:
         return found
 
     def validate(self) -> None:
-        """Check every rule. Raises `CorruptionError`, naming one that is broken."""
+        """Check every rule. Raises `ValueError`, naming one that is broken."""
         check_assignment(self._buffers, self.allocations, self._external)
 
     def bind(

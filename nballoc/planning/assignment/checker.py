@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from nballoc.errors import CorruptionError
 from nballoc.kinds import BufferKind
 from nballoc.planning.arrays import ints
 from nballoc.planning.assignment.allocation import BufferAllocation
@@ -14,13 +13,13 @@ from nballoc.planning.events import find_overlap
 def check_assignment(
     buffers: Sequence[Buffer], allocations: Sequence[BufferAllocation], external: Sequence[Group]
 ) -> None:
-    """Raise `CorruptionError`, naming a rule that is broken. O(n log n)."""
+    """Raise `ValueError`, naming a rule that is broken. O(n log n)."""
     groups = [*external, *(group for each in allocations for group in each._groups)]
     placed = sorted(each.name for group in groups for each in group.members)
     if placed != sorted(each.name for each in buffers):
-        raise CorruptionError("not every buffer has exactly one place")
+        raise ValueError("not every buffer has exactly one place")
     if any(group.root.kind != BufferKind.CONSTANT for group in external):
-        raise CorruptionError("a buffer that is no constant has no allocation")
+        raise ValueError("a buffer that is no constant has no allocation")
     start, end = span(buffers)
     for index, allocation in enumerate(allocations):
         faults = [
@@ -29,7 +28,7 @@ def check_assignment(
             _wrongly_shared(allocation),
         ]
         for fault in filter(None, faults):
-            raise CorruptionError(f"allocation {index}: {fault}")
+            raise ValueError(f"allocation {index}: {fault}")
 
 
 def _misplaced(group: Group, allocation: BufferAllocation, start: int, end: int) -> str | None:
