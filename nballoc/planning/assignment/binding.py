@@ -122,8 +122,8 @@ def _aligned_bytes(allocator: BaseAllocator, size: int, alignment: int) -> Array
 
 
 def _fill(block: Array, buffer: Buffer, value: Array) -> None:
-    layout = buffer._layout or (value.shape, value.dtype)
-    np.ndarray(*layout, block)[...] = value
+    shape, dtype = buffer._layout or (value.shape, value.dtype)
+    np.ndarray(shape, dtype, block)[...] = value
 
 
 def _views(group: Group, memory: Array) -> dict[str, Array]:
