@@ -10,6 +10,7 @@ import importlib
 SECTIONS = {
     **dict.fromkeys(("traces", "memory", "small_arrays", "python_calls", "start_up"), "core"),
     **dict.fromkeys(("unchanged_code", "import_cost"), "hooks"),
+    **dict.fromkeys(("challenging", "large", "greedy"), "planner"),
 }
 
 

@@ -18,7 +18,12 @@ from nballoc.errors import (
 )
 from nballoc.hooks.scopes import install, uninstall, use
 from nballoc.kinds import BufferKind
+from nballoc.planning.assignment.allocation import BufferAllocation
+from nballoc.planning.assignment.assign import assign_buffers
+from nballoc.planning.assignment.assignment import BufferAssignment
+from nballoc.planning.assignment.buffer import Buffer
 from nballoc.planning.lifetimes import Lifetimes
+from nballoc.planning.onnx_graph import buffers_from_onnx
 from nballoc.planning.planner import Plan, plan
 from nballoc.planning.replay import Replay, replay
 
@@ -30,6 +35,9 @@ __all__ = [
     "AllocatorRegistry",
     "AllocatorStats",
     "Arena",
+    "Buffer",
+    "BufferAllocation",
+    "BufferAssignment",
     "BufferKind",
     "CorruptionError",
     "DoubleFreeError",
@@ -42,6 +50,8 @@ __all__ = [
     "PlanTimeoutError",
     "Pool",
     "Replay",
+    "assign_buffers",
+    "buffers_from_onnx",
     "get_allocator",
     "install",
     "plan",

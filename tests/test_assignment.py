@@ -6,9 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from nballoc import BufferKind
-from nballoc.planning.assignment.assign import assign_buffers
-from nballoc.planning.assignment.buffer import Buffer
+from nballoc import Buffer, BufferKind, assign_buffers
 
 TEMP, PARAMETER, CONSTANT, LIVE_OUT, THREAD_LOCAL = BufferKind
 PROPERTIES = (

@@ -3,9 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nballoc import BufferKind
-from nballoc.planning.assignment.assign import assign_buffers
-from nballoc.planning.onnx_graph import buffers_from_onnx
+from nballoc import BufferKind, assign_buffers, buffers_from_onnx
 
 onnx = pytest.importorskip("onnx")
 reference = pytest.importorskip("onnx.reference")

@@ -2,8 +2,9 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from nballoc import Lifetimes
 from nballoc._units import format_bytes
 
 SUCCESS, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
@@ -23,9 +24,9 @@ def complain(message: object) -> None:
     print(f"nballoc: {message}", file=sys.stderr)
 
 
-def read_lifetimes(path: str) -> Lifetimes:
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        lifetimes = Lifetimes.read_csv(path)
+@contextmanager
+def reporting_warnings() -> Iterator[None]:
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        yield
     for warning in caught or ():
         complain(f"warning: {warning.message}")
-    return lifetimes

@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Sequence
 
 from nballoc import __version__
-from nballoc.cli import demo, replay, run
+from nballoc.cli import demo, plan, replay, run
 from nballoc.cli.common import BAD_INPUT, FAILED, INTERRUPTED, complain
 
-_COMMANDS = (demo, run, replay)
+_COMMANDS = (demo, run, replay, plan)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -18,7 +18,9 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in _COMMANDS:
         name = module.__name__.rpartition(".")[2]
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command = commands.add_parser(
+            name, help=str(module.__doc__).partition("\n")[0], description=module.__doc__
+        )
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     return parser

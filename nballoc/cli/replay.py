@@ -2,8 +2,8 @@
 
 import argparse
 
-from nballoc import get_allocator, replay
-from nballoc.cli.common import SUCCESS, exact_bytes, print_figures, read_lifetimes
+from nballoc import Lifetimes, get_allocator, replay
+from nballoc.cli.common import SUCCESS, exact_bytes, print_figures, reporting_warnings
 
 _TIMED_ROUNDS = 3
 
@@ -18,7 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    lifetimes = read_lifetimes(arguments.file)
+    with reporting_warnings():
+        lifetimes = Lifetimes.read_csv(arguments.file)
     allocator = get_allocator(arguments.allocator)
     first = replay(lifetimes, allocator)
     seconds = min(replay(lifetimes, allocator).seconds for _ in range(_TIMED_ROUNDS))

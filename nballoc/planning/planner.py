@@ -104,7 +104,8 @@ def plan_with_progress(
         ):
             if next(steps, True):
                 return
-            progress(solver.peak, solver.bound)
+            if solver.peak != INFINITY:
+                progress(solver.peak, solver.bound)
 
     run(solver.greedy_steps(), max(timeout, _GREEDY_SECONDS) if timeout else math.inf)
     run(solver.search_steps(), timeout)

@@ -17,8 +17,8 @@ from nballoc.planning.packing.search import Outcome, Search
 
 _BOUND = 2.0**61
 _NOISE = 0.4
-_STALL = 200  # attempts without progress
-_FAILURES_PER_BUFFER = 0.15
+_STALL = 120  # attempts without progress
+_FAILURES_PER_BUFFER = 0.2
 
 
 def base_ranks(problem: Problem) -> list[Ints]:
@@ -96,11 +96,13 @@ class Climber:
         near, chance = (problem.first <= high) & (problem.end > low), random.random(problem.count)
         stuck = (problem.first <= section) & (problem.end > section) & (best.offsets < 0)
         choice = random.random()
-        if choice < 0.6:  # keep what was placed, except nearby above some height
+        if choice < 0.1:
+            return self._fresh_ranks()
+        if choice < 0.7:  # keep what was placed, except nearby above some height
             height = random.random() * (~best.offsets[stuck]).min(initial=self._search.height)
             kept = (best.offsets >= 0) & ~(near & (best.offsets >= height))
             return np.where(kept, best.offsets - self._search.height, self._fresh_ranks())
-        if choice < 0.8:  # promote some that were left over in that section
+        if choice < 0.9:  # promote some that were left over in that section
             noise = random.lognormal(0, 0.05, len(rank))
             return (
                 (rank * np.where(stuck & (chance < 0.5), 2 * chance, noise))

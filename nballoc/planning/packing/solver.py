@@ -14,7 +14,7 @@ from nballoc.planning.packing.records import INFINITY, zeros
 
 # Climbers take turns at these points between the bound and the best peak. A tight capacity prunes
 # hardest, so it is often found sooner than a loose one.
-_RUNGS = (0.0, 0.3, 0.65)
+_RUNGS = (0.0, 0.45, 0.8)
 _HEAD_START = 10  # attempts at the bound, before any other
 
 

@@ -1,0 +1,116 @@
+"""Lay out the buffers of a lifetimes CSV or an ONNX model.
+
+The exit status is 0 for a plan, 1 if none fits the capacity, and 2 for bad input.
+"""
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nballoc import BufferKind, InfeasibleError, Lifetimes, PlanTimeoutError, buffers_from_onnx
+from nballoc._units import format_bytes
+from nballoc.cli.common import (
+    FAILED,
+    SUCCESS,
+    complain,
+    exact_bytes,
+    print_figures,
+    reporting_warnings,
+)
+from nballoc.planning.planner import Progress, plan_with_progress
+
+_REDRAW_SECONDS = 0.1
+_CLEAR_LINE = "\r\x1b[K"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a lifetimes CSV, or a .onnx model")
+    parser.add_argument("-o", "--output", metavar="OUT.csv", help="write the offsets here")
+    parser.add_argument("--capacity", metavar="BYTES", help="stop at the first plan that fits")
+    parser.add_argument(
+        "--timeout", metavar="S", type=float, default=10.0, help="default: 10 seconds"
+    )
+    parser.add_argument("--seed", metavar="N", type=int, default=0)
+    parser.add_argument(
+        "--dim",
+        metavar="NAME=N",
+        type=_dimension,
+        action="append",
+        help="set a model's unknown dimension",
+    )
+
+
+def _dimension(text: str) -> tuple[str, int]:
+    name, _, value = text.rpartition("=")
+    if not (name and value.isdecimal()):
+        raise argparse.ArgumentTypeError(f"expected a form such as batch=8, got {text!r}")
+    return name, int(value)
+
+
+def _read(arguments: argparse.Namespace) -> Lifetimes:
+    """Of a model, the values that its nodes compute; inputs and weights live elsewhere."""
+    if not arguments.file.lower().endswith(".onnx"):
+        return Lifetimes.read_csv(arguments.file)
+    try:
+        buffers = buffers_from_onnx(arguments.file, dims=dict(arguments.dim or ()))
+    except ValueError as error:
+        hint = "\nOn the command line, `dims` is --dim NAME=N." if "dims" in str(error) else ""
+        raise ValueError(f"{error}{hint}") from None
+    buffers = [each for each in buffers if each.kind in (BufferKind.TEMP, BufferKind.LIVE_OUT)]
+    columns = ([getattr(each, name) for each in buffers] for name in ("lower", "upper", "size"))
+    lower, upper, size = columns
+    alignment = [each.dtype.alignment for each in buffers]
+    return Lifetimes(lower, upper, size, alignment=alignment, ids=[each.name for each in buffers])
+
+
+@contextmanager
+def _progress_line() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield lambda *_: None
+        return
+    start, drawn = time.monotonic(), 0.0
+
+    def draw(text: str) -> None:
+        print(_CLEAR_LINE + text, end="", file=sys.stderr, flush=True)
+
+    def update(peak: int, bound: int) -> None:
+        nonlocal drawn
+        if (now := time.monotonic()) - drawn > _REDRAW_SECONDS:
+            drawn = now
+            excess = f"{peak / bound - 1:.2%} above the bound"
+            draw(f"planning, {now - start:.1f} s: peak {format_bytes(peak)}, {excess}")
+
+    draw("planning")
+    try:
+        yield update
+    finally:
+        draw("")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    with reporting_warnings():
+        lifetimes = _read(arguments)
+    if arguments.output:  # fail now rather than after the search
+        os.stat(os.path.dirname(arguments.output) or ".")
+    try:
+        with _progress_line() as progress:
+            plan = plan_with_progress(
+                lifetimes, arguments.capacity, arguments.timeout, arguments.seed, progress
+            )
+    except (InfeasibleError, PlanTimeoutError) as error:
+        complain(error)
+        return FAILED
+    if arguments.output:
+        plan.to_csv(arguments.output)
+    print_figures(
+        {
+            "buffers": str(len(lifetimes)),
+            "peak": exact_bytes(plan.peak),
+            "lower bound": exact_bytes(plan.lower_bound),
+            "optimal": "yes" if plan.optimal else "not proved",
+        }
+    )
+    return SUCCESS
