@@ -112,17 +112,28 @@ def _best_candidate(search: Search, found: int) -> int:
 
 
 @kernel
+def _is_replayed(search: Search, buffer: int) -> bool:
+    """A negative rank marks a buffer that an earlier attempt placed, so pruning can wait."""
+    count = search.count
+    fits = words_at(search.rest, count)[buffer] <= words_at(search.ceiling, count)[buffer]
+    return search.most_area < 0 and words_at(search.rank, count)[buffer] < 0 and fits
+
+
+@kernel
 def _step_forward(search: Search) -> bool:
     """Place one buffer. Returns False at a dead end."""
     level = _lowest_level(search)
-    state = state_hash(search)
-    if level == INFINITY or is_known_dead(search, state) or is_dead_end(search, level):
+    if level == INFINITY:
         return False
-    note_visit(search, state)
     found = _gather_candidates(search, level)
-    buffer = _forced_candidate(search, found)
-    if buffer < 0:
-        buffer = _best_candidate(search, found)
+    forced = _forced_candidate(search, found)
+    buffer = forced if forced >= 0 else _best_candidate(search, found)
+    if not _is_replayed(search, buffer):
+        state = state_hash(search)
+        if is_known_dead(search, state) or is_dead_end(search, level):
+            return False
+        note_visit(search, state)
+    if forced < 0:
         remember_choice(search, buffer)
     place(search, buffer)
     return True
