@@ -132,6 +132,33 @@ def small_arrays():
     print_table("Arrays inside @njit", header, rows)
 
 
+def _recorded(allocator, run):
+    """The seconds of one run under a recording, without its start and end."""
+    with nballoc.record(allocator):
+        start = time.perf_counter()
+        run()
+        return time.perf_counter() - start
+
+
+def recording():
+    slots, sizes = workloads.load(next(iter(workloads.CHURN)))
+    churn = partial(workloads.run_nballoc, slots, sizes, np.zeros(len(slots), np.int64))
+    lengths = arrays.lengths(4, 64)
+    works = {
+        "small churn, pool": (churn, nballoc.Pool()),
+        "small churn, best fit": (churn, nballoc.Allocator()),
+        "`pool.empty`": (partial(arrays.with_pool, lengths), nballoc.Pool()),
+        "`pool.empty`, two threads": (partial(_in_prange, 2, lengths), nballoc.Pool()),
+        "`arena.empty`": (partial(arrays.with_arena, lengths), nballoc.Arena()),
+    }
+    rows = []
+    for name, (loop, allocator) in works.items():
+        run = partial(loop, allocator)
+        off, on = np.min([(warm_time(run), _recorded(allocator, run)) for _ in range(7)], axis=0)
+        rows.append([name, at_most(on / off, 3)])
+    print_table("What recording costs", ["work", "time ratio (≤ 3)"], rows)
+
+
 def python_calls():
     scope = {"pool": nballoc.Pool(), "allocator": nballoc.Allocator(), "array": np.ones(3)}
     scope["ignore"] = arrays.ignore

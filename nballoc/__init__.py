@@ -1,6 +1,13 @@
 """A memory allocator for numerical Python. The names exported here are the whole public API."""
 
 from nballoc import jit as _jit  # noqa: F401  (teaches Numba the classes below)
+from nballoc.activity.bus import ActivityListener, broadcast, register_listener, unregister_listener
+from nballoc.activity.listeners import ChromeTraceListener, LoggingListener
+from nballoc.activity.records import (
+    AllocatorActivity,
+    AutoClusteringActivity,
+    JitCompilationActivity,
+)
 from nballoc.allocators.allocator import Allocator
 from nballoc.allocators.arena import Arena
 from nballoc.allocators.piece import MemoryPiece
@@ -25,38 +32,49 @@ from nballoc.planning.assignment.buffer import Buffer
 from nballoc.planning.lifetimes import Lifetimes
 from nballoc.planning.onnx_graph import buffers_from_onnx
 from nballoc.planning.planner import Plan, plan
+from nballoc.planning.recording import record
 from nballoc.planning.replay import Replay, replay
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "ActivityListener",
     "AllocationError",
     "Allocator",
+    "AllocatorActivity",
     "AllocatorRegistry",
     "AllocatorStats",
     "Arena",
+    "AutoClusteringActivity",
     "Buffer",
     "BufferAllocation",
     "BufferAssignment",
     "BufferKind",
+    "ChromeTraceListener",
     "CorruptionError",
     "DoubleFreeError",
     "ExternalDevice",
     "HostDevice",
     "InfeasibleError",
+    "JitCompilationActivity",
     "Lifetimes",
+    "LoggingListener",
     "MemoryPiece",
     "Plan",
     "PlanTimeoutError",
     "Pool",
     "Replay",
     "assign_buffers",
+    "broadcast",
     "buffers_from_onnx",
     "get_allocator",
     "install",
     "plan",
+    "record",
     "register_allocator",
+    "register_listener",
     "replay",
     "uninstall",
+    "unregister_listener",
     "use",
 ]

@@ -29,3 +29,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def require_folder_of(path: str | os.PathLike[str]) -> None:
+    """Fail now, rather than after long work, if there is nowhere to write the file."""
+    os.stat(os.path.dirname(path) or ".")

@@ -1,8 +1,9 @@
-"""Byte counts: checked, read from text, and written for people."""
+"""Counts, bytes and seconds: checked, read from text, and written for people."""
 
 import operator
 import re
 from fractions import Fraction
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,13 @@ def as_alignment(value: Any, what: str = "alignment") -> int:
     if alignment.bit_count() != 1:
         raise ValueError(f"{what} must be a power of two, got {alignment}")
     return alignment
+
+
+def check_timeout(timeout: Any) -> None:
+    if not isinstance(timeout, Real) or isinstance(timeout, bool):
+        raise TypeError(f"timeout must be a number of seconds, not {type(timeout).__name__}")
+    if not float(timeout) >= 0:
+        raise ValueError(f"timeout must be zero or more seconds, got {timeout}")
 
 
 def parse_bytes(value: Any, what: str) -> int:

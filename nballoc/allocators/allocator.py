@@ -1,7 +1,7 @@
 """`Allocator`: exact, repeatable placement on any device."""
 
 from nballoc._units import parse_bytes, round_up
-from nballoc.allocators.failures import error_for, last_error
+from nballoc.allocators.failures import error_for
 from nballoc.allocators.piece import MemoryPiece
 from nballoc.allocators.pieces import PieceAllocator
 from nballoc.devices.base import Device
@@ -92,15 +92,11 @@ class Allocator(PieceAllocator):
 
     def _grow_to(self, nbytes: int) -> None:
         size = round_up(nbytes, self._alignment) if nbytes <= self._limit else nbytes
-        if not self._call(upkeep.reserve, size):
-            raise last_error()
+        self._call(upkeep.reserve, size, fails_with_zero=True)
 
     def memory(self) -> MemoryPiece:
         """A piece over all `size` bytes of the device. It cannot be freed."""
-        handle = self._call(upkeep.expose)
-        if not handle:
-            raise last_error()
-        return self.piece(handle)
+        return self.piece(self._call(upkeep.expose, fails_with_zero=True))
 
     def compact(self) -> int:
         """Slide unpinned pieces down so that gaps merge. Returns the bytes moved.
@@ -108,4 +104,4 @@ class Allocator(PieceAllocator):
         Data and handles survive, and pieces show their new offsets.
         """
         self._require_bytes()
-        return self._call(upkeep.compact)
+        return self._reporting("compact", self._call(upkeep.compact))

@@ -11,7 +11,10 @@ import numpy as np
 
 from nballoc._numpy_handler import unhooked
 from nballoc._units import INT64_MAX, as_alignment, as_count, format_bytes, parse_bytes, round_up
+from nballoc.activity import bus
+from nballoc.activity.bus import LISTENERS
 from nballoc.allocators.arrays import Array, as_dtype, as_shape, byte_count, order_of
+from nballoc.allocators.events import EventQueue, deliver
 from nballoc.allocators.failures import closed, error_for, last_error, too_big
 from nballoc.allocators.stats import AllocatorStats
 from nballoc.allocators.storage import Storage
@@ -29,6 +32,21 @@ _ALLOCATION = np.dtype(
 )
 
 by_serial: "weakref.WeakValueDictionary[int, BaseAllocator]" = weakref.WeakValueDictionary()
+
+
+def _abandon(storage: Storage, queue: EventQueue) -> None:
+    queue.collect()
+    storage.abandon()
+
+
+def _deliver_for_all() -> None:
+    for reference in by_serial.valuerefs():
+        if (allocator := reference()) is not None:
+            allocator._events.collect()
+    deliver()
+
+
+bus.backlogs.append(_deliver_for_all)
 
 
 class BaseAllocator(ctypes.Structure):
@@ -52,13 +70,14 @@ class BaseAllocator(ctypes.Structure):
         step = round_up(min(step, INT64_MAX // 2), alignment)
         link(fail, before_raise, *self._compiled_calls)
         storage = Storage(device, limit, alignment, step=step, may_grow=1, **settings)
-        weakref.finalize(self, storage.abandon).atexit = False
         self._storage, self._heap = storage, storage.heap
         self._address, self._serial = storage.address, storage.serial
         self._base, self._limit = int(self._heap["base"]), int(self._heap["limit"])
         self._alignment = alignment
         self._is_capped = limit is not None or not self._heap["page_map"]
         self._name = f"{type(self).__name__.lower()}-{self._serial}" if name is None else name
+        self._events = EventQueue(self._address, self._name)
+        weakref.finalize(self, _abandon, storage, self._events).atexit = False
         by_serial[self._serial] = self
 
     @property
@@ -119,7 +138,9 @@ class BaseAllocator(ctypes.Structure):
             gc.collect()  # arrays in reference cycles may be all that stands in the way
             memory = self._memory(nbytes, flags)
         if memory is None:
-            raise last_error()
+            raise self._failure()
+        if LISTENERS:
+            self._deliver()
         return np.ndarray(shape, dtype, memory, 0, None, order)
 
     def _memory(self, nbytes: int, flags: int) -> Any:
@@ -179,7 +200,7 @@ class BaseAllocator(ctypes.Structure):
 
     def trim(self) -> int:
         """Give every whole free page back to the operating system. Returns the bytes."""
-        return self._call(upkeep.trim)
+        return self._reporting("trim", self._call(upkeep.trim))
 
     def owns(self, array: Any) -> bool:
         """Whether the array's data lies in this allocator."""
@@ -190,6 +211,7 @@ class BaseAllocator(ctypes.Structure):
 
     def raise_if_failed(self) -> None:
         """Raise, once, the first error that was lost on a `prange` worker."""
+        self._deliver()
         pending = self._heap["pending"]
         failure = pending[: tables.FAILURE_FIELDS].tolist()
         if failure[0]:
@@ -199,6 +221,7 @@ class BaseAllocator(ctypes.Structure):
     def close(self) -> None:
         """Release the memory. Arrays that are still alive stay valid."""
         self._storage.close()
+        self._deliver()
 
     def __enter__(self) -> Self:
         self._require_open()
@@ -239,10 +262,30 @@ class BaseAllocator(ctypes.Structure):
     def _require_open(self) -> None:
         if self.closed:
             raise closed()
+        self._deliver()
 
-    def _call(self, routine: Any, *args: int) -> int:
+    def _call(self, routine: Any, *args: int, fails_with_zero: bool = False) -> int:
         """Run a routine on the whole heap, which gives -1 if that is closed."""
         outcome: int = routine(self._address, self._serial, *args)
         if outcome == -1:
             raise closed()
+        if outcome == 0 and fails_with_zero:
+            raise self._failure()
+        self._deliver()
         return outcome
+
+    def _failure(self) -> Exception:
+        """The error of the call that has just failed, read before a listener can fail too."""
+        error = last_error()
+        self._deliver()
+        return error
+
+    def _deliver(self) -> None:
+        if LISTENERS:
+            self._events.collect()
+            deliver()
+
+    def _reporting(self, event: str, nbytes: int) -> int:
+        self._events.add(event, nbytes)
+        deliver()
+        return nbytes

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nballoc._units import INT64_MAX, as_count, as_integer, format_bytes
+from nballoc.activity.bus import LISTENERS
 from nballoc.allocators.arrays import Shape, as_dtype, byte_count, dtype_of, label_for
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.failures import error_for, last_error
@@ -57,7 +58,9 @@ class PieceAllocator(BaseAllocator):
         except OverflowError:
             raise error_for(failures.BAD_SIZE, -1 if nbytes < 0 else failures.OVERFLOW) from None
         if not handle:
-            raise last_error()
+            raise self._failure()
+        if LISTENERS:
+            self._deliver()
         piece = MemoryPiece()  # `make_piece`, without the call
         piece._allocator, piece._handle, piece._offset = self, handle, offset
         piece._nbytes, piece._kind, piece._is_taken = nbytes, 0, False
@@ -68,8 +71,9 @@ class PieceAllocator(BaseAllocator):
         use = PIECE | LABELLED | kind << KIND_SHIFT
         handle, offset = take_piece.call(self._address, self._serial, nbytes, use)
         if not handle:
-            raise last_error()
-        self._storage.block(handle)["label"] = label
+            raise self._failure()
+        self._storage.set_label(handle, label)
+        self._deliver()
         return make_piece(self, handle, offset, nbytes, int(kind))
 
     def try_alloc(self, nbytes: int, dtype: Any = None) -> MemoryPiece:
@@ -95,12 +99,15 @@ class PieceAllocator(BaseAllocator):
         if outcome < 0:
             raise last_error()
         piece._is_taken = was_live = outcome > 0
+        if LISTENERS:
+            self._deliver()
         return was_live
 
     def _free_handle(self, handle: int) -> bool:
         outcome = free_piece.call(self._address, self._serial, handle)
         if outcome < 0:
             raise last_error()
+        self._deliver()
         return bool(outcome)
 
     def piece(self, handle: int) -> MemoryPiece:

@@ -103,8 +103,14 @@ class Storage:
 
     def block(self, handle: int) -> Any:
         """The row of a handle that is, or once was, live."""
-        row = handle & tables.ROW_MASK
-        return view(int(self.heap["blocks"]) + row * BLOCK.itemsize, BLOCK)[0]
+        return self._row(handle)[0]
+
+    def _row(self, handle: int) -> Any:
+        return view(int(self.heap["blocks"]) + (handle & tables.ROW_MASK) * BLOCK.itemsize, BLOCK)
+
+    def set_label(self, handle: int, label: int) -> None:
+        """Without a temporary array, which a hook would take from this very allocator."""
+        self._row(handle)["label"].data[0] = label
 
     def close(self) -> None:
         lifecycle.close(self.address, self.serial)

@@ -8,11 +8,15 @@ import runpy
 import sys
 import threading
 import types
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from nballoc import install
+from nballoc import install, record
+from nballoc._files import require_folder_of
+from nballoc._numpy_handler import unhooked
 from nballoc._units import format_bytes
 from nballoc.cli.common import FAILED, SUCCESS, complain
 from nballoc.devices.mapping import process_usage
@@ -21,6 +25,7 @@ from nballoc.devices.mapping import process_usage
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "nballoc run [options] (SCRIPT | -m MODULE) [ARGS ...]"
     parser.add_argument("--limit", metavar="BYTES", help="cap the memory of arrays, such as 4GiB")
+    parser.add_argument("--record", metavar="OUT.csv", help="write the arrays' lifetimes here")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
     parser.add_argument("script", nargs=argparse.REMAINDER, help="a script and its arguments")
 
@@ -35,8 +40,9 @@ def run(arguments: argparse.Namespace) -> int:
     if not is_module:
         os.stat(command[0])
     allocator, process = install(limit=arguments.limit), os.getpid()
-    status = _run_program(command, is_module)
-    _join_threads()
+    with _recording_to(arguments.record, allocator) if arguments.record else nullcontext():
+        status = _run_program(command, is_module)
+        _join_threads()
     try:
         allocator.raise_if_failed()
     except Exception as error:
@@ -47,6 +53,18 @@ def run(arguments: argparse.Namespace) -> int:
     if os.getpid() == process and not allocator.closed:
         complain(_report(allocator))
     return status
+
+
+@contextmanager
+def _recording_to(path: str, allocator: Any) -> Iterator[None]:
+    path, process = os.path.abspath(path), os.getpid()  # the program may change its folder
+    require_folder_of(path)
+    with record(allocator) as recording:
+        try:
+            yield
+        finally:  # also after Ctrl-C
+            if os.getpid() == process:
+                unhooked(recording.lifetimes.to_csv)(path)
 
 
 def _run_program(command: list[str], is_module: bool) -> int:

@@ -6,6 +6,7 @@ from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.debugging import inspect_and_poison, write_padding
 from nballoc.kernels.failures import BAD_SIZE, IS_CLOSED, NO_BYTES, fail, fail_request
 from nballoc.kernels.intrinsics import index, likely, prefetch
+from nballoc.kernels.journal import note
 from nballoc.kernels.pages import dirty_prefix, touch
 from nballoc.kernels.placement import empty_caches, place, place_rarely
 from nballoc.kernels.retention import limit_free_pages
@@ -106,11 +107,11 @@ def take_slowly(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int) 
         row = _obtain(heap, thread, nbytes, use)
         if likely(row != 0):
             handle = _hand_out(row, block_at(heap, row), nbytes, use)
+            note(heap, row, nbytes)
             if heap.debug:
                 write_padding(heap, block_at(heap, row))
         else:
-            fail_request(heap, nbytes)
-            heap.failures += use & TENTATIVE == 0
+            fail_request(heap, nbytes, use & TENTATIVE)
     unlock(heap, thread)
     return handle
 
@@ -131,25 +132,20 @@ def take(heap: Heap, serial: int, nbytes: int, use: int) -> int:
     return take_slowly(heap, thread, serial, nbytes, use)
 
 
-@routine
-def _cache_with_room(heap: Heap, thread: Thread, row: Row) -> None:
-    block = block_at(heap, row)
-    if not fits(heap, thread, block, block.stamp):
-        shed(heap, thread, (heap.cache_budget - block.size) * 3 // 4)
-    push(thread, row, block, block.stamp)
-
-
 @kernel
 def give_back_locked(heap: Heap, thread: Thread, row: Row) -> None:
     """Free a block that nothing refers to any more, with the lock held."""
     block = block_at(heap, row)
+    note(heap, row, ~block.nbytes)
     if not likely(heap.debug == 0):
         inspect_and_poison(heap, block)
     if not likely(block.size != 0):
         heap.empties -= 1
         drop_row(heap, row)
     elif class_in(block.stamp) != 0 and block.size <= heap.cache_budget:
-        _cache_with_room(heap, thread, row)
+        if not likely(fits(heap, thread, block, block.stamp)):
+            shed(heap, thread, (heap.cache_budget - block.size) * 3 // 4)
+        push(thread, row, block, block.stamp)
     else:
         coalesce(heap, row)
     limit_free_pages(heap)

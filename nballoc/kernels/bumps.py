@@ -22,6 +22,7 @@ from nballoc.kernels.intrinsics import (
     likely,
     thread_identity,
 )
+from nballoc.kernels.journal import note, stack_key
 from nballoc.kernels.libc import realloc
 from nballoc.kernels.stacks import end_lease, grow_stack, unwind
 from nballoc.kernels.tables import (
@@ -52,7 +53,7 @@ def _move_top(thread: Thread, serial: int, top: int) -> bool:
 
 @kernel
 def _renew_lease(heap: Heap, thread: Thread) -> None:
-    if not heap.gates_open or thread.owner == 0 or thread.chunk == 0:
+    if heap.log or not heap.gates_open or thread.owner == 0 or thread.chunk == 0:
         return
     thread.live_top, thread.live_end, thread.is_leased = thread.top, thread.end, 1
     lease = thread_identity() ^ heap.serial * _SCRAMBLE
@@ -82,8 +83,9 @@ def bump_slowly(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
             address = thread.top
             thread.top += size
         else:
-            fail_request(heap, nbytes)
-            heap.failures += flags & TENTATIVE == 0
+            fail_request(heap, nbytes, flags & TENTATIVE)
+        if address != 0:
+            note(heap, stack_key(thread), nbytes)
         _renew_lease(heap, thread)
     unlock(heap, thread)
     return address
@@ -181,6 +183,7 @@ def rewind_slowly(heap: Heap, serial: int, name: int) -> int:
     else:
         end_lease(thread)
         thread.mark_count, done = index(name), 1
+        note(heap, stack_key(thread), -1)
         if _find_mark(thread, name) == thread.chunk:
             thread.top = marks_at(thread.marks, thread.mark_count)[index(name - 1)].top
         else:

@@ -8,6 +8,7 @@ from nballoc.kernels import system
 from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.growth import gap_at_end
 from nballoc.kernels.intrinsics import address_of, compare_and_swap
+from nballoc.kernels.journal import FAILURE, report
 from nballoc.kernels.libc import python_thread_state
 from nballoc.kernels.search import largest_gap
 from nballoc.kernels.tables import PENDING_OFFSET, Heap, aligned, failure_at
@@ -54,8 +55,11 @@ def _shortage(heap: Heap, nbytes: int) -> int:
 
 
 @routine
-def fail_request(heap: Heap, nbytes: int) -> int:
+def fail_request(heap: Heap, nbytes: int, is_tentative: int) -> int:
     """Note why no gap could be had. Call it under the lock. Returns 0."""
+    if not is_tentative:
+        heap.failures += 1
+        report(heap, FAILURE, nbytes)
     failure = failure_at(system.thread_failure())
     failure.largest_gap, failure.limit = largest_gap(heap), heap.limit
     return fail(_shortage(heap, nbytes), nbytes, heap.size - heap.taken)

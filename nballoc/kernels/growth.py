@@ -4,6 +4,7 @@ from nballoc.kernels import system
 from nballoc.kernels.coalesce import absorb, release
 from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.intrinsics import index
+from nballoc.kernels.journal import GROW, report
 from nballoc.kernels.rows import drop_row, link_before, new_row
 from nballoc.kernels.split import split
 from nballoc.kernels.tables import GAP, Heap, Row, block_at, set_class, state_of
@@ -34,6 +35,7 @@ def grow_device(heap: Heap, size: int) -> int:
     heap.size = size
     heap.taken += extra
     release(heap, row)
+    report(heap, GROW, extra)
     return 1
 
 

@@ -52,7 +52,7 @@ def detach(heap: Heap, thread: Thread) -> None:
     shed(heap, thread, 0)
     if heap.is_arena:
         _orphan_stack(heap, thread)
-    thread.attached, thread.gate, thread.solo_gate = 0, SHUT, SHUT
+    thread.attached, thread.gate, thread.solo_gate, thread.lock_gate = 0, SHUT, SHUT, SHUT
     heap.thread_count -= 1
     if heap.threads == address_of(thread):
         heap.threads = thread.next

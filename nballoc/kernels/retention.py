@@ -10,6 +10,7 @@ from nballoc.kernels import system
 from nballoc.kernels.bins import highest_bin
 from nballoc.kernels.compiler import kernel, routine, routine_address
 from nballoc.kernels.intrinsics import address_of
+from nballoc.kernels.journal import TRIM, report
 from nballoc.kernels.pages import COUNT, discard_pages, pages_up_to, visit_pages
 from nballoc.kernels.sizes import bin_of
 from nballoc.kernels.tables import (
@@ -45,7 +46,7 @@ def _purge_tail(heap: Heap, gap: Block, wanted: int) -> None:
 @routine
 def purge(heap: Heap, keep: int) -> None:
     """Give pages back, from the largest gaps first, until `keep` dirty free bytes are left."""
-    visited = 0
+    visited, dirty = 0, heap.dirty
     for bin_ in range(highest_bin(heap), bin_of(PAGE, heap.shift) - 1, -1):
         row = heap.bins[bin_]
         while row != 0 and heap.dirty - heap.taken > keep:
@@ -55,6 +56,8 @@ def purge(heap: Heap, keep: int) -> None:
     # Gaps smaller than a page stay dirty. Wait for enough new bytes to pay for another search.
     heap.stuck = heap.dirty - heap.taken + max(_LEAST_PURGE, visited * PAGE // 4)
     heap.purged_at, heap.refaulted = system.clock(), 0
+    if heap.dirty < dirty:
+        report(heap, TRIM, dirty - heap.dirty)
 
 
 @routine

@@ -13,6 +13,7 @@ from nballoc.kernels.intrinsics import (
     index,
     thread_identity,
 )
+from nballoc.kernels.journal import note, stack_key
 from nballoc.kernels.pages import touch
 from nballoc.kernels.placement import place_rarely
 from nballoc.kernels.tables import (
@@ -168,6 +169,7 @@ def empty_stack(heap: Heap, thread: Thread) -> None:
     """Free a whole stack, and forget its marks."""
     release_chunks(heap, thread.chunk, 0)
     thread.chunk = thread.top = thread.end = thread.mark_count = 0
+    note(heap, stack_key(thread), -1)
 
 
 @routine

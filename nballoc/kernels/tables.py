@@ -108,10 +108,10 @@ THREAD = _record(
         "busy",  # the owner is between `enter` and `leave`
         "gate",  # the heap's serial while the owner may enter
         "solo_gate",  # the same, but only while no other thread is attached
+        "lock_gate",  # the same again, but open also during a recording
         "held",
         "collision",  # address of the next record whose owner hashes to the same slot
         "next",  # address of the next attached record
-        "attached",
     ],
     # What an arena's fast paths use, for as long as the lease holds.
     ["lease", "is_leased", "live_top", "live_end", "live_mark", "live_mark_top"],
@@ -125,6 +125,7 @@ THREAD = _record(
         "last_mark",
         "is_worker",  # Python did not start the owner
     ],
+    ["attached"],
     [("heads", np.uint32, (CLASS_COUNT,))],
 )
 
@@ -193,14 +194,25 @@ HEAP = _record(
         "orphans",  # chunks of threads that have ended
     ],
     ["grace", "stuck", "refaulted", "purged_at", "busiest"],
+    [
+        "log",  # where a recording's entries go, or 0
+        "log_used",
+        "log_room",
+        "log_limit",
+        "queued",  # events for listeners, ever
+        "delivered",
+    ],
+    [("overflow", np.int64, (3,))],  # by event: the bytes of those that found the queue full
     [("pending", np.int64, (FAILURE.itemsize // 8,))],  # a FAILURE that nobody has raised
     [("occupied", np.int64, (BIN_COUNT // 64,))],
     [("bins", np.uint32, (BIN_COUNT,))],
 )
 
-# The heap record is followed by the guest's thread record, and then by the slots.
+# The heap record is followed by the guest's thread record, the slots, and the event queue.
 SLOT_BYTES = 4096  # a power of two, so that finding a slot takes no multiplication
-HEADER_BYTES = HEAP.itemsize + (1 + THREAD_SLOTS) * SLOT_BYTES
+QUEUE_OFFSET = HEAP.itemsize + (1 + THREAD_SLOTS) * SLOT_BYTES
+QUEUE_LENGTH = 16384
+HEADER_BYTES = QUEUE_OFFSET + 16 * QUEUE_LENGTH
 GUEST_OFFSET = HEAP.itemsize
 THREAD_BYTES = THREAD.itemsize
 BLOCK_BYTES = BLOCK.itemsize
@@ -217,6 +229,7 @@ PROCESS = _record(
         "list_lock",
         "thread_key",
         "has_barrier",
+        "listening",
         "spare_failure",  # address of a FAILURE for threads that cannot get their own
     ]
 )

@@ -5,7 +5,7 @@ Each thread that uses a heap is attached to it with a record of its own. Between
 instruction, because the rare other side pays instead: `stop` shuts every gate, makes each
 processor execute a fence, and waits for the threads that are still inside.
 
-The shared tables need `lock`. While only one thread is attached, `enter_alone` is lock enough,
+The shared tables need `lock`. While only one thread is attached, entering is lock enough,
 since a second thread has to `stop` the first in order to attach.
 """
 
@@ -100,8 +100,9 @@ def _set_gates(heap: Heap, gate: int) -> bool:
     others, address = False, heap.threads
     while address != 0:
         thread = thread_at(address)
-        atomic_store(thread, "gate", gate)
-        atomic_store(thread, "solo_gate", SHUT if heap.crowded else gate)
+        atomic_store(thread, "gate", SHUT if heap.log else gate)  # the fast paths do not record
+        atomic_store(thread, "solo_gate", SHUT if heap.crowded | heap.log else gate)
+        atomic_store(thread, "lock_gate", SHUT if heap.crowded else gate)
         others |= thread.owner != thread_identity()
         address = thread.next
     return others
@@ -191,14 +192,17 @@ def lock(heap: Heap, thread: Thread, serial: int) -> Thread:
 
     A caller whose `serial` is not the heap's gets the guest.
     """
-    return thread if enter_alone(thread, serial) else lock_slowly(heap, thread, serial)
+    atomic_store(thread, "busy", 1)
+    compiler_fence()
+    is_alone = likely(atomic_load(thread, "lock_gate") == serial)
+    return thread if is_alone else lock_slowly(heap, thread, serial)
 
 
 @kernel
 def visit(heap: Heap, serial: int) -> Thread:
     """Enter if the gate is open, and lock if not. Ends with `unlock`."""
     thread = this_thread(heap)
-    return thread if enter(thread, serial) else lock_slowly(heap, thread, serial)
+    return thread if enter(thread, serial) else lock(heap, thread, serial)
 
 
 @kernel

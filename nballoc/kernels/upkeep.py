@@ -1,4 +1,4 @@
-"""Operations on a whole heap, for Python to call. Each returns -1 if the heap is closed."""
+"""Operations on a whole heap, for Python to call. Those with a serial give -1 if it is closed."""
 
 from nballoc.kernels.allocation import give_back_rarely, take_slowly
 from nballoc.kernels.compaction import slide_down
@@ -52,8 +52,7 @@ def reserve(heap: Heap, serial: int, size: int) -> int:
     if serial == heap.serial:
         outcome = grow_device(heap, size) if size <= heap.limit else 0
         if outcome == 0:
-            heap.failures += 1
-            fail_request(heap, size)
+            fail_request(heap, size, 0)
             if size <= heap.limit:
                 fail(SYSTEM, size, heap.size - heap.taken)
     resume(heap)
@@ -95,3 +94,14 @@ def reset_workers(heap: Heap, serial: int) -> int:
             address = thread_at(address).next
     resume(heap)
     return outcome
+
+
+@routine
+def set_log(heap: Heap, address: int, limit: int) -> int:
+    """Start a recording into reserved addresses, or with 0 end it. Returns the earlier log."""
+    stop(heap)
+    freeze_stacks(heap)
+    earlier, heap.log, heap.log_limit = heap.log, address, limit
+    heap.log_used = heap.log_room = 0
+    resume(heap)
+    return earlier

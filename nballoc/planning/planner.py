@@ -5,11 +5,10 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 
-from nballoc._units import as_count, format_bytes, parse_bytes
+from nballoc._units import as_count, check_timeout, format_bytes, parse_bytes
 from nballoc.errors import InfeasibleError, PlanTimeoutError
 from nballoc.planning.arrays import Ints, frozen
 from nballoc.planning.events import find_overlap
@@ -87,10 +86,7 @@ def plan_with_progress(
 ) -> Plan:
     if not isinstance(lifetimes, Lifetimes):
         raise TypeError(f"plan needs Lifetimes, not {type(lifetimes).__name__}")
-    if not isinstance(timeout, Real) or isinstance(timeout, bool):
-        raise TypeError(f"timeout must be a number of seconds, not {type(timeout).__name__}")
-    if not timeout >= 0:
-        raise ValueError(f"timeout must be zero or more seconds, got {timeout}")
+    check_timeout(timeout)
     capacity = None if capacity is None else min(parse_bytes(capacity, "capacity"), INFINITY - 1)
     seed = as_count(seed, "seed")
     Solver.compile(with_search=timeout > 0)

@@ -3,11 +3,12 @@
 import collections
 import dataclasses
 import functools
-import numbers
 import time
 from collections.abc import Callable, Iterable
 
-from nballoc._units import as_alignment, round_up
+from nballoc._units import as_alignment, check_timeout, round_up
+from nballoc.activity import bus
+from nballoc.activity.records import AutoClusteringActivity
 from nballoc.kinds import BufferKind
 from nballoc.planning.assignment.allocation import BufferAllocation
 from nballoc.planning.assignment.assignment import BufferAssignment
@@ -36,7 +37,7 @@ def assign_buffers(
         colorer: a function from a buffer to its colour, in place of `Buffer.color`.
         timeout: the seconds that `plan` may search, for all colours together.
     """
-    _check_timeout(timeout)
+    check_timeout(timeout)
     alignment_of = _alignment_function(alignment)
     coloured = tuple(_coloured(each, colorer) for each in buffers)
     groups = make_groups(coloured, alignment_of)
@@ -75,14 +76,16 @@ def assign_buffers(
         for index, tenants in enumerate([*contents.values(), *heaps])
     )
     external = () if allocate_buffers_for_constants else tuple(constants)
+    if bus.LISTENERS:
+        bus.announce(_clustering(allocations, len(coloured)))
     return BufferAssignment(allocations, coloured, external)
 
 
-def _check_timeout(timeout: object) -> None:
-    if not isinstance(timeout, numbers.Real):
-        raise TypeError(f"timeout must be a number of seconds, not {type(timeout).__name__}")
-    if not float(timeout) >= 0:
-        raise ValueError(f"timeout must be 0 or more seconds, got {timeout}")
+def _clustering(allocations: tuple[BufferAllocation, ...], count: int) -> AutoClusteringActivity:
+    names = (tuple(allocation.assigned_buffers) for allocation in allocations)
+    clusters = tuple(cluster for cluster in names if len(cluster) > 1)
+    clustered = sum(map(len, clusters))
+    return AutoClusteringActivity(clusters, clustered, count - clustered)
 
 
 def _alignment_function(alignment: int | str | Callable[[int], int]) -> Callable[[int], int]:

@@ -1,0 +1,1 @@
+"""Tell listeners what is happening. Its public names are exported from `nballoc`."""

@@ -1,0 +1,106 @@
+"""The listeners, and how activities reach them."""
+
+import abc
+import atexit
+import os
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from nballoc.activity.compilations import CompilationWatcher
+from nballoc.kernels.tables import PROCESS_TABLE
+
+
+class ActivityListener(abc.ABC):
+    """Subclass it, and pass an instance to `register_listener`."""
+
+    @abc.abstractmethod
+    def listen(self, activity: Any) -> None:
+        """Take note of an activity. It may run on several threads at once."""
+
+    def flush(self) -> None:  # noqa: B027 (optional)
+        """Called once at exit, if the listener is still registered."""
+
+
+LISTENERS: list[ActivityListener] = []  # never rebound, so that a hot path can test it cheaply
+backlogs: list[Callable[[], None]] = []  # each delivers what compiled code has queued
+
+_lock = threading.RLock()
+
+
+def _position(listener: ActivityListener) -> int | None:
+    return next((at for at, each in enumerate(LISTENERS) if each is listener), None)
+
+
+def register_listener(listener: ActivityListener) -> None:
+    """Add a listener, unless it is registered already."""
+    if isinstance(listener, type) or not callable(getattr(listener, "listen", None)):
+        raise TypeError(f"a listener must be an ActivityListener instance, not {listener!r}")
+    with _lock:
+        if _position(listener) is None:
+            if not LISTENERS:
+                _watcher.start()
+                PROCESS_TABLE["listening"].data[0] = 1
+            LISTENERS.append(listener)
+
+
+def unregister_listener(listener: ActivityListener) -> None:
+    """Deliver what is still queued, and then remove a listener if it is registered."""
+    _deliver_backlogs()
+    with _lock:
+        if (position := _position(listener)) is not None:
+            del LISTENERS[position]
+            if not LISTENERS:
+                _watcher.stop()
+                PROCESS_TABLE["listening"].data[0] = 0
+
+
+def _tell_all(activity: Any) -> list[Exception]:
+    errors = []
+    for listener in LISTENERS.copy():
+        try:
+            listener.listen(activity)
+        except Exception as error:
+            errors.append(error)
+    return errors
+
+
+def broadcast(activity: Any) -> None:
+    """Call every listener in the order of registration, and then raise the first error."""
+    if errors := _tell_all(activity):
+        raise errors[0]
+
+
+def announce(activity: Any) -> None:
+    """nballoc's own broadcast, in which a listener's error is a warning."""
+    for error in _tell_all(activity):
+        warnings.warn(f"a listener failed on {activity}: {error!r}", RuntimeWarning, stacklevel=2)
+
+
+def _deliver_backlogs() -> None:
+    for deliver in backlogs:
+        deliver()
+
+
+@atexit.register
+def _flush_at_exit() -> None:
+    errors = []
+    for step in (_deliver_backlogs, *(getattr(each, "flush", None) for each in LISTENERS.copy())):
+        try:
+            if step is not None:
+                step()
+        except Exception as error:
+            errors.append(error)
+    if errors:  # only now, since a warning may be raised
+        message = f"a listener failed at exit: {', '.join(map(repr, errors))}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+_watcher = CompilationWatcher(announce)
+os.register_at_fork(after_in_child=_renew_lock)

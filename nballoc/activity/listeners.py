@@ -1,0 +1,75 @@
+"""The listeners that come with nballoc."""
+
+import dataclasses
+import json
+import logging
+import os
+import threading
+import time
+from typing import Any
+
+from nballoc._files import replacing, require_folder_of
+from nballoc._units import format_bytes
+from nballoc.activity.bus import ActivityListener
+from nballoc.activity.records import (
+    AllocatorActivity,
+    AutoClusteringActivity,
+    JitCompilationActivity,
+)
+
+
+class LoggingListener(ActivityListener):
+    """Logs failures as warnings, and all else as information; by default to logger "nballoc"."""
+
+    def __init__(self, logger: logging.Logger | None = None) -> None:
+        self._logger = logging.getLogger("nballoc") if logger is None else logger
+
+    def listen(self, activity: Any) -> None:
+        is_failure = isinstance(activity, AllocatorActivity) and activity.event == "failure"
+        self._logger.log(logging.WARNING if is_failure else logging.INFO, "%s", _sentence(activity))
+
+
+def _sentence(activity: Any) -> str:
+    match activity:
+        case AllocatorActivity(name, event, nbytes):
+            return f"{name}: {event}, {format_bytes(nbytes)}"
+        case JitCompilationActivity(name, signature, _, microseconds):
+            return f"compiled {name}{signature} in {microseconds / 1000:.0f} ms"
+        case AutoClusteringActivity(clusters, clustered, unclustered):
+            return f"{clustered} buffers share {len(clusters)} allocations; {unclustered} do not"
+    return repr(activity)
+
+
+class ChromeTraceListener(ActivityListener):
+    """Writes a JSON trace for Perfetto or chrome://tracing, on `flush` and so at exit.
+
+    An activity has the time at which it was delivered. A forked child leaves the file alone.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = os.path.abspath(path)
+        require_folder_of(self._path)
+        self._process = os.getpid()
+        self._events: list[dict[str, Any]] = []
+
+    def listen(self, activity: Any) -> None:
+        now, category = time.perf_counter_ns() // 1000, type(activity).__name__
+        event = {"name": category, "cat": category, "ph": "i", "s": "t", "ts": now}
+        if isinstance(activity, JitCompilationActivity):
+            duration = activity.compile_time_us
+            event |= {"name": activity.name, "ph": "X", "ts": now - duration, "dur": duration}
+        elif isinstance(activity, AllocatorActivity):
+            event["name"] = f"{activity.allocator_name} {activity.event}"
+        place = {"pid": self._process, "tid": threading.get_native_id()}
+        self._events.append(event | place | {"args": _fields(activity)})
+
+    def flush(self) -> None:
+        if os.getpid() == self._process:
+            with replacing(self._path) as file:
+                file.write(json.dumps({"traceEvents": self._events.copy()}, default=repr).encode())
+
+
+def _fields(activity: Any) -> dict[str, Any]:
+    if not dataclasses.is_dataclass(activity):
+        return {"activity": repr(activity)}
+    return {field.name: getattr(activity, field.name) for field in dataclasses.fields(activity)}

@@ -1,0 +1,134 @@
+"""Turn what an allocator does into lifetimes."""
+
+import collections
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from nballoc._numpy_handler import unhooked
+from nballoc.allocators.base import BaseAllocator
+from nballoc.allocators.registry import get_allocator
+from nballoc.devices import mapping
+from nballoc.kernels import upkeep
+from nballoc.kernels.journal import DEPTH_BITS
+from nballoc.kernels.tables import view
+from nballoc.planning.arrays import Ints
+from nballoc.planning.lifetimes import Lifetimes
+
+_ENTRY_BYTES = 16
+_lock = threading.RLock()
+_recorders: collections.Counter[int] = collections.Counter()  # by serial; they share one log
+
+
+class Recording:
+    """What `record` gives."""
+
+    def __init__(self, allocator: BaseAllocator) -> None:
+        self._allocator: BaseAllocator | None = allocator
+        self._is_arena = bool(allocator._heap["is_arena"])
+        self._start = int(allocator._heap["log_used"])
+        self._entries = np.empty((0, 2), np.int64)
+        self._is_whole = True
+        self._lifetimes: Lifetimes | None = None
+
+    @property
+    @unhooked
+    def lifetimes(self) -> Lifetimes:
+        """One row for each allocation so far, with its requested size. Time counts events.
+
+        A block that is still live ends with the recording. One from before the recording has a
+        row, which starts at 0, only if it was freed meanwhile.
+        """
+        with _lock:
+            if self._allocator is not None:
+                self._copy_log(self._allocator._heap)
+            if not self._is_whole:
+                raise MemoryError(
+                    f"the recording ran out of memory after {len(self._entries):,} events, "
+                    "so it is not complete; record a shorter stretch"
+                )
+            if self._lifetimes is None:
+                pair_up = _unwind_stacks if self._is_arena else _match_rows
+                self._lifetimes = pair_up(*self._entries.T)
+            return self._lifetimes
+
+    def _copy_log(self, heap: Any) -> None:
+        count = (int(heap["log_used"]) - self._start) // _ENTRY_BYTES
+        entries = view(int(heap["log"]) + self._start, np.dtype(np.int64), 2 * count)
+        self._entries, self._lifetimes = entries.reshape(-1, 2).copy(), None
+        self._is_whole = heap["log_limit"] != 0
+
+    def __repr__(self) -> str:
+        return f"<Recording, {'ended' if self._allocator is None else 'running'}>"
+
+
+def _match_rows(rows: Ints, nbytes: Ints) -> Lifetimes:
+    """The entries of one row take turns, so a free belongs to the entry before it."""
+    times = np.argsort(rows, kind="stable")
+    is_free = nbytes[times] < 0
+    is_paired = (
+        is_free & np.concatenate([[False], rows[times][1:] == rows[times][:-1]])[: len(rows)]
+    )
+    lower, upper = np.arange(len(rows)), np.full(len(rows), len(rows))
+    upper[times[np.flatnonzero(is_paired) - 1]] = times[is_paired]
+    earlier = times[is_free & ~is_paired]
+    lower[earlier], upper[earlier] = 0, np.maximum(earlier, 1)
+    kept = np.concatenate([np.sort(earlier), np.flatnonzero(nbytes >= 0)])
+    return Lifetimes(lower[kept], upper[kept], np.maximum(nbytes, ~nbytes)[kept])
+
+
+def _unwind_stacks(keys: Ints, nbytes: Ints) -> Lifetimes:
+    """A release ends what its thread allocated under at least as many marks as it leaves."""
+    upper = np.full(len(keys), len(keys))
+    stacks: dict[int, list[tuple[int, int]]] = collections.defaultdict(list)
+    for time, (key, size) in enumerate(zip(keys.tolist(), nbytes.tolist(), strict=True)):
+        stack = stacks[key >> DEPTH_BITS]
+        if size >= 0:
+            stack.append((key, time))
+        while size < 0 and stack and stack[-1][0] >= key:
+            upper[stack.pop()[1]] = time
+    lower = np.flatnonzero(nbytes >= 0)
+    return Lifetimes(lower, upper[lower], nbytes[lower])
+
+
+@unhooked
+def _begin(allocator: BaseAllocator) -> Recording:
+    with _lock:
+        if not _recorders[allocator._serial]:
+            room = min(mapping.machine_memory() // 2, mapping.fair_share())
+            upkeep.set_log(allocator._address, mapping.reserve(room), room)
+        _recorders[allocator._serial] += 1
+        return Recording(allocator)
+
+
+@unhooked
+def _end(allocator: BaseAllocator, recording: Recording) -> None:
+    with _lock:
+        try:
+            recording._allocator = None
+            recording._copy_log(allocator._heap)
+        finally:
+            _recorders[allocator._serial] -= 1
+            if not _recorders[allocator._serial]:
+                del _recorders[allocator._serial]
+                mapping.unmap(upkeep.set_log(allocator._address, 0, 0))
+
+
+@contextmanager
+def record(allocator: Any = None) -> Iterator[Recording]:
+    """Record every allocation and free, from Python, compiled code, any thread and the hooks.
+
+    The result is in `recording.lifetimes`. The default allocator is `get_allocator()`.
+    """
+    allocator = get_allocator() if allocator is None else allocator
+    if not isinstance(allocator, BaseAllocator):
+        raise TypeError(f"record needs a Pool, Allocator or Arena, not {type(allocator).__name__}")
+    allocator._require_open()
+    recording = _begin(allocator)
+    try:
+        yield recording
+    finally:
+        _end(allocator, recording)

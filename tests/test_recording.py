@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+from numba import njit, prange
+
+from nballoc import Allocator, Lifetimes, Pool, record, replay, use
+
+from .support import MIB, in_threads, python
+
+
+def rows(recording):
+    table = recording.lifetimes
+    return np.c_[table.lower, table.upper, table.size].tolist()
+
+
+def test_each_allocation_gets_a_row(allocator):
+    earlier, _untouched = allocator.alloc(7), allocator.alloc(9)
+    with record(allocator) as recording:
+        assert rows(recording) == []
+        piece = allocator.alloc(100)
+        view = piece.view()
+        allocator.free(piece)
+        allocator.empty(0)
+        allocator.free(earlier)
+        del view
+        allocator.alloc(100)
+    allocator.alloc(1)
+    assert rows(recording) == [[0, 3, 7], [0, 4, 100], [1, 2, 0], [5, 6, 100]]
+
+
+def test_recordings_nest_and_outlive_a_close(pool):
+    with record(pool) as outer:
+        pool.alloc(1)
+        with record(pool) as inner:
+            pool.empty(1)
+        pool.close()
+    assert (rows(outer), rows(inner)) == ([[0, 3, 1], [1, 2, 8]], [[0, 1, 8]])
+
+
+@njit(parallel=True, nogil=True)
+def arrays_in_prange(allocator, count):
+    for i in prange(count):
+        allocator.empty(i % 100, np.uint8)
+
+
+@njit(nogil=True)
+def pieces(allocator, count):
+    for i in range(count):
+        allocator.free(allocator.alloc(i % 100))
+
+
+def test_threads_and_prange_lose_nothing(allocator):
+    pieces(allocator, 1000)  # fills the cache, which must not bypass the recording
+    with record(allocator) as recording:
+        pieces(allocator, 100_000)
+        arrays_in_prange(allocator, 100_000)
+        in_threads(lambda _: pieces(allocator, 100_000), 3)
+    table = recording.lifetimes
+    assert np.bincount(table.size).tolist() == [5000] * 100
+    assert len({*table.lower, *table.upper}) == 1_000_000
+    assert table.lower_bound < 100 * 64
+
+
+def test_a_replay_repeats_the_placement():
+    allocator, rng, live, offsets = Allocator(), np.random.default_rng(0), [], []
+    with record(allocator) as recording:
+        for size in rng.integers(1, 9999, 300):
+            live.append(allocator.alloc(size))
+            offsets.append(live[-1].offset)
+            if rng.random() < 0.6:
+                allocator.free(live.pop(rng.integers(len(live))))
+    assert replay(recording.lifetimes, Allocator()).offsets.tolist() == offsets
+
+
+def test_the_hooks_are_recorded_and_the_recorder_is_not():
+    make = njit(lambda: np.empty(5))
+    make()
+    with use(Pool()) as pool, record(pool) as recording:
+        array = np.empty(1000, np.uint8)
+        array.resize(1010, refcheck=False)
+        make()
+        pool.stats(), recording.lifetimes
+    assert rows(recording) == [[0, 1, 1000], [2, 5, 1010], [3, 4, 40]]
+
+
+def test_an_arena(arena):
+    arena.empty(1)
+    with record(arena) as recording:
+        outer = arena.mark()
+        arena.empty(2)
+        inner = arena.mark()
+        arena.empty(3)
+        arena.release(inner)
+        arena.empty(4)
+        arena.release(outer)
+    assert rows(recording) == [[0, 4, 16], [1, 2, 24], [3, 4, 32]]
+
+
+def test_running_out_of_room_is_not_silent(pool, monkeypatch):
+    monkeypatch.setattr("nballoc.devices.mapping.fair_share", lambda: 2 * MIB)
+    with record(pool) as recording:
+        pieces(pool, 100_000)
+    with pytest.raises(MemoryError, match="after 131,072 events"):
+        rows(recording)
+
+
+def test_run_records(tmp_path):
+    (tmp_path / "program.py").write_text(
+        "import os, numpy\nos.chdir('/')\nnumpy.empty(999)\nexit(3)"
+    )
+    result = python("-m", "nballoc", "run", "--record", "out.csv", "program.py", cwd=tmp_path)
+    assert result.returncode == 3
+    assert Lifetimes.read_csv(tmp_path / "out.csv").size.tolist() == [7992]
