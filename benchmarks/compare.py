@@ -11,7 +11,7 @@ SECTIONS = {
     **dict.fromkeys(("traces", "memory", "small_arrays", "python_calls", "start_up"), "core"),
     "recording": "core",
     **dict.fromkeys(("unchanged_code", "import_cost"), "hooks"),
-    **dict.fromkeys(("challenging", "large", "greedy"), "planner"),
+    **dict.fromkeys(("challenging", "large", "greedy", "scaling"), "planner"),
 }
 
 

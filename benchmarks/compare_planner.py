@@ -48,7 +48,8 @@ def _cell(result):
     ratio, seconds = result
     if np.isnan(ratio):
         return "missing"
-    return f"{'LB' if ratio == 1 else f'{ratio:.4f}'} in {seconds:.2f} s"
+    excess = f"{ratio:.4f}" if ratio > 1.0001 else f"1 + {ratio - 1:.0e}"
+    return f"{'LB' if ratio == 1 else excess} in {seconds:.2f} s"
 
 
 def _on_one_core(section):
@@ -98,6 +99,11 @@ def large():
     print_table("Large problems: peak / lower bound (LB), timeout 10 s", header, rows)
 
 
+def _plan_each(tables):
+    for table in tables:
+        nballoc.plan(table, timeout=0)
+
+
 def _peak_memory(call):
     tracemalloc.start()
     call()
@@ -108,17 +114,24 @@ def _peak_memory(call):
 
 @_on_one_core
 def greedy():
-    rows = []
     if path := data_files("planning/large").get("Y_1"):
         table = nballoc.Lifetimes.read_csv(path)
         ours, theirs = _ours(table, timeout=0), _theirs(table, greedy=True)
         ratio = at_least(theirs[1] / ours[1], 5)
-        rows.append(["Y_1: nballoc, omnimalloc", _cell(ours), _cell(theirs), ratio, "≥ 5"])
-    calls = {n: partial(nballoc.plan, short_lived(n), timeout=0) for n in (60_000, 600_000)}
+        header = ["problem", "nballoc", "omnimalloc", "speed-up (≥ 5)"]
+        print_table("The greedy portfolio", header, [["Y_1", _cell(ours), _cell(theirs), ratio]])
+
+
+@_on_one_core
+def scaling():
+    rows = []
+    # The portfolio stops at the lower bound, which is a matter of luck, so take several problems.
+    tables = {n: [short_lived(n, seed) for seed in range(5)] for n in (60_000, 600_000)}
+    calls = {n: partial(_plan_each, each) for n, each in tables.items()}
     small, big = best_times(calls, rounds=1).values()
     rows.append(
         [
-            "60,000 and 600,000 buffers: time",
+            "time for five problems",
             f"{small:.2f} s",
             f"{big:.2f} s",
             at_most(big / small, 15),
@@ -126,9 +139,5 @@ def greedy():
         ]
     )
     small, big = (_peak_memory(call) / 2**20 for call in calls.values())
-    rows.append(
-        ["the same: memory", f"{small:.0f} MiB", f"{big:.0f} MiB", at_most(big / small, 15), "≤ 15"]
-    )
-    print_table(
-        "The greedy portfolio, timeout 0", ["work", "first", "second", "ratio", "target"], rows
-    )
+    rows.append(["memory", f"{small:.0f} MiB", f"{big:.0f} MiB", at_most(big / small, 15), "≤ 15"])
+    print_table("How the portfolio scales", ["work", "60,000", "600,000", "ratio", "target"], rows)

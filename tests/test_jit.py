@@ -11,7 +11,7 @@ from numba.typed import List
 
 from nballoc import AllocationError, Allocator, BufferKind, MemoryPiece, Pool
 
-from .support import MIB, ROOT, python
+from .support import MIB, ROOT, python, run_script
 
 RECORD = np.dtype([("id", np.int8), ("mass", np.float64)], align=True)
 
@@ -304,3 +304,17 @@ def test_cached_functions_hit_until_the_kernels_change(tmp_path):
     with (tmp_path / "nballoc/kernels/caches.py").open("a") as kernel:
         kernel.write("# changed\n")
     assert run() == "int16 0\n"
+
+
+def test_kernels_still_compile_with_the_jit_disabled():
+    code = """
+        import numba, nballoc
+        from nballoc.kernels.compiler import entry
+
+        @entry
+        def larger(a: int, b: int) -> int:
+            return max(a, b)
+
+        print(numba.njit(lambda pool: pool.zeros(2))(nballoc.Pool()), larger.call(1, 2))
+    """
+    assert run_script(code, NUMBA_DISABLE_JIT="1") == "[0. 0.] 2\n"

@@ -133,6 +133,8 @@ def test_memory_covers_the_device_and_cannot_be_freed():
     assert allocator.memory() == whole
     assert allocator.stats().allocation_count == 0
     assert not allocator.zeros(4096, np.uint8).any()
+    allocator.reserve(8192)
+    assert allocator.piece(whole.handle).view().size == 8192
     allocator.check()
 
 

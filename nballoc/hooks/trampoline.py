@@ -11,21 +11,12 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import binding
+from llvmlite import binding, ir
 
-from nballoc.kernels.compiler import immortal
+from nballoc.kernels.compiler import immortal, symbol_pointer
 from nballoc.kernels.intrinsics import record_named
 
 _HELPER = "MemInfo_alloc_aligned"
-_JUMP = """
-@switch = external global ptr
-
-define ptr @jump(i64 %size, i32 %align) {
-  %destination = load atomic ptr, ptr @switch monotonic, align 8
-  %meminfo = musttail call ptr %destination(i64 %size, i32 %align)
-  ret ptr %meminfo
-}
-""".replace("@switch", '@"nballoc.switch"')
 
 _FIELDS = [
     "destination",
@@ -51,11 +42,23 @@ def _check_meminfo_layout(helpers: dict[str, int]) -> None:
         raise RuntimeError("its MemInfo has another layout")
 
 
+def _jump_code() -> str:
+    module, word = ir.Module(), ir.IntType(64)
+    prototype = ir.FunctionType(word, [word, ir.IntType(32)])
+    builder = ir.IRBuilder(ir.Function(module, prototype, "jump").append_basic_block())
+    address = builder.load_atomic(symbol_pointer(builder, "nballoc.switch"), "monotonic", 8)
+    destination = builder.inttoptr(address, prototype.as_pointer())
+    builder.ret(builder.call(destination, builder.function.args, tail="musttail"))
+    return str(module)
+
+
 def _compile_jump() -> int:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     machine = binding.Target.from_default_triple().create_target_machine(jit=True)
-    engine = immortal(binding.create_mcjit_compiler(binding.parse_assembly(_JUMP), machine))
+    module = binding.parse_assembly(_jump_code())
+    module.triple = machine.triple
+    engine = immortal(binding.create_mcjit_compiler(module, machine))
     engine.finalize_object()
     return int(engine.get_function_address("jump"))
 

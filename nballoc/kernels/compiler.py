@@ -14,6 +14,7 @@ import ctypes
 import functools
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, ClassVar, get_args
 
@@ -69,6 +70,16 @@ def _pipeline(add_wrapper: Callable[..., None]) -> Any:
     return Pipeline
 
 
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT runs the user's functions as Python. Kernels cannot run that way."""
+    was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT = was_disabled
+
+
 class _Compiled:
     pipeline: ClassVar[Any] = compiler.Compiler
 
@@ -99,7 +110,8 @@ class _Compiled:
                 options = _OPTIONS | {"no_cfunc_wrapper": isinstance(self, kernel)}
                 dispatcher = CPUDispatcher(self.source, {}, options, self.pipeline)
                 dispatcher._cache = cache_for(self.source)
-                dispatcher.compile(self.signature)
+                with _jit_enabled():
+                    dispatcher.compile(self.signature)
                 dispatcher.disable_compile()
                 self._dispatcher = immortal(dispatcher)
         return self._dispatcher

@@ -137,6 +137,8 @@ def pin_piece(heap: Heap, serial: int, handle: int) -> int:
             if state == PIECE:
                 start_pin(heap, row_of(handle), 1)
             pin = pin_at(heap, row_of(handle))
+            if state == WHOLE:
+                pin.size = heap.size
             atomic_add(pin, "count", 1)
             _settle(heap, handle, max(state, VIEWED))
             address = address_of(pin)

@@ -14,7 +14,6 @@ from nballoc.kernels.tables import (
     WHOLE,
     Heap,
     block_at,
-    pin_at,
     row_of,
     set_state,
     thread_at,
@@ -73,8 +72,6 @@ def expose(heap: Heap, serial: int) -> int:
     else:
         give_back_rarely(heap, row_of(spare))
     handle = heap.whole if serial == heap.serial else -1
-    if handle > 0:
-        pin_at(heap, row_of(handle)).size = heap.size
     resume(heap)
     return handle
 

@@ -50,7 +50,10 @@ class Problem:
         padding = (self.size * self.unit - self.nbytes)[
             (self.first <= fullest) & (fullest < self.end)
         ]
-        return max(self.lifetimes.lower_bound, int(self.load[fullest] * self.unit - padding.max()))
+        return max(
+            int(self._sum_by_section(self.nbytes).max()),
+            int(self.load[fullest] * self.unit - padding.max()),
+        )
 
     def peak(self, offsets: Ints) -> int:
         """The highest byte that these buffers use, given offsets in units."""
@@ -72,10 +75,14 @@ class Problem:
 
 
 def _sections(lower: Ints, upper: Ints) -> tuple[Ints, Ints]:
-    """A section begins at each start that an end follows before any later start."""
-    starts = np.unique(lower)
-    moments = starts[np.unique(np.searchsorted(starts, upper)) - 1]
-    return np.searchsorted(moments, lower), np.searchsorted(moments, upper)
+    """Each buffer's first and end section. A section closes where an end follows a start."""
+    times = np.concatenate([upper, lower])
+    order = np.argsort(times, kind="stable")  # at one time, ends come first
+    is_start = order >= len(upper)
+    closes_section = np.concatenate([[False], is_start[:-1] & ~is_start[1:]])[: len(order)]
+    section = np.empty(len(order), np.int64)
+    section[order] = np.cumsum(closes_section)
+    return section[len(upper) :], section[: len(upper)]
 
 
 def _unit(size: Ints, alignment: Ints, pins: Ints) -> int:
