@@ -21,7 +21,7 @@ _STALL = 120  # attempts without progress
 _FAILURES_PER_BUFFER = 0.2
 
 
-def base_ranks(problem: Problem) -> list[Ints]:
+def base_ranks(problem: Problem) -> Iterator[Ints]:
     duration, span, bulk = problem.duration, problem.end - problem.first, area(problem)
     orders = [
         (span, problem.size),
@@ -30,7 +30,7 @@ def base_ranks(problem: Problem) -> list[Ints]:
         (fullest_crossed(problem), duration, bulk),
         (duration, bulk),
     ]
-    return [ranks(by_descending(problem, *keys)) for keys in orders]
+    return (ranks(by_descending(problem, *keys)) for keys in orders)
 
 
 class Climber:

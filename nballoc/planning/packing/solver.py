@@ -54,9 +54,14 @@ class Solver:
         return self._keep_best(portfolio(self._problem, lambda: self.peak))
 
     def search_steps(self) -> Iterator[None]:
-        problem, bases = self._problem, base_ranks(self._problem)
+        problem, bases, climbers = self._problem, [], []
+        for base in base_ranks(problem):  # each step is slow on a large problem, so yield
+            bases.append(base)
+            yield
         shares = _RUNGS if self._capacity is None else _RUNGS[:1]
-        climbers = [Climber(problem, bases, self._random, opens=not share) for share in shares]
+        for share in shares:
+            climbers.append(Climber(problem, bases, self._random, opens=not share))
+            yield
         targets = [INFINITY] * len(shares)
         for rung in itertools.chain([0] * _HEAD_START, itertools.cycle(range(len(shares)))):
             if self._capacity is not None:
