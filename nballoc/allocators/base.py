@@ -12,6 +12,7 @@ import numpy as np
 from nballoc._numpy_handler import unhooked
 from nballoc._units import INT64_MAX, as_alignment, as_count, format_bytes, parse_bytes, round_up
 from nballoc.allocators.arrays import Array, as_dtype, as_shape, byte_count, order_of
+from nballoc.allocators.displays import AllocatorDisplays
 from nballoc.allocators.failures import closed, error_for, last_error, too_big
 from nballoc.allocators.stats import AllocatorStats
 from nballoc.allocators.storage import Storage
@@ -31,7 +32,7 @@ _ALLOCATION = np.dtype(
 by_serial: "weakref.WeakValueDictionary[int, BaseAllocator]" = weakref.WeakValueDictionary()
 
 
-class BaseAllocator(ctypes.Structure):
+class BaseAllocator(ctypes.Structure, AllocatorDisplays):
     """Its base class has no fields. It is there for its buffer interface: Numba's dispatcher
     caches the type of any buffer, and works out that of other objects anew on every call.
     """

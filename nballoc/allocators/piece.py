@@ -6,6 +6,7 @@ import numpy as np
 
 from nballoc._units import format_bytes
 from nballoc.allocators.arrays import Array, Shape, as_dtype, as_shape, byte_count, raw_bytes
+from nballoc.allocators.displays import piece_html
 from nballoc.allocators.failures import error_for, last_error
 from nballoc.kernels import entries, failures
 from nballoc.kinds import BufferKind
@@ -163,6 +164,9 @@ class MemoryPiece:
         is_live = self._allocator._is_live(self._handle)
         place = f"at offset {self.offset}" if is_live else "freed"
         return f"<MemoryPiece {self.kind.name.lower()}, {format_bytes(self._nbytes)}, {place}>"
+
+    def _repr_html_(self) -> str:
+        return piece_html(self)
 
 
 def _no_copy(copy: bool | None) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from nballoc._units import as_count
 from nballoc.allocators.allocator import Allocator
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.pool import Pool
+from nballoc.display import markup
 
 _T = TypeVar("_T")
 _ENTRY_POINT_GROUP = "nballoc.allocators"
@@ -36,6 +37,11 @@ class _Entry:
             if self.allocator is None:
                 raise TypeError(f"the factory of allocator {self.name!r} returned None")
             return self.allocator
+
+    def describe(self) -> str:
+        """Never runs a factory."""
+        made = self.allocator if callable(self.source) else self.source
+        return "made on first use" if made is None else repr(made)
 
 
 class AllocatorRegistry:
@@ -87,6 +93,12 @@ class AllocatorRegistry:
         listed = ", ".join(f"{name} at {priority}" for name, priority in self._entries)
         return f"<AllocatorRegistry: {listed or 'empty'}>"
 
+    def _repr_html_(self) -> str:
+        entries = sorted(self._entries.values(), key=lambda entry: -entry.priority)
+        rows = [(entry.name, str(entry.priority), entry.describe()) for entry in entries]
+        listing = markup.table(("name", "priority", "allocator"), rows)
+        return markup.card("AllocatorRegistry", "", {}, listing if rows else markup.note("Empty."))
+
 
 class _DefaultRegistry(AllocatorRegistry):
     """Also has the built-in allocators and those of other packages, and obeys the environment."""
@@ -102,6 +114,10 @@ class _DefaultRegistry(AllocatorRegistry):
     def get(self, name: str | None = None) -> Any:
         self._load_plugins()
         return super().get(os.environ.get(_ENVIRONMENT_VARIABLE) or None if name is None else name)
+
+    def _repr_html_(self) -> str:
+        self._load_plugins()
+        return super()._repr_html_()
 
     def _load_plugins(self) -> None:
         with self._loading:

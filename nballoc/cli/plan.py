@@ -20,6 +20,7 @@ from nballoc.cli.common import (
     print_figures,
     reporting_warnings,
 )
+from nballoc.display.plots import plot_saver
 from nballoc.planning.planner import Progress, plan_with_progress
 
 _REDRAW_SECONDS = 0.1
@@ -29,6 +30,7 @@ _CLEAR_LINE = "\r\x1b[K"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a lifetimes CSV, or a .onnx model")
     parser.add_argument("-o", "--output", metavar="OUT.csv", help="write the offsets here")
+    parser.add_argument("--plot", metavar="FILE", help="draw the offsets to a .png, .svg or .pdf")
     parser.add_argument("--capacity", metavar="BYTES", help="stop at the first plan that fits")
     parser.add_argument(
         "--timeout", metavar="S", type=float, default=10.0, help="default: 10 seconds"
@@ -91,6 +93,7 @@ def _progress_line() -> Iterator[Progress]:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    save_plot = None if arguments.plot is None else plot_saver(arguments.plot)
     with reporting_warnings():
         lifetimes = _read(arguments)
     if arguments.output:  # fail now rather than after the search
@@ -113,4 +116,6 @@ def run(arguments: argparse.Namespace) -> int:
             "optimal": "yes" if plan.optimal else "not proved",
         }
     )
+    if save_plot:
+        save_plot(plan.plot)
     return SUCCESS

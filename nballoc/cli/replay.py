@@ -4,6 +4,7 @@ import argparse
 
 from nballoc import Lifetimes, get_allocator, replay
 from nballoc.cli.common import SUCCESS, exact_bytes, print_figures, reporting_warnings
+from nballoc.display.plots import plot_saver
 
 _TIMED_ROUNDS = 3
 
@@ -15,9 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="pool (the default), good_fit, best_fit, or another registered name",
     )
+    parser.add_argument("--plot", metavar="FILE", help="draw the offsets to a .png, .svg or .pdf")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    save_plot = None if arguments.plot is None else plot_saver(arguments.plot)
     with reporting_warnings():
         lifetimes = Lifetimes.read_csv(arguments.file)
     allocator = get_allocator(arguments.allocator)
@@ -33,4 +36,6 @@ def run(arguments: argparse.Namespace) -> int:
             "fragmentation": f"{first.fragmentation:.1%}",
         }
     )
+    if save_plot:
+        save_plot(first.plot)
     return SUCCESS

@@ -8,8 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from nballoc._numpy_handler import unhooked
 from nballoc._units import INT64_MAX, format_bytes, parse_bytes
-from nballoc.planning import csv_reader, csv_writer
+from nballoc.display.style import counted
+from nballoc.planning import csv_reader, csv_writer, displays
 from nballoc.planning.arrays import Ints, frozen
 from nballoc.planning.events import find_overlap, live_bytes
 
@@ -105,11 +107,26 @@ class Lifetimes:
         """The most bytes that are live at once. No placement has a lower peak."""
         return int(live_bytes(self.lower, self.upper, self.size)[1].max(initial=0))
 
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the live bytes over time on `ax`, or on a new figure. Returns the Matplotlib Axes.
+
+        Needs the extra `plot`.
+        """
+        return displays.plot_lifetimes(f"Lifetimes of {counted(len(self), 'buffer')}", self, ax)
+
     def __len__(self) -> int:
         return len(self.lower)
 
     def __repr__(self) -> str:
         return f"<Lifetimes: {len(self):,} buffers, {format_bytes(self.lower_bound)} live at most>"
+
+    @unhooked
+    def _repr_html_(self) -> str:
+        figures = {
+            "all sizes together": format_bytes(int(self.size.sum())),
+            "largest": format_bytes(int(self.size.max(initial=0))),
+        }
+        return displays.lifetimes_html("Lifetimes", self, figures)
 
     def _ends_in_total(self) -> bool:
         is_named_so = len(self) > 2 and self.ids[-1].lower().strip(":") in _TOTALS

@@ -6,11 +6,14 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from nballoc._units import as_count, format_bytes, parse_bytes
+from nballoc.display.style import counted
 from nballoc.errors import InfeasibleError, PlanTimeoutError
+from nballoc.planning import displays
 from nballoc.planning.arrays import Ints, frozen
 from nballoc.planning.events import find_overlap
 from nballoc.planning.lifetimes import Lifetimes
@@ -60,6 +63,19 @@ class Plan:
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write the lifetimes with an `offset` column, as MiniMalloc does."""
         self.lifetimes._write(path, self.offsets)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw each buffer by time and offset on `ax`, or on a new figure. Returns the Axes.
+
+        Needs the extra `plot`.
+        """
+        title = f"Plan of {counted(len(self.offsets), 'buffer')}{', optimal' * self.optimal}"
+        return displays.plot_lifetimes(title, self.lifetimes, ax, self.offsets, self.peak)
+
+    def _repr_html_(self) -> str:
+        verdict = "yes" if self.optimal else "not proved"
+        figures = {"peak": format_bytes(self.peak), "optimal": verdict}
+        return displays.lifetimes_html("Plan", self.lifetimes, figures, self.offsets, self.peak)
 
     def __repr__(self) -> str:
         verdict = "optimal" if self.optimal else "not proved optimal"

@@ -9,10 +9,12 @@ import numpy as np
 from nballoc._units import format_bytes
 from nballoc.allocators.failures import last_error
 from nballoc.allocators.pieces import PieceAllocator
+from nballoc.display.style import counted
 from nballoc.kernels.allocation import take
 from nballoc.kernels.compiler import entry
 from nballoc.kernels.pieces import free
 from nballoc.kernels.tables import PIECE, block_at, heap_at, row_of
+from nballoc.planning import displays
 from nballoc.planning.arrays import Ints, frozen
 from nballoc.planning.events import event_order, live_bytes
 from nballoc.planning.lifetimes import Lifetimes
@@ -35,6 +37,23 @@ class Replay:
     def fragmentation(self) -> float:
         """The share of the peak that live buffers do not account for, from 0 to 1."""
         return 1 - self.live_peak / self.peak if self.peak else 0.0
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw each buffer by time and offset on `ax`, or on a new figure. Returns the Axes.
+
+        Needs the extra `plot`.
+        """
+        count = counted(len(self.offsets), "buffer")
+        title = f"Replay of {count}, fragmentation {self.fragmentation:.1%}"
+        return displays.plot_lifetimes(title, self.lifetimes, ax, self.offsets, self.peak)
+
+    def _repr_html_(self) -> str:
+        figures = {
+            "live peak, aligned": format_bytes(self.live_peak),
+            "peak": format_bytes(self.peak),
+            "fragmentation": f"{self.fragmentation:.1%}",
+        }
+        return displays.lifetimes_html("Replay", self.lifetimes, figures, self.offsets, self.peak)
 
     def __repr__(self) -> str:
         return (

@@ -12,6 +12,7 @@ from nballoc.planning.assignment.allocation import BufferAllocation, BufferSlice
 from nballoc.planning.assignment.binding import BoundBuffers
 from nballoc.planning.assignment.buffer import Buffer
 from nballoc.planning.assignment.checker import check_assignment
+from nballoc.planning.assignment.displays import assignment_html, plot_assignment
 from nballoc.planning.assignment.groups import Group
 from nballoc.planning.assignment.inputs import Parameters
 from nballoc.planning.assignment.report import write_report
@@ -78,6 +79,16 @@ class BufferAssignment:
         return BoundBuffers(
             self._buffers, self.allocations, self._external, allocator, parameters, constants
         )
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw each buffer by time and offset on `ax`, or on a new figure. Returns the Axes.
+
+        The allocations lie end to end, in order of `index`. Needs the extra `plot`.
+        """
+        return plot_assignment(self.allocations, len(self._buffers), ax)
+
+    def _repr_html_(self) -> str:
+        return assignment_html(self.allocations, len(self._buffers))
 
     def __str__(self) -> str:
         return write_report(self.allocations, self._external, self.stats)

@@ -1,0 +1,1 @@
+"""HTML and plots, drawn from plain arrays."""
