@@ -9,6 +9,7 @@ import pytest
 import nballoc
 from nballoc import Allocator, Buffer, BufferKind, Lifetimes, Plan
 from nballoc.display import memory_map, png, timeline
+from nballoc.display.map_html import map_html
 from nballoc.display.style import CACHED, GAP, byte_ticks
 from tests.support import KIB, run_script
 from tests.test_devices import FakeCudaArray
@@ -96,6 +97,12 @@ def test_cells_hold_the_bytes_of_each_role():
     for tile in memory.tiles:
         shares = np.bincount(role_of_byte[tile.start : tile.end]) / (tile.end - tile.start)
         assert tile.shares == {role: share for role, share in enumerate(shares) if share}
+
+
+def test_the_busiest_map_stays_small():
+    size = np.random.default_rng(0).integers(2**24, 2**25, 36_000)
+    blocks = memory_map.Blocks(np.cumsum(size) - size, size, size, np.arange(len(size)) % (GAP + 1))
+    assert len(map_html(memory_map.map_memory(blocks))) < LARGEST_PAGE - 5000
 
 
 def test_looking_at_a_hooked_pool_does_not_change_it(pool):

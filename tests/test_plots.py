@@ -80,6 +80,13 @@ def test_ticks_follow_a_zoom():
     assert ax.get_yticks().tolist() == [128, 160, 192]
 
 
+def test_a_shared_axis_keeps_the_taller_picture():
+    left, right = pyplot.subplots(1, 2, sharey=True)[1]
+    nballoc.replay(LIFETIMES, Allocator()).plot(left)
+    nballoc.plan(LIFETIMES).plot(right)
+    assert left.get_ylim() == (0, 1024 * 1.06)
+
+
 def test_an_assignment():
     buffers = [Buffer("x", 128, 0, 1, kind=BufferKind.PARAMETER), Buffer("t", 64, 1, 2)]
     ax = nballoc.assign_buffers(buffers).plot()

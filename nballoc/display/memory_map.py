@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nballoc._units import format_bytes
-from nballoc.display.style import CACHED, GAP, PAINTS, Array, counted
+from nballoc.display.style import CACHED, GAP, PAINTS, Array
 
 LANES = 4
 _CELLS_PER_LANE = 128
 _CELLS = LANES * _CELLS_PER_LANE
+_ROLES_NAMED = 5  # in the details of a cell
 _MOST_BLOCKS = 400  # beyond this, cells stand in for blocks
 
 
@@ -105,8 +106,10 @@ def _cell_tiles(blocks: Blocks, cell: int, size: int) -> Iterator[Tile]:
             return
         by_role[CACHED] += end - start - sum(by_role)
         present = {role: nbytes for role, nbytes in enumerate(by_role) if nbytes}
-        listed = ", ".join(f"{PAINTS[r].label} {format_bytes(n)}" for r, n in present.items())
-        details = f"offset {start:,}, {counted(counts[index], 'new block')}: {listed}"
+        main = sorted(present, key=present.__getitem__, reverse=True)[:_ROLES_NAMED]
+        listed = ", ".join(f"{PAINTS[r].label} {format_bytes(present[r])}" for r in main)
+        listed += ", …" * (len(present) > len(main))
+        details = f"{counts[index]:,} blocks " * (counts[index] > 1) + f"at {start:,}: {listed}"
         shares = {role: nbytes / (end - start) for role, nbytes in present.items()}
         yield Tile(index // _CELLS_PER_LANE, start, end, shares, details)
 

@@ -123,7 +123,9 @@ def plot_timeline(timeline: Timeline, title: str, ax: Any) -> Any:
     ax = _axes(ax, title, _TIMELINE_INCHES)
     is_shifted = abs(timeline.start) > _EXACT_TIMES
     start = 0.0 if is_shifted else float(timeline.start)
-    ax.set(xlim=(start, start + timeline.duration), ylim=(0, timeline.ceiling))
+    is_in_use = len(ax.get_shared_y_axes().get_siblings(ax)) > 1 and not ax.get_autoscaley_on()
+    top = max(timeline.ceiling, ax.get_ylim()[1] * is_in_use)  # keeps a neighbour in view
+    ax.set(xlim=(start, start + timeline.duration), ylim=(0, top))
     ax.set_xlabel(f"time since {timeline.start}" if is_shifted else "time")
     ax.xaxis.set_major_locator(_pyplot().MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     _count_in_bytes(ax, "y")

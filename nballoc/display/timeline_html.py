@@ -27,7 +27,8 @@ def timeline_html(timeline: Timeline) -> str:
     else:
         most = _MOST_BOXES if len(placement.size) <= _MOST_BOXES else _BOXES_OVER_SHADING
         large, small = split_by_area(placement, most)
-        shapes = [*_shading(timeline, placement, small), *_boxes(timeline, placement, large)]
+        shapes = [*_shading(timeline, placement, small)]
+        shapes += _boxes(timeline, placement, large, edge_opacity=0.15 if len(small) else 0.55)
         shapes += [_level(timeline, each, 'stroke="currentColor"') for each in placement.borders]
         caption = "Each buffer's bytes over its live range."
         if len(small):
@@ -80,9 +81,11 @@ def _shading(timeline: Timeline, placement: Placement, rows: Array) -> Iterator[
         )
 
 
-def _boxes(timeline: Timeline, placement: Placement, rows: Array) -> Iterator[str]:
+def _boxes(
+    timeline: Timeline, placement: Placement, rows: Array, edge_opacity: float
+) -> Iterator[str]:
     across, up = _WIDE / timeline.duration, _HIGH / timeline.ceiling
-    yield '<g stroke="currentColor" stroke-opacity=".55" stroke-width=".5">'
+    yield f'<g stroke="currentColor" stroke-opacity="{edge_opacity}" stroke-width=".5">'
     for kind in range(len(PAINTS)):
         chosen, boxes = rows[placement.kind[rows] == kind], []
         lefts = timeline.elapsed(placement.lower[chosen]) * across

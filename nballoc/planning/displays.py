@@ -15,12 +15,28 @@ from nballoc.planning.events import live_bytes
 if TYPE_CHECKING:
     from nballoc.planning.lifetimes import Lifetimes
 
+_DENSE = 4  # time steps for each buffer
+
+
+def _live_bytes(table: "Lifetimes") -> tuple[Ints, Ints]:
+    """As `live_bytes`, but without its sort where the times lie close, as those of a trace do."""
+    start, end = (int(table.lower.min()), int(table.upper.max())) if len(table) else (0, 0)
+    if end - start >= _DENSE * len(table):
+        return live_bytes(table.lower, table.upper, table.size)
+    change = np.zeros(end - start + 1, np.int64)
+    np.add.at(change, table.lower - start, table.size)
+    np.subtract.at(change, table.upper - start, table.size)
+    is_step = change != 0
+    is_step[[0, -1]] = True
+    steps = np.flatnonzero(is_step)
+    return steps + start, np.cumsum(change[steps])
+
 
 def _timeline(table: "Lifetimes", offsets: Ints | None, peak: int) -> Timeline:
     def name_of(row: int) -> str:
         return table.ids[row] if "ids" in vars(table) else str(row)  # spares a list of them all
 
-    times, live = live_bytes(table.lower, table.upper, table.size)
+    times, live = _live_bytes(table)
     if offsets is None:
         return Timeline(times, live)
     columns = table.lower, table.upper, np.asarray(offsets), table.size
