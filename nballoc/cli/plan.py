@@ -4,13 +4,13 @@ The exit status is 0 for a plan, 1 if none fits the capacity, and 2 for bad inpu
 """
 
 import argparse
-import os
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nballoc import BufferKind, InfeasibleError, Lifetimes, PlanTimeoutError, buffers_from_onnx
+from nballoc._files import require_folder_of
 from nballoc._units import format_bytes
 from nballoc.cli.common import (
     FAILED,
@@ -96,8 +96,8 @@ def run(arguments: argparse.Namespace) -> int:
     save_plot = None if arguments.plot is None else plot_saver(arguments.plot)
     with reporting_warnings():
         lifetimes = _read(arguments)
-    if arguments.output:  # fail now rather than after the search
-        os.stat(os.path.dirname(arguments.output) or ".")
+    if arguments.output:
+        require_folder_of(arguments.output)
     try:
         with _progress_line() as progress:
             plan = plan_with_progress(

@@ -1,6 +1,5 @@
 """Memory maps and timelines in Matplotlib, which is imported on first use."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nballoc._extras import import_extra
-from nballoc._files import replacing
+from nballoc._files import replacing, require_folder_of
 from nballoc._units import format_bytes
 from nballoc.display.memory_map import LANES, MemoryMap
 from nballoc.display.style import BOUND_COLOR, CACHED, GAP, PAINTS, Array, byte_ticks, printable
@@ -44,7 +43,7 @@ def plot_saver(path: str) -> Callable[[Callable[[Any], Any]], None]:
     form, known = Path(path).suffix[1:].lower(), figure.canvas.get_supported_filetypes()
     if form not in known:
         raise ValueError(f"{path}: a plot's name must end in one of .{', .'.join(sorted(known))}")
-    os.stat(os.path.dirname(path) or ".")
+    require_folder_of(path)
 
     def save(plot: Callable[[Any], Any]) -> None:
         plot(figure.add_subplot())
