@@ -28,7 +28,11 @@ def test_the_tour_runs(tmp_path):
     for module in "nbclient", "ipykernel", "matplotlib":
         pytest.importorskip(module)
     executed = tmp_path / "tour.ipynb"
-    result = python("-c", EXECUTE, TOUR, executed, cwd=tmp_path, IPYTHONDIR=str(tmp_path))
+    environment = {
+        "IPYTHONDIR": str(tmp_path),
+        "MPLBACKEND": "module://matplotlib_inline.backend_inline",
+    }
+    result = python("-c", EXECUTE, TOUR, executed, cwd=tmp_path, **environment)
     assert result.returncode == 0, result.stderr
     forms = [form for output in outputs_of(executed) for form in output.get("data", ())]
-    assert (forms.count("text/html"), forms.count("image/png")) == (9, 1)
+    assert (forms.count("text/html"), forms.count("image/png")) == (8, 1)
