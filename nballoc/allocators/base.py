@@ -14,6 +14,7 @@ from nballoc._units import INT64_MAX, as_alignment, as_count, format_bytes, pars
 from nballoc.activity import bus
 from nballoc.activity.bus import LISTENERS
 from nballoc.allocators.arrays import Array, as_dtype, as_shape, byte_count, order_of
+from nballoc.allocators.displays import AllocatorDisplays
 from nballoc.allocators.events import EventQueue, deliver
 from nballoc.allocators.failures import closed, error_for, last_error, too_big
 from nballoc.allocators.stats import AllocatorStats
@@ -49,7 +50,7 @@ def _deliver_for_all() -> None:
 bus.backlogs.append(_deliver_for_all)
 
 
-class BaseAllocator(ctypes.Structure):
+class BaseAllocator(ctypes.Structure, AllocatorDisplays):
     """Its base class has no fields. It is there for its buffer interface: Numba's dispatcher
     caches the type of any buffer, and works out that of other objects anew on every call.
     """
