@@ -146,10 +146,13 @@ def test_a_timeout_returns_the_best_or_says_so():
 
 def test_ctrl_c_ends_an_endless_search():
     plan(perfect_packing(0))
-    timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
-    timer.start()
-    with pytest.raises(KeyboardInterrupt):
-        plan(random_table(3000), timeout=float("inf"))
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # it may be ignored
+    try:
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            plan(random_table(3000), timeout=float("inf"))
+    finally:
+        signal.signal(signal.SIGINT, earlier)
 
 
 def test_extreme_values():
