@@ -2,14 +2,17 @@
 
 import os
 import time
+import timeit
 import tracemalloc
 from functools import partial
 
 import numpy as np
 
 import nballoc
+from nballoc.planning.packing.greedy import portfolio
+from nballoc.planning.packing.problem import Problem
 
-from .harness import at_least, at_most, best_times, print_table
+from .harness import at_least, at_most, print_table
 from .problems import mirrored, short_lived
 from .workloads import data_files
 
@@ -99,9 +102,14 @@ def large():
     print_table("Large problems: peak / lower bound (LB), timeout 10 s", header, rows)
 
 
-def _plan_each(tables):
-    for table in tables:
-        nballoc.plan(table, timeout=0)
+def _whole_portfolio(table):
+    """`plan` stops once a method reaches the lower bound, and when that happens is luck."""
+    for _ in portfolio(Problem(table), lambda: 2**61):
+        pass
+
+
+def _seconds(call):
+    return timeit.timeit(call, number=1)
 
 
 def _peak_memory(call):
@@ -125,19 +133,23 @@ def greedy():
 @_on_one_core
 def scaling():
     rows = []
-    # The portfolio stops at the lower bound, which is a matter of luck, so take several problems.
-    tables = {n: [short_lived(n, seed) for seed in range(5)] for n in (60_000, 600_000)}
-    calls = {n: partial(_plan_each, each) for n, each in tables.items()}
-    small, big = best_times(calls, rounds=1).values()
-    rows.append(
-        [
-            "time for five problems",
-            f"{small:.2f} s",
-            f"{big:.2f} s",
-            at_most(big / small, 15),
-            "≤ 15",
-        ]
-    )
-    small, big = (_peak_memory(call) / 2**20 for call in calls.values())
-    rows.append(["memory", f"{small:.0f} MiB", f"{big:.0f} MiB", at_most(big / small, 15), "≤ 15"])
+    tables = [short_lived(count) for count in (60_000, 600_000)]
+    for label, run in (
+        ("`plan(timeout=0)`", partial(nballoc.plan, timeout=0)),
+        ("every method", _whole_portfolio),
+    ):
+        small, big = (_seconds(partial(run, table)) for table in tables)
+        rows.append(
+            [f"{label}: time", f"{small:.2f} s", f"{big:.2f} s", at_most(big / small, 15), "≤ 15"]
+        )
+        small, big = (_peak_memory(partial(run, table)) / 2**20 for table in tables)
+        rows.append(
+            [
+                f"{label}: memory",
+                f"{small:.0f} MiB",
+                f"{big:.0f} MiB",
+                at_most(big / small, 15),
+                "≤ 15",
+            ]
+        )
     print_table("How the portfolio scales", ["work", "60,000", "600,000", "ratio", "target"], rows)

@@ -5,8 +5,8 @@ import numpy as np
 import nballoc
 
 
-def short_lived(count, seed=0):
-    random = np.random.default_rng(seed)
+def short_lived(count):
+    random = np.random.default_rng(0)
     lower = np.arange(count)
     size = (2 ** random.uniform(6, 20, count)).astype(np.int64)
     return nballoc.Lifetimes(lower, lower + random.integers(1, 30, count), size)
