@@ -1,0 +1,50 @@
+"""`PoolPlugin`: a pool for the tasks of each worker."""
+
+from typing import Any
+
+from distributed import WorkerPlugin
+from tornado.ioloop import PeriodicCallback
+
+from nballoc.allocators.registry import get_allocator
+from nballoc.cluster import installation
+
+_IDLE_MILLISECONDS = 1000
+
+
+class PoolPlugin(WorkerPlugin):
+    """Serve the arrays of every task from the worker's pool, and trim that when it is idle.
+
+    Register it with `client.register_plugin(PoolPlugin())`. The pool is what `get_allocator()`
+    gives on the worker. Removing the plugin, whose name is "nballoc-pool", restores whatever
+    served the worker before.
+    """
+
+    name = "nballoc-pool"
+
+    def setup(self, worker: Any) -> None:
+        pool = get_allocator()
+        installation.join(worker.id, pool)
+        trimmer = _IdleTrimmer(worker.state, pool)
+        timer = PeriodicCallback(trimmer.look, _IDLE_MILLISECONDS)
+        worker.periodic_callbacks[self.name] = timer
+        timer.start()
+
+    def teardown(self, worker: Any) -> None:
+        timer = worker.periodic_callbacks.pop(self.name, None)
+        if timer is not None:
+            timer.stop()
+            installation.leave(worker.id)
+
+
+class _IdleTrimmer:
+    """Trims a pool whenever no task has run, or changed its state, since the last look."""
+
+    def __init__(self, state: Any, pool: Any) -> None:
+        self._state, self._pool = state, pool
+        self._transitions = state.transition_counter
+
+    def look(self) -> None:
+        earlier, self._transitions = self._transitions, self._state.transition_counter
+        is_idle = earlier == self._transitions and not self._state.all_running_tasks
+        if is_idle and not self._pool.closed:
+            self._pool.trim()
