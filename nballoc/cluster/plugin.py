@@ -37,14 +37,19 @@ class PoolPlugin(WorkerPlugin):
 
 
 class _IdleTrimmer:
-    """Trims a pool whenever no task has run, or changed its state, since the last look."""
+    """Trims a pool that has changed, if no task has run since the last look."""
 
     def __init__(self, state: Any, pool: Any) -> None:
         self._state, self._pool = state, pool
         self._transitions = state.transition_counter
+        self._trimmed: tuple[int, int] | None = None
 
     def look(self) -> None:
         earlier, self._transitions = self._transitions, self._state.transition_counter
         is_idle = earlier == self._transitions and not self._state.all_running_tasks
-        if is_idle and not self._pool.closed:
+        if is_idle and not self._pool.closed and self._usage() != self._trimmed:
             self._pool.trim()
+            self._trimmed = self._usage()
+
+    def _usage(self) -> tuple[int, int]:
+        return int(self._pool._heap["dirty"]), self._pool.available

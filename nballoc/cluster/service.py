@@ -1,0 +1,136 @@
+"""`DaskService`: data in the pools of a cluster's workers."""
+
+import asyncio
+import itertools
+from contextlib import suppress
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+from distributed import Client, default_client, get_worker
+
+from nballoc.allocators.arrays import Array, Shape
+from nballoc.cluster.keeper import NAME, Keeper, KeeperPlugin, RollCallPlugin, keepers
+from nballoc.cluster.link import Link
+from nballoc.cluster.messages import Parcel, Request
+from nballoc.errors import ServiceError
+from nballoc.services.base import Publish, Service
+from nballoc.services.records import Handle, ServiceStats, unknown
+
+
+class DaskService(Service):
+    """Keeps data in the workers' pools. Pass it to tasks, where it works as it does here.
+
+    In a task, `put` and `create` store on that task's worker; elsewhere, on each worker in
+    turn. `get` makes no copy on the worker that holds the data, whose address is `handle.home`.
+    Calls on the handles of a lost worker raise `ServiceError`.
+    """
+
+    _bound: Link | None = None  # a copy finds its worker on first use: the scheduler has none
+    _turns = itertools.count()
+
+    def __init__(self, client: Client) -> None:
+        if not isinstance(client, Client):
+            raise TypeError(f"client must be a distributed.Client, not {type(client).__name__}")
+        if client.status != "running":
+            raise ServiceError(f"the Dask client is not running, but {client.status}")
+        if client.asynchronous:
+            raise TypeError("a DaskService needs a blocking Client, not an asynchronous one")
+        client.register_plugin(RollCallPlugin())
+        client.register_plugin(KeeperPlugin())
+        self._bound, self._turns = Link(client), itertools.count()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (type(self),)
+
+    @property
+    def _link(self) -> Link:
+        if self._bound is None:
+            self._bound = Link(_nearest_node())
+        return self._bound
+
+    def _put(self, array: Array) -> Handle:
+        if (keeper := self._own_keeper()) is not None:
+            return keeper.call(self._link.node.id, Request("put", (array,)))
+        return self._link.wait(self._place(Request("put", (Parcel.of(array),))))
+
+    def _create(self, shape: Shape, dtype: np.dtype[Any], order: Any) -> tuple[Array, Publish]:
+        if (keeper := self._own_keeper()) is not None:
+            return keeper.call(self._link.node.id, Request("create", (shape, dtype, order)))
+        return super()._create(shape, dtype, order)
+
+    def _get(self, handle: Handle) -> Array:
+        return self._call("get", handle)
+
+    def _acquire(self, handle: Handle) -> None:
+        self._call("acquire", handle)
+
+    def _detach(self, handle: Handle) -> None:
+        self._call("detach", handle)
+
+    def _adopt(self, handle: Handle) -> None:
+        self._call("adopt", handle)
+
+    def _unregister(self, handles: list[Handle]) -> None:
+        link, origins = self._link, {handle.origin for handle in handles}
+        if len(origins) == 1 and (keeper := keepers.get(origins.pop())) is not None:
+            keeper.call(link.node.id, Request("release", (handles,)))
+        elif link.is_on_loop:
+            link.release_soon(handles)
+        else:
+            link.wait(link.release(handles))
+
+    def _release_collected(self, handle: Handle) -> None:
+        self._link.release_soon([handle])
+
+    def _stats(self) -> ServiceStats:
+        figures = map(astuple, self._link.wait(self._stats_of_workers()))
+        return ServiceStats(*map(sum, zip((0, 0, 0, 0), *figures, strict=True)))
+
+    def _call(self, name: str, handle: Handle) -> Any:
+        if not handle.home:
+            raise unknown(handle)
+        link, request = self._link, Request(name, (handle,), handle.origin)
+        if (keeper := keepers.get(handle.origin)) is not None:
+            return keeper.call(link.node.id, request)
+        return link.wait(link.ask(handle.home, request))
+
+    def _own_keeper(self) -> Keeper | None:
+        """The keeper of the worker that is calling, if that is in this service's cluster."""
+        node = self._link.node
+        with suppress(ValueError):
+            worker = get_worker()
+            if node.scheduler and worker.scheduler.address == node.scheduler.address:
+                node = worker
+        return None if isinstance(node, Client) else node.extensions.get(NAME)
+
+    async def _place(self, request: Request) -> Handle:
+        """Store on the next worker in turn that can be reached."""
+        homes = await self._link.workers(running=True)
+        if not homes:
+            raise ServiceError("the Dask cluster has no running worker to hold the data")
+        first = next(self._turns) % len(homes)
+        *preferred, last = homes[first:] + homes[:first]
+        for home in preferred:
+            with suppress(ServiceError):
+                return await self._link.ask(home, request)
+        return await self._link.ask(last, request)
+
+    async def _stats_of_workers(self) -> list[ServiceStats]:
+        async def ask(home: str) -> ServiceStats:
+            with suppress(ServiceError):  # a lost worker holds nothing
+                return await self._link.ask(home, Request("stats"))
+            return ServiceStats(0, 0, 0, 0)
+
+        return await asyncio.gather(*map(ask, await self._link.workers()))
+
+
+def _nearest_node() -> Any:
+    """This task's worker, or else a worker of this process, or else the default client."""
+    with suppress(ValueError):
+        return get_worker()
+    for keeper in keepers.copy().values():
+        return keeper.worker
+    with suppress(ValueError):
+        return default_client()
+    raise ServiceError("a copy of a DaskService works only in a task, or beside a Dask client")
