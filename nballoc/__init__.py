@@ -22,6 +22,9 @@ from nballoc.errors import (
     DoubleFreeError,
     InfeasibleError,
     PlanTimeoutError,
+    ReleasedHandleError,
+    ServiceError,
+    UnknownHandleError,
 )
 from nballoc.hooks.scopes import install, uninstall, use
 from nballoc.kinds import BufferKind
@@ -34,6 +37,10 @@ from nballoc.planning.onnx_graph import buffers_from_onnx
 from nballoc.planning.planner import Plan, plan
 from nballoc.planning.recording import record
 from nballoc.planning.replay import Replay, replay
+from nballoc.services.base import Service
+from nballoc.services.global_data import GlobalData
+from nballoc.services.local import LocalService
+from nballoc.services.records import ServiceStats
 
 __version__ = "0.1.0"
 
@@ -54,16 +61,23 @@ __all__ = [
     "CorruptionError",
     "DoubleFreeError",
     "ExternalDevice",
+    "GlobalData",
     "HostDevice",
     "InfeasibleError",
     "JitCompilationActivity",
     "Lifetimes",
+    "LocalService",
     "LoggingListener",
     "MemoryPiece",
     "Plan",
     "PlanTimeoutError",
     "Pool",
+    "ReleasedHandleError",
     "Replay",
+    "Service",
+    "ServiceError",
+    "ServiceStats",
+    "UnknownHandleError",
     "assign_buffers",
     "broadcast",
     "buffers_from_onnx",

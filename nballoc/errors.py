@@ -55,3 +55,19 @@ class InfeasibleError(ValueError):
 
 class PlanTimeoutError(TimeoutError):
     """No plan that fits the capacity was found, and none is proved impossible."""
+
+
+class UnknownHandleError(KeyError):
+    """This service never gave out the handle."""
+
+    __str__ = Exception.__str__  # KeyError would put the message in quotes
+
+
+class ReleasedHandleError(KeyError):
+    """The handle was valid once, and its reference has been released."""
+
+    __str__ = Exception.__str__
+
+
+class ServiceError(ConnectionError):
+    """The server or worker behind a service is gone, or cannot be reached."""

@@ -1,0 +1,1 @@
+"""Arrays that a service holds, and the handles and references that name them."""

@@ -1,0 +1,149 @@
+"""`Service`: the calls that every service offers, built on a few private hooks."""
+
+import abc
+from collections.abc import Callable, Iterable
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from nballoc.allocators.arrays import Array, Shape, as_dtype, as_shape, byte_count
+from nballoc.services.global_data import GlobalData
+from nballoc.services.records import Handle, ServiceStats, unknown
+
+Publish: TypeAlias = Callable[[], Handle]
+
+
+class Draft:
+    """Data that is being written. Leaving `with` publishes it; an exception discards it."""
+
+    def __init__(self, service: "Service", array: Array, publish: Publish) -> None:
+        self._service = service
+        self._work: tuple[Array, Publish] | None = array, publish
+        self._data: GlobalData | None = None
+
+    @property
+    def array(self) -> Array:
+        """The array to fill, inside `with`. It starts with unspecified bytes."""
+        return self._unfinished()[0]
+
+    @property
+    def data(self) -> GlobalData:
+        """The published data, after `with`."""
+        if self._data is None:
+            raise ValueError("a draft has no data until its `with` block has ended without error")
+        return self._data
+
+    def _unfinished(self) -> tuple[Array, Publish]:
+        if self._work is None:
+            raise ValueError("this draft has ended; read it with `service.get(draft.data.handle)`")
+        return self._work
+
+    def __enter__(self) -> Self:
+        self._unfinished()
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        (array, publish), self._work = self._unfinished(), None
+        array.flags.writeable = False
+        if kind is None:
+            self._data = GlobalData._owning(self._service, publish())
+
+
+class Service(abc.ABC):
+    """Holds immutable arrays, each until its last reference and its last array are gone.
+
+    Every call is safe from any thread. One that takes a handle raises `UnknownHandleError` or
+    `ReleasedHandleError` if that is not valid.
+    """
+
+    def put(self, array: Any) -> GlobalData:
+        """Store a copy of `array`: in Fortran order if it is, and else in C order."""
+        array = np.asarray(array)
+        as_dtype(array.dtype)
+        return GlobalData._owning(self, self._put(array))
+
+    def get(self, handle: Handle) -> Array:
+        """The data as a read-only array, which stays valid after the data is released."""
+        return self._get(_checked(handle))
+
+    def acquire(self, handle: Handle) -> GlobalData:
+        """A further reference to the data, owned by this process."""
+        self._acquire(_checked(handle))
+        return GlobalData._owning(self, handle)
+
+    def create(self, shape: Any, dtype: Any = np.float64, order: str = "C") -> Draft:
+        """A context manager: fill its `array` in place, and afterwards take its `data`."""
+        dtype = as_dtype(dtype)
+        shape = as_shape(shape)
+        while dtype.subdtype is not None:
+            shape, dtype = shape + dtype.shape, dtype.subdtype[0]
+        if order not in ("C", "F"):
+            raise ValueError(f"order must be 'C' or 'F', got {order!r}")
+        byte_count(shape, dtype)
+        return Draft(self, *self._create(shape, dtype, order))
+
+    def unregister(self, handles: Iterable[Handle]) -> None:
+        """Release one reference per handle, in one request: this client's, or else a detached one.
+
+        A bad handle does not stop the others. The first error is raised at the end.
+        """
+        handles = list(handles)
+        valid = [handle for handle in handles if isinstance(handle, Handle)]
+        if valid:
+            self._unregister(valid)
+        if len(valid) < len(handles):
+            raise unknown(next(each for each in handles if not isinstance(each, Handle)))
+
+    def stats(self) -> ServiceStats:
+        """What the service holds, for all its clients."""
+        return self._stats()
+
+    @abc.abstractmethod
+    def _put(self, array: Array) -> Handle:
+        """Store a copy of an array without objects, with one reference for this client."""
+
+    @abc.abstractmethod
+    def _get(self, handle: Handle) -> Array:
+        """An array that cannot be made writable, and keeps its own bytes alive."""
+
+    @abc.abstractmethod
+    def _acquire(self, handle: Handle) -> None:
+        """Count one more reference for this client."""
+
+    @abc.abstractmethod
+    def _detach(self, handle: Handle) -> None:
+        """Turn one of this client's references into a detached one."""
+
+    @abc.abstractmethod
+    def _adopt(self, handle: Handle) -> None:
+        """Turn a detached reference into one of this client's, or raise `ValueError`."""
+
+    @abc.abstractmethod
+    def _unregister(self, handles: list[Handle]) -> None:
+        """Release a reference for every good handle, and then raise for the first bad one."""
+
+    @abc.abstractmethod
+    def _stats(self) -> ServiceStats: ...
+
+    def _create(self, shape: Shape, dtype: np.dtype[Any], order: Any) -> tuple[Array, Publish]:
+        """A writable array, and a function that publishes it as `_put` would.
+
+        Dropping both discards the draft. No write after publishing may reach the data.
+        This default fills a private array and copies it.
+        """
+        array = np.empty(shape, dtype, order)
+        return array, lambda: self._put(array)
+
+    def _release_collected(self, handle: Handle) -> None:
+        """Release from a finalizer, which may run on any thread, even inside another hook.
+
+        A service that talks to another process only queues the handle here, and reports a later
+        failure with `warn_unreleased`.
+        """
+        self.unregister([handle])
+
+
+def _checked(handle: Any) -> Handle:
+    if not isinstance(handle, Handle):
+        raise unknown(handle)
+    return handle

@@ -1,0 +1,116 @@
+"""`GlobalData`: one owned reference to an array in a service."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NoReturn, Self
+
+from nballoc.errors import ReleasedHandleError
+from nballoc.services.records import Handle, unknown
+
+if TYPE_CHECKING:
+    from nballoc.services.base import Service
+
+_logger = logging.getLogger("nballoc")
+
+
+class GlobalData:
+    """Owns one reference, until `release()`, the end of its `with`, or its collection.
+
+    `GlobalData(service, handle)` takes over a reference that `detach()` left with the service,
+    and is a `ValueError` if there is none. A forked child's copy owns nothing.
+    """
+
+    _service: "Service"
+    _handle: Handle
+    _owner: int  # a process id; popping it from `__dict__` lets exactly one thread give it up
+
+    def __init__(self, service: "Service", handle: Handle) -> None:
+        if not hasattr(service, "_adopt"):
+            raise TypeError(f"service must be a Service, not {type(service).__name__}")
+        if not isinstance(handle, Handle):
+            raise unknown(handle)
+        service._adopt(handle)
+        self._service, self._handle, self._owner = service, handle, os.getpid()
+
+    @classmethod
+    def _owning(cls, service: "Service", handle: Handle) -> Self:
+        """Wrap a reference that the service has already counted for this client."""
+        data = cls.__new__(cls)
+        data._service, data._handle, data._owner = service, handle, os.getpid()
+        return data
+
+    @property
+    def handle(self) -> Handle:
+        """The small, picklable name of the data."""
+        return self._handle
+
+    def release(self) -> None:
+        """Give the reference up. Further calls do nothing."""
+        if self._disown():
+            self._service.unregister([self._handle])
+
+    def detach(self) -> Handle:
+        """Leave the reference with the service, where it outlives this client."""
+        if not self._disown():
+            raise ReleasedHandleError(
+                f"this GlobalData no longer owns {self._handle!r}: "
+                "it was released or detached, or belongs to the parent process"
+            )
+        self._service._detach(self._handle)
+        return self._handle
+
+    @staticmethod
+    def release_all(instances: Iterable["GlobalData"]) -> None:
+        """Release many, with one request to each service.
+
+        If a service fails, the others are still asked, and then the first error is raised.
+        """
+        instances, process = list(instances), os.getpid()
+        for data in instances:
+            if not isinstance(data, GlobalData):
+                raise TypeError(f"release_all takes GlobalData, not {type(data).__name__}")
+        batches: dict[int, tuple[Service, list[Handle]]] = {}
+        for data in instances:
+            if data.__dict__.pop("_owner", None) == process:
+                key = id(data._service)
+                if key not in batches:
+                    batches[key] = data._service, []
+                batches[key][1].append(data._handle)
+        errors = []
+        for service, handles in batches.values():
+            try:
+                service.unregister(handles)
+            except Exception as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def _disown(self) -> bool:
+        return bool(self.__dict__.pop("_owner", None) == os.getpid())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing() and self._disown():
+            try:
+                self._service._release_collected(self._handle)
+            except Exception as error:
+                warn_unreleased(self._handle, error)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a GlobalData cannot be copied or pickled; pass its `handle`")
+
+    def __repr__(self) -> str:
+        is_owned = self.__dict__.get("_owner") == os.getpid()
+        return f"<GlobalData {self._handle!r}{'' if is_owned else ', not owned'}>"
+
+
+def warn_unreleased(what: object, error: BaseException) -> None:
+    """Report a failure that has no caller to raise it to."""
+    _logger.warning("could not release %s: %s", str(what), str(error))

@@ -1,0 +1,166 @@
+"""Reference-counted arrays in an allocator of this process, without any transport."""
+
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nballoc.allocators.arrays import Array, Shape, byte_count, order_of, raw_bytes
+from nballoc.allocators.pieces import PieceAllocator
+from nballoc.services.global_data import warn_unreleased
+from nballoc.services.ledger import Ledger
+from nballoc.services.records import Handle, ServiceStats, unknown
+
+_stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
+
+
+class _Stored(NamedTuple):
+    memory: Array  # bytes, which pin their block
+    shape: Shape
+    dtype: np.dtype[Any]
+    order: Any
+
+    def view(self, *, readonly: bool) -> Array:
+        address = self.memory.ctypes.data
+        raw = raw_bytes(address, self.memory.nbytes, self.memory, readonly=readonly)
+        return np.ndarray(self.shape, self.dtype, raw, 0, None, self.order)
+
+
+class Store:
+    """Safe from any thread; `release` is also safe from a finalizer inside another call.
+
+    An owner is any hashable name for a client. `home` is written into every handle.
+    """
+
+    def __init__(self, allocator: PieceAllocator, home: str = "") -> None:
+        self._allocator = allocator
+        self._ledger: Ledger[_Stored] = Ledger(home)
+        self._sizes: dict[int, tuple[int, object]] = {}  # of live memory, each with its weakref
+        self._postponed: list[tuple[Hashable, list[Handle]]] = []
+        self._reset_lock()
+        _stores.add(self)
+
+    @property
+    def origin(self) -> int:
+        """The `origin` of this store's handles."""
+        return self._ledger.origin
+
+    def put(self, owner: Hashable, array: Array) -> Handle:
+        stored = self._allocate(array.shape, array.dtype, order_of(array))
+        stored.view(readonly=False)[...] = array
+        return self._add(owner, stored)
+
+    def create(
+        self, owner: Hashable, shape: Shape, dtype: np.dtype[Any], order: str
+    ) -> tuple[Array, Callable[[], Handle]]:
+        """A writable array, and the function that publishes it."""
+        stored = self._allocate(shape, dtype, order)
+        array = stored.view(readonly=False)
+        unshared = sys.getrefcount(array.base)  # every slice of `array` has this base too
+
+        def publish() -> Handle:
+            base: Any = array.base
+            array.flags.writeable = base.flags.writeable = False
+            del base
+            if sys.getrefcount(array.base) > unshared:  # a writable slice lives on
+                return self.put(owner, stored.view(readonly=True))
+            return self._add(owner, stored)
+
+        return array, publish
+
+    def get(self, handle: Handle) -> Array:
+        with self._turn():
+            stored = self._ledger.value(self._serial(handle))
+        return stored.view(readonly=True)
+
+    def acquire(self, owner: Hashable, handle: Handle) -> None:
+        with self._turn():
+            self._ledger.acquire(owner, self._serial(handle))
+
+    def detach(self, owner: Hashable, handle: Handle) -> None:
+        with self._turn():
+            self._ledger.detach(owner, self._serial(handle))
+
+    def adopt(self, owner: Hashable, handle: Handle) -> None:
+        with self._turn():
+            self._ledger.adopt(owner, self._serial(handle))
+
+    def release(self, owner: Hashable, handles: list[Handle]) -> None:
+        """Release a reference for every good handle, and then raise for a bad one."""
+        with self._lock:
+            if self._is_busy:  # a finalizer has interrupted this very thread
+                self._postponed.append((owner, handles))
+                return
+            with self._turn():
+                self._release(owner, handles)
+
+    def release_owner(self, owner: Hashable) -> None:
+        """Release every reference of a client that is gone."""
+        with self._turn():
+            self._ledger.release_owner(owner)
+
+    def stats(self) -> ServiceStats:
+        with self._turn():
+            counts = self._ledger.counts()
+        used = sum(nbytes for nbytes, _ in self._sizes.copy().values())
+        return ServiceStats(*counts, used, self._allocator.limit)
+
+    def _allocate(self, shape: Shape, dtype: np.dtype[Any], order: str) -> _Stored:
+        memory = self._allocator.empty(byte_count(shape, dtype), np.uint8)
+        key, sizes = id(memory), self._sizes
+        sizes[key] = memory.nbytes, weakref.ref(memory, lambda _: sizes.pop(key, None))
+        return _Stored(memory, shape, dtype, order)
+
+    def _add(self, owner: Hashable, stored: _Stored) -> Handle:
+        with self._turn():
+            return self._ledger.add(owner, stored)
+
+    def _serial(self, handle: Handle) -> int:
+        if handle.origin != self.origin:
+            raise unknown(handle)
+        return handle.serial
+
+    def _release(self, owner: Hashable, handles: list[Handle]) -> None:
+        origin = self.origin
+        serials = [handle.serial for handle in handles if handle.origin == origin]
+        bad = self._ledger.release(owner, serials)[1]
+        if bad is not None:
+            raise self._ledger.error_for(bad)
+        if len(serials) < len(handles):
+            raise unknown(next(handle for handle in handles if handle.origin != origin))
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock:
+            was_busy = self._is_busy
+            try:
+                self._is_busy = True
+                yield
+            finally:
+                self._is_busy = was_busy
+                if self._postponed and not was_busy:
+                    self._catch_up()
+
+    def _catch_up(self) -> None:
+        postponed, self._postponed = self._postponed, []
+        for owner, handles in postponed:
+            try:
+                self.release(owner, handles)
+            except KeyError as error:
+                warn_unreleased("collected data", error)
+
+    def _reset_lock(self) -> None:
+        self._lock, self._is_busy = threading.RLock(), False
+
+
+def _reset_locks() -> None:
+    for store in _stores:
+        store._reset_lock()
+
+
+os.register_at_fork(after_in_child=_reset_locks)
