@@ -4,11 +4,10 @@ from contextlib import suppress
 from typing import Any
 
 from distributed import SchedulerPlugin, WorkerPlugin
-from distributed.protocol import to_serialize
 from tornado.ioloop import PeriodicCallback
 
 from nballoc.allocators.registry import get_allocator
-from nballoc.cluster.messages import Parcel, Reply, Request, lost
+from nballoc.cluster.messages import Parcel, Reply, Request, lost, to_serialize
 from nballoc.services.store import Store
 
 NAME = "nballoc-service"
@@ -23,8 +22,8 @@ class Keeper:
     def __init__(self, worker: Any) -> None:
         self.worker = worker
         self.home: str = worker.contact_address or worker.address
-        pool: Any = get_allocator()
-        self.store = Store(pool, self.home)
+        self._pool: Any = get_allocator()
+        self.store = Store(self._pool, self.home)
         self.owners: set[str] = set()  # the ids of clients and workers that have made requests
 
     def call(self, owner: str, request: Request) -> Any:
@@ -56,7 +55,7 @@ class Keeper:
     def close(self) -> None:
         """A worker calls this on each of its extensions as it closes."""
         keepers.pop(self.store.origin, None)
-        self.store = Store(self.store._allocator, self.home)
+        self.store = Store(self._pool, self.home)  # frees the data, since the process may go on
 
 
 class KeeperPlugin(WorkerPlugin):

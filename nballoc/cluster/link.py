@@ -3,16 +3,16 @@
 import asyncio
 import collections
 import concurrent.futures
+import os
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from distributed import Client
 from distributed.core import Status
-from distributed.protocol import to_serialize
 
 from nballoc.cluster.keeper import keepers
-from nballoc.cluster.messages import Parcel, Request, lost
+from nballoc.cluster.messages import Parcel, Request, lost, to_serialize
 from nballoc.errors import ServiceError
 from nballoc.services.global_data import warn_unreleased
 from nballoc.services.records import Handle, unknown
@@ -26,6 +26,7 @@ class Link:
 
     def __init__(self, node: Any) -> None:
         self.node = node
+        self._process = os.getpid()
         self._is_client = isinstance(node, Client)
         self._loop: asyncio.AbstractEventLoop = node.loop.asyncio_loop
         self._members: set[str] = set()
@@ -155,6 +156,8 @@ class Link:
             return error
 
     def _require_open(self, *, was_cancelled: bool = False) -> None:
+        if os.getpid() != self._process:
+            raise ServiceError("a forked child cannot use its parent's DaskService; make a new one")
         if was_cancelled or not self.is_open:
             kind = "client" if self._is_client else "worker"
             raise ServiceError(f"the Dask {kind} behind this service is closed")

@@ -5,8 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from nballoc._extras import import_extra
 from nballoc.allocators.arrays import Array, Shape, order_of, raw_bytes
 from nballoc.errors import ServiceError
+
+to_serialize = import_extra("distributed.protocol", extra="dask").to_serialize
 
 
 @dataclass(frozen=True)

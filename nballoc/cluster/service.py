@@ -7,7 +7,7 @@ from dataclasses import astuple
 from typing import Any
 
 import numpy as np
-from distributed import Client, default_client, get_worker
+from distributed import Client, get_client, get_worker
 
 from nballoc.allocators.arrays import Array, Shape
 from nballoc.cluster.keeper import NAME, Keeper, KeeperPlugin, RollCallPlugin, keepers
@@ -132,5 +132,5 @@ def _nearest_node() -> Any:
     for keeper in keepers.copy().values():
         return keeper.worker
     with suppress(ValueError):
-        return default_client()
+        return get_client()
     raise ServiceError("a copy of a DaskService works only in a task, or beside a Dask client")
