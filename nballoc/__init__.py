@@ -16,6 +16,7 @@ from nballoc.allocators.registry import AllocatorRegistry, get_allocator, regist
 from nballoc.allocators.stats import AllocatorStats
 from nballoc.devices.external import ExternalDevice
 from nballoc.devices.host import HostDevice
+from nballoc.devices.shared import SharedDevice
 from nballoc.errors import (
     AllocationError,
     CorruptionError,
@@ -38,8 +39,10 @@ from nballoc.planning.planner import Plan, plan
 from nballoc.planning.recording import record
 from nballoc.planning.replay import Replay, replay
 from nballoc.services.base import Service
+from nballoc.services.client import connect
 from nballoc.services.global_data import GlobalData
 from nballoc.services.local import LocalService
+from nballoc.services.process import serve
 from nballoc.services.records import ServiceStats
 
 __version__ = "0.1.0"
@@ -77,10 +80,12 @@ __all__ = [
     "Service",
     "ServiceError",
     "ServiceStats",
+    "SharedDevice",
     "UnknownHandleError",
     "assign_buffers",
     "broadcast",
     "buffers_from_onnx",
+    "connect",
     "get_allocator",
     "install",
     "plan",
@@ -88,6 +93,7 @@ __all__ = [
     "register_allocator",
     "register_listener",
     "replay",
+    "serve",
     "uninstall",
     "unregister_listener",
     "use",

@@ -12,10 +12,11 @@ from .support import ROOT, python
 PUBLIC = """
     ActivityListener AllocationError Allocator AllocatorActivity AllocatorRegistry AllocatorStats
     Arena AutoClusteringActivity Buffer BufferAllocation BufferAssignment BufferKind
-    ChromeTraceListener CorruptionError DoubleFreeError ExternalDevice HostDevice InfeasibleError
-    JitCompilationActivity Lifetimes LoggingListener MemoryPiece Plan PlanTimeoutError Pool Replay
-    assign_buffers broadcast buffers_from_onnx get_allocator install plan record register_allocator
-    register_listener replay uninstall unregister_listener use
+    ChromeTraceListener CorruptionError DoubleFreeError ExternalDevice GlobalData HostDevice
+    InfeasibleError JitCompilationActivity Lifetimes LocalService LoggingListener MemoryPiece Plan
+    PlanTimeoutError Pool ReleasedHandleError Replay Service ServiceError ServiceStats SharedDevice
+    UnknownHandleError assign_buffers broadcast buffers_from_onnx connect get_allocator install plan
+    record register_allocator register_listener replay serve uninstall unregister_listener use
 """
 LAYERS = [
     "kernels",
@@ -26,6 +27,7 @@ LAYERS = [
     "jit",
     "hooks",
     "planning",
+    "services",
     "cli",
 ]
 PAGES = [

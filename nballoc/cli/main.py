@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Sequence
 
 from nballoc import __version__
-from nballoc.cli import demo, plan, replay, run
+from nballoc.cli import demo, plan, replay, run, serve
 from nballoc.cli.common import BAD_INPUT, FAILED, INTERRUPTED, complain
 
-_COMMANDS = (demo, run, replay, plan)
+_COMMANDS = (demo, run, replay, plan, serve)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -19,7 +19,7 @@ IS_LINUX = sys.platform == "linux"
 HUGE_PAGE = 2 << 20
 READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-_NO_RESERVE = 0x4000 if IS_LINUX else 0
+NO_RESERVE = 0x4000 if IS_LINUX else 0
 _ADDRESS_BUDGET = 1 << 46  # half of what a process has
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -46,6 +46,13 @@ def largest_request() -> int:
     with suppress(OSError, KeyError):
         if Path("/proc/sys/vm/overcommit_memory").read_text().strip() == "0":
             return machine_memory() + _proc_field("meminfo", "SwapTotal")
+    return _ADDRESS_BUDGET
+
+
+def spare_memory() -> int:
+    """The bytes that the machine can still provide, swap included."""
+    with suppress(OSError, KeyError):
+        return _proc_field("meminfo", "MemAvailable") + _proc_field("meminfo", "SwapFree")
     return _ADDRESS_BUDGET
 
 
@@ -93,7 +100,7 @@ def reserve(nbytes: int, alignment: int = 1) -> int:
 
 def zeroed(nbytes: int) -> int:
     """Memory that is usable at once, and costs only the pages that get touched."""
-    address = _map(nbytes, READ_WRITE, PRIVATE | _NO_RESERVE)
+    address = _map(nbytes, READ_WRITE, PRIVATE | NO_RESERVE)
     _mapped[address] = nbytes
     return address
 

@@ -1,0 +1,27 @@
+"""Hold arrays in shared memory for other processes, until interrupted."""
+
+import argparse
+
+from nballoc._units import format_bytes
+from nballoc.cli.common import SUCCESS
+from nballoc.services.addresses import as_address, new_address
+from nballoc.services.server import run_server
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--limit", metavar="BYTES", help="the most to hold, such as 8GiB (default: all memory)"
+    )
+    parser.add_argument(
+        "--address", metavar="PATH", help="the Unix socket (default: a new temporary path)"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    address = new_address() if arguments.address is None else as_address(arguments.address)
+
+    def announce(limit: int) -> None:
+        print(f"serving up to {format_bytes(limit)} at {address}", flush=True)
+
+    run_server(arguments.limit, address, announce)
+    return SUCCESS
