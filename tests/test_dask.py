@@ -256,6 +256,15 @@ def test_a_worker_is_lost_and_another_joins(client, service):
     assert held(service) == (0, 0)
 
 
+def test_the_service_works_at_once_after_a_restart(client, service):
+    handle = service.put([1]).detach()
+    client.restart()
+    with service.put([2]) as data:
+        assert total(service, data.handle) == 2
+    with pytest.raises(ServiceError, match="is lost"):
+        service.get(handle)
+
+
 def test_workers_in_this_process_restore_an_earlier_install(pool):
     nballoc.install(pool)
     try:

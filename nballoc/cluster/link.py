@@ -71,7 +71,7 @@ class Link:
             del future  # or an error's traceback would keep the caller's arrays in a cycle
 
     async def workers(self, *, running: bool = False) -> list[str]:
-        """The workers' addresses; with `running`, without those that are paused or retiring."""
+        """The workers' addresses; with `running`, only those that are ready for tasks."""
         try:
             scheduler = self.node.scheduler
             addresses = await (scheduler.ncores_running() if running else scheduler.ncores())

@@ -105,10 +105,10 @@ class DaskService(Service):
         return None if isinstance(node, Client) else node.extensions.get(NAME)
 
     async def _place(self, request: Request) -> Handle:
-        """Store on the next worker in turn that can be reached."""
-        homes = await self._link.workers(running=True)
+        """Store on the next worker that can be reached; a starting or paused one only at need."""
+        homes = await self._link.workers(running=True) or await self._link.workers()
         if not homes:
-            raise ServiceError("the Dask cluster has no running worker to hold the data")
+            raise ServiceError("the Dask cluster has no worker to hold the data")
         first = next(self._turns) % len(homes)
         *preferred, last = homes[first:] + homes[:first]
         for home in preferred:
