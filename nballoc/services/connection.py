@@ -23,6 +23,7 @@ from nballoc.services.protocol import HEADER, MOST_NUMBERS, Kind, pack, unpack
 
 _SECONDS_TO_GREET = 10
 _SECONDS_BETWEEN_LOOKS = 1  # at whether the server is still there
+_CLOSED = "the connection is closed"
 _UNDO = {Kind.PUBLISH: Kind.RELEASE, Kind.ACQUIRE: Kind.RELEASE, Kind.ADOPT: Kind.DETACH}
 
 _connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
@@ -101,7 +102,7 @@ class Connection:
         """Queue a release or an unpin. Never waits."""
         if self._failure is None:
             self._jobs.put((kind, number))
-        elif kind == Kind.RELEASE:
+        elif kind == Kind.RELEASE and self._failure != _CLOSED:
             raise ServiceError(self._failure)
 
     def stop(self) -> None:
@@ -137,7 +138,7 @@ class Connection:
             self._socket.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", seconds, 0))
 
     def _run(self) -> None:
-        job, failure = None, "the connection is closed"
+        job, failure = None, _CLOSED
         try:
             while (job := self._next_job()) is not None:
                 self._do(job)
@@ -151,7 +152,7 @@ class Connection:
             while not self._jobs.empty():
                 left.append(self._jobs.get())
             for job in left:
-                if isinstance(job, _Call):
+                if isinstance(job, _Call) and job.reply is None:
                     job.done.release()
 
     def _next_job(self) -> _Job:

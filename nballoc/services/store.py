@@ -37,6 +37,8 @@ class Store:
     An owner is any hashable name for a client. `home` is written into every handle.
     """
 
+    _is_busy: bool  # the thread that has the lock is inside a call
+
     def __init__(self, allocator: PieceAllocator, home: str = "") -> None:
         self._allocator = allocator
         self._ledger: Ledger[_Stored] = Ledger(home)
