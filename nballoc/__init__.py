@@ -16,12 +16,16 @@ from nballoc.allocators.registry import AllocatorRegistry, get_allocator, regist
 from nballoc.allocators.stats import AllocatorStats
 from nballoc.devices.external import ExternalDevice
 from nballoc.devices.host import HostDevice
+from nballoc.devices.shared import SharedDevice
 from nballoc.errors import (
     AllocationError,
     CorruptionError,
     DoubleFreeError,
     InfeasibleError,
     PlanTimeoutError,
+    ReleasedHandleError,
+    ServiceError,
+    UnknownHandleError,
 )
 from nballoc.hooks.scopes import install, uninstall, use
 from nballoc.kinds import BufferKind
@@ -34,6 +38,12 @@ from nballoc.planning.onnx_graph import buffers_from_onnx
 from nballoc.planning.planner import Plan, plan
 from nballoc.planning.recording import record
 from nballoc.planning.replay import Replay, replay
+from nballoc.services.base import Service
+from nballoc.services.client import connect
+from nballoc.services.global_data import GlobalData
+from nballoc.services.local import LocalService
+from nballoc.services.process import serve
+from nballoc.services.records import ServiceStats
 
 __version__ = "0.1.0"
 
@@ -54,19 +64,28 @@ __all__ = [
     "CorruptionError",
     "DoubleFreeError",
     "ExternalDevice",
+    "GlobalData",
     "HostDevice",
     "InfeasibleError",
     "JitCompilationActivity",
     "Lifetimes",
+    "LocalService",
     "LoggingListener",
     "MemoryPiece",
     "Plan",
     "PlanTimeoutError",
     "Pool",
+    "ReleasedHandleError",
     "Replay",
+    "Service",
+    "ServiceError",
+    "ServiceStats",
+    "SharedDevice",
+    "UnknownHandleError",
     "assign_buffers",
     "broadcast",
     "buffers_from_onnx",
+    "connect",
     "get_allocator",
     "install",
     "plan",
@@ -74,6 +93,7 @@ __all__ = [
     "register_allocator",
     "register_listener",
     "replay",
+    "serve",
     "uninstall",
     "unregister_listener",
     "use",
