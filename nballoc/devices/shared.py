@@ -83,6 +83,10 @@ class SharedDevice(Device):
 
     def _uncommit(self, offset: int, nbytes: int) -> None:
         """Undo `_commit`. The most recently used pages stay, for the next range."""
+        first, within = divmod(offset, _CHUNK)
+        if 0 < nbytes <= _CHUNK - within and self._users[first] > 1:  # most small ranges
+            self._users[first] -= 1
+            return
         for chunk in reversed(_chunks(offset, nbytes)):  # the front is reused first
             self._users[chunk] -= 1
             if not self._users[chunk]:
