@@ -1,4 +1,4 @@
-"""A memory allocator for numerical Python. The names exported here are the whole public API."""
+"""A memory allocator for numerical Python. Its API is the names here, and `nballoc.dask`."""
 
 from nballoc import jit as _jit  # noqa: F401  (teaches Numba the classes below)
 from nballoc.activity.bus import ActivityListener, broadcast, register_listener, unregister_listener
@@ -98,3 +98,12 @@ __all__ = [
     "unregister_listener",
     "use",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`nballoc.dask` is imported on request."""
+    if name == "dask":
+        import importlib
+
+        return importlib.import_module("nballoc.dask")
+    raise AttributeError(f"module 'nballoc' has no attribute {name!r}")

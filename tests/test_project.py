@@ -28,6 +28,7 @@ LAYERS = [
     "hooks",
     "planning",
     "services",
+    "cluster",
     "cli",
 ]
 PAGES = [
@@ -51,7 +52,7 @@ def test_a_folder_imports_only_from_those_above_it(layer):
 
 
 def test_no_extra_is_imported_eagerly():
-    code = "import sys, nballoc; print({'onnx', 'matplotlib', 'pandas'} & set(sys.modules))"
+    code = "import sys, nballoc; print({'onnx', 'matplotlib', 'distributed'} & set(sys.modules))"
     assert python("-c", code).stdout == "set()\n"
 
 

@@ -48,7 +48,7 @@ class Allocator(PieceAllocator):
         device = HostDevice() if device is None else device
         if not isinstance(device, Device):
             raise TypeError(
-                f"device must be a HostDevice or an ExternalDevice, not {type(device).__name__}"
+                f"device must be a device, such as ExternalDevice(obj), not {type(device).__name__}"
             )
         if debug and device.kind == "cuda":
             raise error_for(failures.NO_BYTES)
