@@ -139,10 +139,10 @@ def scratch(_: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, record: Any) -> Any:
-    """Start to load a record that will soon be written."""
+    """Start to load a record. Only for reading, since several threads may ask for the same."""
 
     def emit(builder: Any, at: Any) -> None:
-        for_writing, keep_close, is_data = map(ir.IntType(32), (1, 3, 1))
+        for_writing, keep_close, is_data = map(ir.IntType(32), (0, 3, 1))
         pointer = builder.bitcast(at, _POINTER)
         call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_writing, keep_close, is_data)
 
