@@ -10,6 +10,11 @@ PIECE_ALLOCATORS = {
 ALL_ALLOCATORS = PIECE_ALLOCATORS | {"arena": nballoc.Arena}
 
 
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run tests/stress at its full size")
+    parser.addoption("--seed", type=int, default=0, help="the seed for tests/stress")
+
+
 def _checked(allocator):
     yield allocator
     if not allocator.closed:
