@@ -2,7 +2,9 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -47,7 +49,7 @@ def python(*arguments, cwd=ROOT, **environment):
 def run_script(code, **environment):
     """Run code in a new interpreter, which must end well and silently. Returns its output."""
     result = python("-c", textwrap.dedent(code), **environment)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), f"{result.returncode}: {result.stderr}"
     return result.stdout
 
 
@@ -55,3 +57,32 @@ def data_path(relative):
     if "NBALLOC_DATA" not in os.environ:
         pytest.skip("NBALLOC_DATA is not set")
     return Path(os.environ["NBALLOC_DATA"], relative)
+
+
+def isolated(function, *arguments, **environment):
+    """Call a module's function in a new interpreter, which must end well and silently."""
+    return run_script(call_of(function, *arguments), **environment)
+
+
+def call_of(function, *arguments):
+    name = function.__name__
+    return f"from {function.__module__} import {name}; {name}(*{arguments!r})"
+
+
+@contextmanager
+def meanwhile(*calls):
+    """Make these calls in turn, again and again, on another thread."""
+    done = threading.Event()
+
+    def repeat():
+        while not done.is_set():
+            for call in calls:
+                call()
+
+    with ThreadPoolExecutor(1) as executor:
+        future = executor.submit(repeat)
+        try:
+            yield
+        finally:
+            done.set()
+        future.result()

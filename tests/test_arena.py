@@ -1,5 +1,4 @@
 import gc
-import threading
 
 import numpy as np
 import pytest
@@ -7,7 +6,7 @@ from numba import njit, prange
 
 from nballoc import Arena
 
-from .support import MIB, in_thread, in_threads
+from .support import MIB, in_thread, in_threads, meanwhile
 
 
 def test_release_reuses_the_stack_and_keeps_the_mark(arena):
@@ -102,20 +101,8 @@ def descend(arena, seed, rounds):
 
 def test_threads_share_an_arena_while_it_is_trimmed(arena):
     descend(arena, 0, 1)
-    arena.check()
-    done = threading.Event()
-
-    def work(seed):
-        if seed:
-            damage = descend(arena, seed, 5000)
-            done.set()
-            return damage
-        while not done.is_set():
-            arena.trim()
-            arena.check()
-        return 0
-
-    assert in_threads(work, 5) == [0] * 5
+    with meanwhile(arena.trim, arena.check):
+        assert in_threads(lambda seed: descend(arena, seed + 1, 5000), 4) == [0] * 4
     assert arena.stats().used_bytes == 0
 
 

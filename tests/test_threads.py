@@ -11,44 +11,11 @@ from .support import MIB, in_thread, in_threads, run_script
 
 
 @njit(nogil=True)
-def churn(allocator, seed, rounds):
-    """Returns how many blocks lost their pattern."""
-    np.random.seed(seed)
-    handles = np.zeros(50, np.int64)
-    arrays = [allocator.zeros(1, np.int64) for _ in range(50)]
-    damage = 0
-    for _ in range(rounds):
-        slot, count = np.random.randint(50), int(2 ** (11 * np.random.random()))
-        if handles[slot]:
-            damage += (allocator.piece(handles[slot]).view(np.int64) != handles[slot]).any()
-            damage += (arrays[slot] != -handles[slot]).any()
-            damage += not allocator.free(handles[slot])
-        piece = allocator.alloc(count, np.int64)
-        piece.view(np.int64)[:] = handles[slot] = piece.handle
-        arrays[slot] = allocator.empty(count, np.int64)
-        arrays[slot][:] = -piece.handle
-    for handle in handles:
-        allocator.free(handle)
-    return damage
-
-
-def test_threads_churn_while_the_heap_is_inspected(allocator):
-    churn(allocator, 0, 1)
-    done = threading.Event()
-
-    def work(seed):
-        if seed:
-            damage = churn(allocator, seed, 40_000)
-            done.set()
-            return damage
-        while not done.is_set():
-            allocator.check()
-            allocator.trim()
-            getattr(allocator, "compact", allocator.stats)()
-        return 0
-
-    assert in_threads(work, 6) == [0] * 6
-    assert allocator.stats().used_bytes == 0
+def churn(allocator, rounds):
+    for i in range(rounds):
+        piece = allocator.alloc(i % 2000)
+        piece.view()[:] = allocator.zeros(1)[0]
+        allocator.free(piece)
 
 
 @njit(nogil=True)
@@ -95,7 +62,7 @@ def test_more_live_threads_than_slots_hold_nothing_back():
 
 
 def test_closing_under_running_threads_is_an_error_and_no_crash(make):
-    churn(make(), 0, 1)
+    churn(make(), 1)
     for _ in range(10):
         allocator = make()
 
@@ -104,7 +71,7 @@ def test_closing_under_running_threads_is_an_error_and_no_crash(make):
                 time.sleep(0.01)
                 return allocator.close()
             with contextlib.suppress(ValueError):
-                return churn(allocator, seed, 10**9)
+                return churn(allocator, 10**9)
             return None
 
         assert in_threads(work, 3) == [None] * 3

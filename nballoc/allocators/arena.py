@@ -3,12 +3,15 @@
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
+from nballoc._interrupts import undoing
 from nballoc._units import INT64_MAX, as_integer
 from nballoc.allocators.arrays import raw_bytes
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.failures import last_error
+from nballoc.allocators.storage import reap
 from nballoc.devices.host import ArenaDevice
 from nballoc.devices.mapping import HUGE_PAGE
 from nballoc.kernels import bumps, entries, system, upkeep
@@ -33,10 +36,10 @@ class Arena(BaseAllocator):
         self, *, limit: int | str | None = None, alignment: int | str = 64, name: str | None = None
     ) -> None:
         super().__init__(ArenaDevice(), limit, alignment, HUGE_PAGE, name, is_arena=1)
-        self._scopes: list[None] = []  # open on any thread
+        self._scopes: set[object] = set()  # open on any thread
         self._lease: _Lease | None = _Lease()
-        self._storage.is_leased = True
-        weakref.finalize(self._lease, self._storage.end_lease).atexit = False
+        self._storage.lease = weakref.ref(self._lease)
+        weakref.finalize(self._lease, reap).atexit = False
 
     def mark(self) -> int:
         """Remember the top of this thread's stack."""
@@ -61,16 +64,16 @@ class Arena(BaseAllocator):
         When the last open scope ends, the stacks of `prange` workers and of threads that have
         ended are emptied too.
         """
-        mark = self.mark()
-        self._scopes.append(None)
-        with self._raising_lost_errors():
-            try:
-                yield self
-            finally:
-                entries.rewind_stack.call(self._address, self._serial, mark)
-                self._scopes.pop()
-                if not self._scopes:
-                    upkeep.reset_workers(self._address, self._serial)
+        scope = object()
+        with self._raising_lost_errors(), undoing(partial(self._end_scope, scope, self.mark())):
+            self._scopes.add(scope)
+            yield self
+
+    def _end_scope(self, scope: object, mark: int) -> None:
+        entries.rewind_stack.call(self._address, self._serial, mark)
+        self._scopes.discard(scope)
+        if not self._scopes:
+            upkeep.reset_workers(self._address, self._serial)
 
     def close(self) -> None:
         """Release the memory. Arrays from compiled code go stale; those from Python stay valid."""

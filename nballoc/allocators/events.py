@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 
+from nballoc._interrupts import Turn
 from nballoc._numpy_handler import unhooked
 from nballoc.activity import bus
 from nballoc.activity.records import AllocatorActivity
@@ -23,15 +24,12 @@ class EventQueue:
         self._heap = view(address, HEAP)[0]
         self._slots = view(address + QUEUE_OFFSET, np.dtype(np.int64), 2 * QUEUE_LENGTH)
         self._reported = [0] * len(EVENTS)
-        self._turn = threading.Lock()
+        self._turn = Turn()
 
     def collect(self) -> None:
         """Runs no listener and waits for no lock, so a finalizer may call it."""
-        if self._heap["queued"] != self._heap["delivered"] and self._turn.acquire(blocking=False):
-            try:
-                self._move_events()
-            finally:
-                self._turn.release()
+        if self._heap["queued"] != self._heap["delivered"]:
+            self._turn.run_unless_taken(self._move_events)
 
     @unhooked
     def _move_events(self) -> None:

@@ -7,11 +7,12 @@ has died. The tables and the heap record go when the allocator object has died a
 import gc
 import itertools
 import os
-import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from nballoc._interrupts import Turn
 from nballoc._numpy_handler import unhooked
 from nballoc._units import INT64_MAX
 from nballoc.devices import calls, mapping
@@ -40,16 +41,17 @@ class Storage:
         self.serial = next(_serials)
         self.region: Region | None = None
         self.is_owned = True  # the allocator object is alive
-        self.is_leased = False  # an arena's arrays are alive
-        self.turn = threading.Lock()
+        self.lease: Callable[[], object] = lambda: None  # alive while an arena's arrays are
+        self.turn = Turn()
         self.spans: list[memoryview] = []  # words to zero before the addresses go to someone else
         self._maps: list[int] = []
+        self.address = 0
         try:
             self.region = device._lend(limit, alignment)
             self._build_heap(self.region, alignment, settings)
         except BaseException as error:
             self._return_device()
-            self._unmap_tables()
+            self._return_tables()
             if isinstance(error, OSError):
                 raise AllocationError(limit or 0, 0, 0, limit or 0, "system") from error
             raise
@@ -78,7 +80,6 @@ class Storage:
             **{"fresh_is_zero": region.owns_pages, "allowance": INT64_MAX, **settings},
         )
         if not (rows.grow_tables(self.address) and growth.grow_device(self.address, region.size)):
-            _spare_heaps.append(self.address)
             raise OSError("cannot commit the first rows of the block table")
         self.heap["identity"] = self.heap["serial"] = self.serial
 
@@ -86,8 +87,9 @@ class Storage:
         try:
             self.address = _spare_heaps.pop()
         except IndexError:
-            self.address = mapping.zeroed(tables.HEADER_BYTES)
-            lifecycle.enlist(self.address)
+            address = mapping.zeroed(tables.HEADER_BYTES)
+            lifecycle.enlist(address)
+            self.address = address
         view(self.address, np.dtype(np.uint8), HEAP.itemsize + THREAD.itemsize)[_KEPT_BYTES:] = 0
         self.heap = view(self.address, HEAP)[0]
         for name, value in {**fields, "nrt_opaque": self.address}.items():
@@ -113,17 +115,16 @@ class Storage:
         self._row(handle)["label"].data[0] = label
 
     def close(self) -> None:
-        lifecycle.close(self.address, self.serial)
-        _lingering[self] = None
+        try:
+            lifecycle.close(self.address, self.serial)
+        finally:  # that call can be long, so Ctrl-C is likely to arrive during it
+            if self.heap["serial"] != self.serial:
+                _lingering[self] = None
         reap()
 
     def abandon(self) -> None:
         self.is_owned = False
         self.close()
-
-    def end_lease(self) -> None:
-        self.is_leased = False
-        reap()
 
     def _return_device(self) -> None:
         region, self.region = self.region, None
@@ -132,20 +133,22 @@ class Storage:
         if region is not None:
             self.device._take_back(region)
 
-    def _unmap_tables(self) -> None:
-        while self._maps:
-            mapping.unmap(self._maps.pop())
+    def _return_tables(self) -> None:
+        maps, self._maps = self._maps, []
+        for address in maps:
+            mapping.unmap(address)
+        if maps and self.address:
+            _spare_heaps.append(self.address)
 
     def _let_go(self) -> None:
         """Release what can be released by now."""
         if self.region is not None:
-            if self.is_leased or not (self.heap["is_arena"] or lifecycle.is_idle(self.address)):
+            if self.lease() or not (self.heap["is_arena"] or lifecycle.is_idle(self.address)):
                 return
             self._return_device()
         _lingering.pop(self, None)
-        if not self.is_owned and self._maps:
-            self._unmap_tables()
-            _spare_heaps.append(self.address)
+        if not self.is_owned:
+            self._return_tables()
 
 
 def reap() -> None:
@@ -154,11 +157,7 @@ def reap() -> None:
     This runs in finalizers and on any thread, so it never waits for a lock.
     """
     for storage in list(_lingering):
-        if storage.turn.acquire(blocking=False):
-            try:
-                storage._let_go()
-            finally:
-                storage.turn.release()
+        storage.turn.run_unless_taken(storage._let_go)
 
 
 def _reap_after_collection(phase: str, info: dict[str, int]) -> None:
@@ -172,6 +171,6 @@ def _prepare_process() -> None:
         with compile_lock:
             if not _is_prepared:
                 link(lifecycle.close, lifecycle.is_idle)  # a finalizer must never compile
-                calls.prepare_process()
                 gc.callbacks.append(_reap_after_collection)
+                calls.prepare_process()
                 _is_prepared = True

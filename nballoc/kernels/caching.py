@@ -32,7 +32,16 @@ def _folder_digest(folder: Path) -> bytes:
 SOURCE_DIGEST = _digest(*(_folder_digest(_PACKAGE / name) for name in (".", "kernels", "jit")))
 
 
+class _ReadOnlyInstall(caching.CacheImpl._locator_classes[1]):  # type: ignore[misc]
+    """The `__pycache__` beside the source, which Numba would not even read unless it can write."""
+
+    def ensure_cache_path(self) -> None:
+        pass
+
+
 class _DigestNamedFiles(caching.CompileResultCacheImpl):
+    _locator_classes = (*caching.CacheImpl._locator_classes, _ReadOnlyInstall)
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self._folder = Path(inspect.getfile(function)).parent
         super().__init__(function)
@@ -52,7 +61,7 @@ class _KernelCache(caching.FunctionCache):
 
 
 def cache_for(function: Callable[..., Any]) -> Any:
-    """The cache for one kernel; a cache that keeps nothing where no folder is writable."""
+    """The cache for one kernel; one that keeps nothing where Numba finds no folder."""
     try:
         return _KernelCache(function)
     except (RuntimeError, OSError):

@@ -3,6 +3,12 @@
 import pytest
 
 
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("long"):
+        for item in items:
+            item.add_marker(pytest.mark.timeout(3600))
+
+
 @pytest.fixture
 def effort(request):
     """`effort(quick, long)` gives the one that this run asks for."""

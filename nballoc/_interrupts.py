@@ -1,0 +1,40 @@
+"""Clean-up that Ctrl-C cannot cut short.
+
+Python raises `KeyboardInterrupt` as a function starts, after a call, and at the end of a loop's
+body. So a `finally` block can be left halfway, and `acquire` can return into an exception.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def undoing(undo: Callable[[], object]) -> Iterator[None]:
+    """Call `undo` on the way out, and again if that was interrupted.
+
+    So it must cope with work that is only partly done, or already partly undone.
+    """
+    try:
+        yield
+    finally:
+        try:
+            undo()
+        except KeyboardInterrupt:
+            undo()
+            raise
+
+
+class Turn:
+    """A lock that nobody waits for, which makes it safe in a finalizer."""
+
+    def __init__(self) -> None:
+        self._claims: list[object] = []
+
+    def run_unless_taken(self, work: Callable[[], object]) -> None:
+        claim = object()
+        try:
+            self._claims.append(claim)
+            if self._claims[0] is claim:
+                work()
+        finally:
+            self._claims.remove(claim)
