@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from nballoc import Buffer, BufferKind, assign_buffers
+from nballoc import Allocator, Buffer, BufferKind, Lifetimes, assign_buffers, plan, replay
 
 TEMP, PARAMETER, CONSTANT, LIVE_OUT, THREAD_LOCAL = BufferKind
 PROPERTIES = (
@@ -181,6 +181,46 @@ def test_bad_options(options):
         assign_buffers(EVERY_ROLE, **options)
 
 
+def test_a_spent_timeout_does_not_start_the_whole_portfolio(monkeypatch):
+    timeouts = []
+
+    def noting(lifetimes, timeout):
+        timeouts.append(timeout)
+        return plan(lifetimes, timeout=0)
+
+    monkeypatch.setattr("nballoc.planning.assignment.assign.plan", noting)
+    for timeout in (1e-12, 0):
+        assign([Buffer(f"b{n}", 8, 0, 1, color=n % 2) for n in range(4)], timeout=timeout)
+    assert [each > 0 for each in timeouts] == [True, True, False, False]
+
+
+def test_the_public_attributes():
+    """Each of these is kept for good."""
+    lifetimes, assignment = Lifetimes([0], 1, 1), assign([Buffer("a", 8, 0, 1)])
+    (allocation,) = assignment.allocations
+    expected = [
+        (lifetimes, "alignment ids lower lower_bound offset plot read_csv size to_csv upper"),
+        (plan(lifetimes), "lifetimes lower_bound offsets optimal peak plot to_csv validate"),
+        (
+            replay(lifetimes, Allocator()),
+            "fragmentation lifetimes live_peak offsets peak plot seconds",
+        ),
+        (
+            EVERY_ROLE[0],
+            "alias_of array color dtype is_tuple kind lower name parameter_number shape size upper",
+        ),
+        (assignment, "allocations bind plot slice stats validate"),
+        (assignment.bind(), "get items keys load values"),
+        (
+            allocation,
+            "assigned_buffers color heap_traces index parameter_number size "
+            + " ".join(PROPERTIES),
+        ),
+    ]
+    for thing, names in expected:
+        assert {name for name in dir(thing) if not name.startswith("_")} == set(names.split())
+
+
 def test_validate_finds_an_overlap():
     assignment = assign([Buffer("a", 64, 0, 2), Buffer("b", 64, 1, 3)])
     for group in assignment.allocations[0]._groups:
@@ -194,8 +234,8 @@ def test_objects_are_frozen_picklable_and_readable():
     assignment = assign([buffer])
     (allocation,) = assignment.allocations
     assert repr(buffer) == "Buffer.array('m', (2, 3), 'float32', 0, 1, kind=BufferKind.LIVE_OUT)"
-    assert repr(assignment) == "<BufferAssignment: 1 buffer(s) in 1 allocation(s), 24 B>"
-    assert repr(allocation) == "<BufferAllocation 0: 24 B, color 0, live-out, 1 buffer(s)>"
+    assert repr(assignment) == "<BufferAssignment: 1 buffer in 1 allocation, 24 B>"
+    assert repr(allocation) == "<BufferAllocation 0: 24 B, color 0, live-out, 1 buffer>"
     assert layout(pickle.loads(pickle.dumps(assignment))) == [(24, {"m": 0})]
     fields = {"lower": buffer, "size": allocation, "stats": assignment}
     for field, owner in (fields | {"total_allocation_count": assignment.stats}).items():
@@ -236,6 +276,26 @@ def random_buffers(rng):
     return buffers
 
 
+def assert_the_rules_of_allocations(assignment, buffer_named, may_alias):
+    for each in assignment.allocations:
+        held = [buffer_named[name] for name in each.assigned_buffers]
+        kinds, roots = {b.kind for b in held}, [b for b in held if b.alias_of is None]
+        flags = each.is_entry_computation_parameter, each.is_constant, each.maybe_live_out
+        assert flags == (PARAMETER in kinds, CONSTANT in kinds, LIVE_OUT in kinds)
+        assert (each.is_thread_local, each.is_tuple) == (
+            THREAD_LOCAL in kinds,
+            any(b.is_tuple for b in held),
+        )
+        is_donated = may_alias and {PARAMETER, LIVE_OUT} <= kinds
+        assert each.is_readonly == (bool(kinds & {PARAMETER, CONSTANT}) and not is_donated)
+        assert len(roots) == 1 or (each.is_reusable and not each.is_readonly)
+        assert all(b.size == each.size for b in held if b.kind == LIVE_OUT)
+    heaps = [
+        a.color for a in assignment.allocations if a.is_preallocated_temp_buffer and a.is_reusable
+    ]
+    assert len(heaps) == len(set(heaps))
+
+
 @pytest.mark.parametrize("may_alias", [False, True])
 def test_no_live_byte_is_shared_in_random_programs(may_alias):
     rng = random.Random(0)
@@ -244,6 +304,9 @@ def test_no_live_byte_is_shared_in_random_programs(may_alias):
         options = {"allow_input_output_aliasing": may_alias, "allocate_buffers_for_constants": True}
         assignment = assign(buffers, alignment=16, timeout=0, **options)
         assert assignment.stats.total_fragmentation_bytes >= 0
+        assert_the_rules_of_allocations(
+            assignment, {each.name: each for each in buffers}, may_alias
+        )
         owners = {}
         for each in buffers:
             allocation, offset, size = assignment.slice(each.name)

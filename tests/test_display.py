@@ -149,6 +149,20 @@ def test_lifetimes_plans_and_replays():
     assert "buffers|3|lower bound|768 B|peak|768 B|optimal|yes" in words(nballoc.plan(lifetimes))
 
 
+def test_times_at_which_nothing_changes_make_no_step():
+    for tick in (1, 1000):
+        lifetimes = Lifetimes([0, tick], [tick, 2 * tick], 8)
+        assert hovers(lifetimes) == ["time 0: 8 B live"]
+
+
+def test_an_assignment_lists_its_largest_allocations():
+    buffers = [Buffer(f"b{n}", 64 * (n % 5), 0, 1, color=n) for n in range(10)]
+    assignment = nballoc.assign_buffers([*buffers, Buffer("v", 8, 0, 1, color=9, alias_of="b9")])
+    text = words(assignment)
+    assert "|holds|4|256 B|4|1|temp|9|256 B|9|2|temp|3|192 B|" in text
+    assert text.endswith("|6|64 B|6|1|temp|and 2 more, none larger")
+
+
 def test_an_assignment_lays_its_allocations_end_to_end():
     buffers = [Buffer("x", 128, 0, 1, kind=BufferKind.PARAMETER), Buffer("t", 64, 0, 2)]
     assignment = nballoc.assign_buffers(buffers)

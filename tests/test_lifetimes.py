@@ -1,10 +1,13 @@
+import decimal
 import gzip
 import itertools
 
 import numpy as np
 import pytest
 
-from nballoc import Lifetimes
+from nballoc import Lifetimes, Plan, plan
+from nballoc.planning.arrays import stable_order
+from nballoc.planning.events import live_bytes
 
 CLEAN = "id,lower,upper,size\na,0,3,1024\nb é,2,5,2000000\n"
 
@@ -30,6 +33,8 @@ def rows(lifetimes):
         *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", ",,\n", "\n,,,\n")),
         *(CLEAN.replace(",", delimiter) for delimiter in (";", "\t", "|", " , ")),
+        CLEAN.replace("24", "\uff12\uff14"),
+        'id,lower,upper,size,note\na,0,3,1024,"two\nlines"\n"b é" ,2,5,2000000,a 5" disk\n',
         "sep=;\nMy buffers; by size\n\n" + CLEAN.replace(",", ";"),
         '"ID"," Lower ","UPPER","Size"\n"a","0","3","1024.0"\n"b é",2,5,"2,000,000"',
         "size;note;end;Buffer ID;start\n1024,0;x;2;a;0\n2.000000E+06;;4;b é;+2\n",
@@ -68,6 +73,12 @@ def test_every_way_of_saving_reads_the_same(tmp_path, content):
             "line 2: offset 4 is not a multiple",
         ),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged"),
+        (CLEAN + "```\n", "line 4: '```' is one cell under a header of 4"),
+        ('id,lower,upper,size,note\na,0,1,8,"x\nb,0,1,8,y\n', "line 2: not valid CSV"),
+        ('id,lower,upper,size,note\na,0,1,8,"x\nb,0,1,8,"y" z\n', "line 2: not valid CSV"),
+        ("id,lower,upper,size,gaps\na,0,9,8,3-Feb\n", "line 2: gaps '3-Feb' has neither the form"),
+        ("id,lower,upper,size,gaps\na,0,9,8,=A1\n", "line 2: gaps '=A1' has neither the form"),
+        (b"\xef\xbb\xbf" + b"id,lower,upper,size\ra,0,1,8\r\xe9", "line 3: the text is not valid"),
         (b"PK\x03\x04...", "save it as CSV"),
     ],
 )
@@ -111,6 +122,86 @@ def test_gaps_are_kept_with_a_warning(tmp_path):
     assert (tmp_path / "out.csv").read_text() == content
 
 
+def test_gaps_under_an_inclusive_end_keep_their_meaning(tmp_path):
+    with pytest.warns(UserWarning, match="gaps"):
+        lifetimes = read(tmp_path, 'id,start,end,size,gaps\na,0,8,4,"2-2\r5-6@0:2"\n')
+    lifetimes.to_csv(tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().endswith("\na,0,9,4,2-3 5-7@0:2\n")
+
+
+def test_the_widest_values_survive_a_round_trip(tmp_path):
+    original = Lifetimes([-(2**63)] * 2, 2**63 - 1, 2**60 - 2, ids=["=" * 100_000, "b"])
+    result = plan(original, timeout=0)
+    result.to_csv(tmp_path / "out.csv")
+    with decimal.localcontext(prec=3):
+        again = Lifetimes.read_csv(tmp_path / "out.csv", max_bytes=2**63 - 1)
+    assert [row[:-1] for row in rows(again)] == [row[:-1] for row in rows(original)]
+    assert sorted(again.offset) == [0, 2**60 - 2]
+    with pytest.raises(ValueError, match="row 0: id has more than 100,000 characters"):
+        Lifetimes([0], 1, 1, ids=["x" * 100_001])
+
+
+STORED_LIFETIMES = b"""\
+id,lower,upper,size,alignment,gaps,offset
+'=SUM(A1),-2,4,100,1,,
+"conv,1 ""w"" \xc3\xa9",0,9,4096,64,2-3 5-7@0:16,128
+' padded ',4,9,8,8,,
+''-1,9,9,0,1,,0
+'tis,0,4,28,1,,
+"""
+STORED_PLAN = b"""\
+id,lower,upper,size,alignment,gaps,offset
+'=SUM(A1),-2,4,100,1,,0
+"conv,1 ""w"" \xc3\xa9",0,9,4096,64,2-3 5-7@0:16,128
+' padded ',4,9,8,8,,0
+''-1,9,9,0,1,,0
+'tis,0,4,28,1,,100
+"""
+STORED_ROWS = [
+    ("=SUM(A1)", -2, 4, 100, 1),
+    ('conv,1 "w" é', 0, 9, 4096, 64),
+    (" padded ", 4, 9, 8, 8),
+    ("'-1", 9, 9, 0, 1),
+    ("'tis", 0, 4, 28, 1),
+]
+STORED_OFFSETS = [0, 128, 0, 0, 100]
+
+
+@pytest.mark.filterwarnings("ignore:.*the gaps column is kept")
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (
+            STORED_LIFETIMES,
+            [(*a, b) for a, b in zip(STORED_ROWS, [-1, 128, -1, 0, -1], strict=True)],
+        ),
+        (STORED_PLAN, [(*a, b) for a, b in zip(STORED_ROWS, STORED_OFFSETS, strict=True)]),
+        (b"id,lower,upper,size\n0,0,1,8\n", [("0", 0, 1, 8, 1, -1)]),
+        (b'"id","lower","upper","size"\n"a\rb",0,1,8\n', [("a\rb", 0, 1, 8, 1, -1)]),
+    ],
+    ids=["lifetimes", "plan", "least", "carriage return"],
+)
+def test_files_of_the_first_release(tmp_path, content, expected):
+    """Users keep such files, so these bytes and values must never change."""
+    lifetimes = read(tmp_path, content)
+    assert rows(lifetimes) == expected
+    lifetimes.to_csv(tmp_path / "out.csv")
+    lifetimes.to_csv(tmp_path / "out.csv.gz")
+    assert (tmp_path / "out.csv").read_bytes() == content
+    assert gzip.decompress((tmp_path / "out.csv.gz").read_bytes()) == content
+
+
+@pytest.mark.filterwarnings("ignore:.*the gaps column is kept")
+def test_plans_of_the_first_release(tmp_path):
+    path = tmp_path / "out.csv"
+    result = Plan(read(tmp_path, STORED_LIFETIMES), np.array(STORED_OFFSETS), 4224, False)
+    result.validate()
+    result.to_csv(path)
+    assert path.read_bytes() == STORED_PLAN
+    plan(Lifetimes([], [], []), timeout=0).to_csv(path)
+    assert path.read_bytes() == b"id,lower,upper,size,offset\n"
+
+
 def test_a_row_of_totals_gets_a_warning(tmp_path):
     with pytest.warns(UserWarning, match="line 4: this looks like a total"):
         read(tmp_path, CLEAN + "Total,2,8,2001024\n")
@@ -121,12 +212,39 @@ def test_lower_bound_is_half_open():
     assert Lifetimes([], [], []).lower_bound == 0
 
 
+@pytest.mark.parametrize("span", [0, 5, 2**40, 2**63 - 1])
+def test_live_bytes_agree_with_brute_force(span):
+    rng = np.random.default_rng(0)
+    clock = np.append(rng.integers(~span, span, 40, endpoint=True), [~span, span, 0, 1, 2])
+    lower, upper = np.sort(rng.choice(clock, (2, 100)), axis=0)
+    size = rng.integers(0, 4, 100)
+    times, live = live_bytes(lower, upper, size)
+    for time in {*lower, *upper}:
+        step = np.searchsorted(times, time, "right") - 1
+        assert live[step] == size[(lower <= time) & (time < upper)].sum()
+    assert stable_order(lower).tolist() == np.argsort(lower, kind="stable").tolist()
+
+
 @pytest.mark.parametrize(
-    "size", [[1.5], ["8"], [True], [1, 2], [2**70], np.array([2**63], np.uint64)]
+    "size",
+    [[1.5], ["8"], [True], [1, 2], [2**70], np.array([2**63], np.uint64), np.array([8], "m8[ns]")],
 )
 def test_bad_columns(size):
-    with pytest.raises((TypeError, ValueError), match="size"):
+    with pytest.raises((TypeError, ValueError), match="size") as caught:
         Lifetimes([0], [1], size)
+    assert caught.type in (TypeError, ValueError)
+
+
+def test_columns_take_any_exact_integers():
+    assert Lifetimes([0, 0.0], 1, np.array([np.int8(3), 4], object)).size.tolist() == [3, 4]
+    with pytest.raises(ValueError, match="too large to hold exactly"):
+        Lifetimes([0.0, 2**53 + 1], 2**60, 1)
+
+
+@pytest.mark.parametrize("name", ["lower", "upper", "size", "alignment", "offset", "lower_bound"])
+def test_nothing_that_kernels_trust_can_be_replaced(name):
+    with pytest.raises(AttributeError):
+        setattr(Lifetimes([0], 1, 1), name, np.zeros(9, np.int8))
 
 
 def test_clashing_pins_agree_with_brute_force():

@@ -1,4 +1,4 @@
-"""The array type that the planning kernels take."""
+"""Arrays of integers, as the planning kernels take them."""
 
 from typing import Annotated, Any
 
@@ -15,3 +15,21 @@ def ints(values: Any) -> Ints:
 def frozen(array: Ints) -> Ints:
     array.flags.writeable = False
     return array
+
+
+def stable_order(values: Ints) -> Ints:
+    """A stable `argsort`, several times faster on large arrays.
+
+    NumPy sorts plain integers much faster than indices. So this is a radix sort of one or two
+    passes, each of which sorts words that hold a wide digit above a position.
+    """
+    order = positions = np.arange(len(values))
+    rest = (values - (values.min() if len(values) else 0)).view(np.uint64)
+    shift = len(values).bit_length()
+    for low in range(0, int(rest.max(initial=0)).bit_length(), 64 - shift):
+        words = rest[order] >> low << shift if low else rest << shift
+        words |= positions.view(np.uint64)
+        words.sort()
+        words &= (1 << shift) - 1
+        order = order[words.view(np.int64)] if low else words.view(np.int64)
+    return order

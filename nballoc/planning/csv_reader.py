@@ -1,50 +1,33 @@
-"""Read the columns of a lifetimes CSV, however a person or a spreadsheet has saved it."""
+"""Read a lifetimes CSV, however a person or a spreadsheet has saved it."""
 
-import codecs
 import csv
-import gzip
-import io
+import functools
 import itertools
-import os
 import re
-import zlib
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from nballoc._units import INT64_MAX, format_bytes
-from nballoc.planning.arrays import Ints
-from nballoc.planning.cells import parse_integer, unguard_id
+from nballoc._units import INT64_MAX
+from nballoc.planning.cells import parse_gaps, parse_id, parse_integer
+from nballoc.planning.table import Refusal, Table, checked_table
+from nballoc.planning.text_file import located, read_lines
 
 MAX_BYTES = 512 << 20
 
-_Path = str | os.PathLike[str]
-_CHUNK = 4 << 20
+_T = TypeVar("_T")
 _HEADER_LINES = 100
 _DELIMITERS = ",;\t|"
 _REQUIRED = ("id", "lower", "upper", "size")
-_DEFAULTS = {"alignment": "1", "offset": "-1"}
+_DEFAULTS = {"alignment": 1, "offset": -1}
 _MEANINGS = {
     **dict.fromkeys(("id", "buffer", "buffer_id"), "id"),
     **dict.fromkeys(("lower", "start", "begin"), "lower"),
     **dict.fromkeys(("upper", "end"), "upper"),
     **{name: name for name in ("size", "alignment", "offset", "gaps")},
 }
-_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,18}")
-_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-
-
-class Table(NamedTuple):
-    ids: list[str]
-    columns: dict[str, Ints]
-    gaps: list[str] | None
-    lines: list[int]  # where each row stands in the file
+_TOTALS = ("total", "totals", "sum", "grand total")
 
 
 class _Header(NamedTuple):
@@ -57,71 +40,20 @@ class _Header(NamedTuple):
         return [_MEANINGS.get(name) for name in self.names]
 
 
-def located(path: _Path, line: int, cause: str) -> ValueError:
-    return ValueError(f"{os.fspath(path)}, line {line}: {cause}")
+def read_table(path: str, max_bytes: int) -> tuple[Table, list[str]]:
+    """The table, and what its reader should be warned of."""
+    header, cells, line_of = _read_cells(path, read_lines(path, max_bytes))
 
+    def refusal(row: int, cause: str) -> ValueError:
+        return located(path, line_of[row], cause)
 
-def read_table(path: _Path, max_bytes: int) -> Table:
-    stream = io.StringIO(_decode(path, _read_bytes(path, max_bytes)), newline="")
-    header = _find_header(path, stream)
-    cells, lines = _read_cells(path, stream, header)
-    ids = [unguard_id(cell) for cell in cells["id"]]
-    for row in (row for row, name in enumerate(ids) if not name):
-        if not cells["id"][row].strip():
-            raise located(path, lines[row], "id is empty")
-    gaps = [cell.strip() for cell in cells.get("gaps", ())]
-    numbers = (name for name in cells if name not in ("id", "gaps"))
-    columns = {name: _integers(path, name, cells[name], lines) for name in numbers}
-    if "end" in header.names and lines:  # it is inclusive
-        if columns["upper"].max() == INT64_MAX:
-            raise located(path, lines[columns["upper"].argmax()], "end + 1 overflows 64 bits")
-        columns["upper"] += 1
-    return Table(ids, columns, gaps if any(gaps) else None, lines)
-
-
-def _read_bytes(path: _Path, max_bytes: int) -> bytes:
-    too_large = ValueError(
-        f"{os.fspath(path)}: the table is too large; the limit is {format_bytes(max_bytes)} "
-        "unpacked, which `max_bytes` of `Lifetimes.read_csv` can raise"
-    )
-    with open(os.fspath(path), "rb") as file:
-        data = None if os.fstat(file.fileno()).st_size > max_bytes else _read_most(file, max_bytes)
-    if data is not None and data.startswith(b"\x1f\x8b"):
-        try:
-            # Measure before keeping anything, so that a small bomb costs no memory.
-            with gzip.open(io.BytesIO(data)) as unpacked:
-                fits = unpacked.seek(max_bytes + 1) <= max_bytes
-            data = gzip.decompress(data) if fits else None
-        except (OSError, EOFError, zlib.error) as error:
-            raise ValueError(f"{os.fspath(path)}: the gzip file is damaged: {error}") from None
-    if data is None:
-        raise too_large
-    return data
-
-
-def _read_most(file: IO[bytes], max_bytes: int) -> bytes | None:
-    """For pipes and devices too, which do not know their size."""
-    data = bytearray()
-    while chunk := file.read(_CHUNK):
-        data += chunk
-        if len(data) > max_bytes:
-            return None
-    return bytes(data)
-
-
-def _decode(path: _Path, data: bytes) -> str:
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise ValueError(f"{os.fspath(path)}: this is a workbook or an archive; save it as CSV")
-    encoding = next((name for mark, name in _ENCODINGS if data.startswith(mark)), None)
-    if encoding is None and len(data) > 1 and (data[0] == 0) != (data[1] == 0):
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        return data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        if encoding is None:
-            return data.decode("cp1252", "backslashreplace")  # what Windows saves by default
-        line = data[: error.start].decode(encoding, "ignore").count("\n") + 1
-        raise located(path, line, f"the text is not valid {encoding}") from None
+    table = _parse_table(cells, "end" in header.names, refusal)
+    doubts = []
+    if table.gaps is not None:
+        doubts.append(f"{path}: the gaps column is kept, but buffers count as live in their gaps")
+    if _ends_in_total(table):
+        doubts.append(str(refusal(-1, "this looks like a total; it counts as a buffer")))
+    return table, doubts
 
 
 def _column_names(line: str, delimiter: str) -> list[str]:
@@ -133,10 +65,10 @@ def _column_names(line: str, delimiter: str) -> list[str]:
     return [re.sub(r"[\s-]+", "_", name) for name in names]
 
 
-def _find_header(path: _Path, stream: io.StringIO) -> _Header:
-    """Read up to and including the header. Titles and comments may stand above it."""
+def _find_header(path: str, lines: list[str]) -> _Header:
+    """Titles and comments may stand above it."""
     best, best_score = _Header(1, ",", []), 0
-    for number, line in enumerate(itertools.islice(stream, _HEADER_LINES), 1):
+    for number, line in enumerate(lines[:_HEADER_LINES], 1):
         for delimiter in _DELIMITERS:
             header = _Header(number, delimiter, _column_names(line, delimiter))
             score = len(set(header.meanings) & set(_REQUIRED))
@@ -151,7 +83,7 @@ def _find_header(path: _Path, stream: io.StringIO) -> _Header:
     raise located(path, best.line, f"missing column: {missing}")
 
 
-def _refuse_twins(path: _Path, header: _Header) -> None:
+def _refuse_twins(path: str, header: _Header) -> None:
     seen: dict[str | None, str] = {}
     for name, meaning in zip(header.names, header.meanings, strict=True):
         if meaning is not None and meaning in seen:
@@ -160,34 +92,71 @@ def _refuse_twins(path: _Path, header: _Header) -> None:
         seen[meaning] = name
 
 
-def _read_cells(
-    path: _Path, stream: io.StringIO, header: _Header
-) -> tuple[dict[str, list[str]], list[int]]:
-    reader = csv.reader(stream, delimiter=header.delimiter, skipinitialspace=True)
-    width = len(header.names)
+def _read_cells(path: str, lines: list[str]) -> tuple[_Header, dict[str, list[str]], list[int]]:
+    """The header, the cells of each known column, and the line on which each row starts."""
+    header = _find_header(path, lines)
+    rows_of = functools.partial(csv.reader, delimiter=header.delimiter, skipinitialspace=True)
+    reader = rows_of(itertools.islice(lines, header.line, None))
+    width, done = len(header.names), header.line
     flat: list[str] = []
-    lines: list[int] = []
-    line = header.line + 1
+    line_of: list[int] = []
     try:
         for row in reader:
+            end = header.line + reader.line_num
+            if end > done + 1:  # a stray quote must not swallow the rows below it
+                next(rows_of(lines[done:end], strict=True))
             if "".join(row).strip(" \t\r\n\x1a\u00a0"):
-                if len(row) > width and "".join(row[width:]).strip():
-                    raise located(path, line, f"{len(row)} cells under a header of {width}")
-                flat += row if len(row) == width else (row + [""] * width)[:width]
-                lines.append(line)
-            line = header.line + reader.line_num + 1
+                flat += row if len(row) == width else _fitted(path, done + 1, row, width)
+                line_of.append(done + 1)
+            done = end
     except csv.Error as error:
-        raise located(path, line, f"not valid CSV: {error}") from None
+        raise located(path, done + 1, f"not valid CSV: {error}; check its quotes") from None
     places = enumerate(header.meanings)
-    return {name: flat[place::width] for place, name in places if name is not None}, lines
+    return header, {name: flat[place::width] for place, name in places if name}, line_of
 
 
-def _integers(path: _Path, name: str, cells: list[str], lines: list[int]) -> Ints:
-    values: list[Any] = []
-    is_plain, default = _PLAIN_NUMBER.fullmatch, _DEFAULTS.get(name, "")
-    try:
-        for cell in cells:
-            values.append(int(cell) if is_plain(cell) else parse_integer(cell.strip() or default))
-    except ValueError as error:
-        raise located(path, lines[len(values)], f"{name} {error}") from None
-    return np.array(values, np.int64)
+def _fitted(path: str, line: int, row: list[str], width: int) -> list[str]:
+    """Empty cells at the end of a row may be missing, or too many."""
+    if len(row) == 1:
+        raise located(path, line, f"{row[0][:40]!r} is one cell under a header of {width}")
+    if "".join(row[width:]).strip():
+        raise located(path, line, f"{len(row)} cells under a header of {width}")
+    return (row + [""] * width)[:width]
+
+
+def _parse_table(cells: dict[str, list[str]], is_inclusive: bool, refusal: Refusal) -> Table:
+    """Under a column `end`, the upper times are inclusive, also those of the gaps."""
+
+    def parsed(name: str, parse: Callable[[str], _T]) -> list[_T]:
+        values: list[_T] = []
+        try:
+            for cell in cells.get(name, ()):
+                values.append(parse(cell))
+        except ValueError as error:
+            raise refusal(len(values), f"{name} {error}") from None
+        return values
+
+    ids = parsed("id", parse_id)
+    columns = {
+        name: np.array(parsed(name, _integer_parser(name)), np.int64)
+        for name in cells
+        if name not in ("id", "gaps")
+    }
+    gaps = parsed("gaps", lambda cell: parse_gaps(cell, is_inclusive))
+    if is_inclusive and ids:
+        if columns["upper"].max() == INT64_MAX:
+            raise refusal(int(columns["upper"].argmax()), "end + 1 overflows 64 bits")
+        columns["upper"] += 1
+    return checked_table(columns, ids, gaps if any(gaps) else None, refusal)
+
+
+def _integer_parser(name: str) -> Callable[[str], int]:
+    if name not in _DEFAULTS:
+        return parse_integer
+    return lambda cell: parse_integer(cell) if cell.strip() else _DEFAULTS[name]
+
+
+def _ends_in_total(table: Table) -> bool:
+    size = table.size
+    is_named_so = len(size) > 2 and table.name_of(-1).lower().strip(":") in _TOTALS
+    return is_named_so and int(size[-1]) == sum(size[:-1].tolist())

@@ -1,6 +1,6 @@
-"""Turn lifetimes, with or without offsets, into what `display` draws."""
+"""Turn a table of lifetimes, with or without offsets, into what `display` draws."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,53 +11,29 @@ from nballoc.display.timeline import Placement, Timeline
 from nballoc.display.timeline_html import timeline_html
 from nballoc.planning.arrays import Ints
 from nballoc.planning.events import live_bytes
-
-if TYPE_CHECKING:
-    from nballoc.planning.lifetimes import Lifetimes
-
-_DENSE = 4  # time steps for each buffer
+from nballoc.planning.table import Table
 
 
-def _live_bytes(table: "Lifetimes") -> tuple[Ints, Ints]:
-    """As `live_bytes`, but without its sort where the times lie close, as those of a trace do."""
-    start, end = (int(table.lower.min()), int(table.upper.max())) if len(table) else (0, 0)
-    if end - start >= _DENSE * len(table):
-        return live_bytes(table.lower, table.upper, table.size)
-    change = np.zeros(end - start + 1, np.int64)
-    np.add.at(change, table.lower - start, table.size)
-    np.subtract.at(change, table.upper - start, table.size)
-    is_step = change != 0
-    is_step[[0, -1]] = True
-    steps = np.flatnonzero(is_step)
-    return steps + start, np.cumsum(change[steps])
-
-
-def _timeline(table: "Lifetimes", offsets: Ints | None, peak: int) -> Timeline:
-    def name_of(row: int) -> str:
-        return table.ids[row] if "ids" in vars(table) else str(row)  # spares a list of them all
-
-    times, live = _live_bytes(table)
+def _timeline(table: Table, offsets: Ints | None, peak: int) -> Timeline:
+    times, live = live_bytes(table.lower, table.upper, table.size)
     if offsets is None:
         return Timeline(times, live)
-    columns = table.lower, table.upper, np.asarray(offsets), table.size
-    return Timeline(times, live, Placement(*columns, np.zeros(len(table), np.uint8), name_of, peak))
+    kind = np.zeros(len(table.size), np.uint8)
+    columns = table.lower, table.upper, np.asarray(offsets), table.size, kind
+    return Timeline(times, live, Placement(*columns, table.name_of, peak))
 
 
 @unhooked
-def lifetimes_html(
-    title: str,
-    table: "Lifetimes",
-    figures: dict[str, str],
-    offsets: Ints | None = None,
-    peak: int = 0,
+def table_html(
+    title: str, table: Table, figures: dict[str, str], offsets: Ints | None = None, peak: int = 0
 ) -> str:
     timeline = _timeline(table, offsets, peak)
-    common = {"buffers": f"{len(table):,}", "lower bound": format_bytes(timeline.lower_bound)}
+    common = {"buffers": f"{len(table.size):,}", "lower bound": format_bytes(timeline.lower_bound)}
     return markup.card(title, "", common | figures, timeline_html(timeline))
 
 
 @unhooked
-def plot_lifetimes(
-    title: str, table: "Lifetimes", ax: Any, offsets: Ints | None = None, peak: int = 0
+def plot_table(
+    title: str, table: Table, ax: Any, offsets: Ints | None = None, peak: int = 0
 ) -> Any:
     return plots.plot_timeline(_timeline(table, offsets, peak), title, ax)

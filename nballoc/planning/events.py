@@ -4,7 +4,9 @@ import numpy as np
 
 from nballoc.kernels.compiler import entry, kernel
 from nballoc.kernels.intrinsics import highest_bit
-from nballoc.planning.arrays import Ints, ints
+from nballoc.planning.arrays import Ints, ints, stable_order
+
+_DENSE = 4  # time steps for each buffer, below which a table of all times beats a sort
 
 
 def event_order(lower: Ints, upper: Ints) -> Ints:
@@ -20,11 +22,30 @@ def event_order(lower: Ints, upper: Ints) -> Ints:
 
 
 def live_bytes(lower: Ints, upper: Ints, size: Ints) -> tuple[Ints, Ints]:
-    """Each time at which something starts or ends, and the bytes that are live from then on."""
-    times, where = np.unique(np.concatenate([lower, upper]), return_inverse=True)
-    change = np.zeros(len(times), np.int64)
-    np.add.at(change, where, np.concatenate([size, -size]))
-    return times, np.cumsum(change)
+    """The first time, the last, and each at which the live bytes change; and those bytes."""
+    if len(size) == 0:
+        return ints([]), ints([])
+    start, end = int(lower.min()), int(upper.max())
+    if end - start < _DENSE * len(size):
+        times = np.arange(end - start + 1) + start
+        change = np.zeros_like(times)
+        np.add.at(change, lower - start, size)
+        np.subtract.at(change, upper - start, size)
+        live = np.cumsum(change)
+    else:
+        times = np.concatenate([lower, upper])
+        order = stable_order(times)
+        times, live = times[order], np.cumsum(np.concatenate([size, -size])[order])
+        is_last = np.append(times[:-1] != times[1:], True)
+        times, live = times[is_last], live[is_last]
+    is_step = np.append(True, live[1:] != live[:-1])
+    is_step[-1] = True
+    return times[is_step], live[is_step]
+
+
+def most_live(lower: Ints, upper: Ints, size: Ints) -> int:
+    """The most bytes that are live at once."""
+    return int(live_bytes(lower, upper, size)[1].max(initial=0))
 
 
 @kernel
@@ -79,7 +100,7 @@ def find_overlap(lower: Ints, upper: Ints, size: Ints, offset: Ints) -> tuple[in
     rows = np.flatnonzero((offset >= 0) & (size > 0) & (lower < upper))
     if len(rows) < 2:
         return None
-    rows = rows[np.argsort(offset[rows], kind="stable")]
+    rows = rows[stable_order(offset[rows])]
     events, start = event_order(lower[rows], upper[rows]), offset[rows]
     found = _first_overlap.call(events, start, start + size[rows], np.zeros_like(start))
     if found < 0:

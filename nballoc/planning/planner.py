@@ -13,7 +13,8 @@ from nballoc._units import as_count, check_timeout, format_bytes, parse_bytes
 from nballoc.display.style import counted
 from nballoc.errors import InfeasibleError, PlanTimeoutError
 from nballoc.planning import displays
-from nballoc.planning.arrays import Ints, frozen
+from nballoc.planning.arrays import Ints, frozen, ints
+from nballoc.planning.csv_writer import write_table
 from nballoc.planning.events import find_overlap
 from nballoc.planning.lifetimes import Lifetimes
 from nballoc.planning.packing.problem import Problem
@@ -43,25 +44,25 @@ class Plan:
 
     def validate(self) -> None:
         """Check the plan afresh. Raises `ValueError`, naming a buffer that is misplaced."""
-        table, offsets = self.lifetimes, np.asarray(self.offsets)
+        table, offsets = self.lifetimes._table, np.asarray(self.offsets)
         if offsets.shape != table.size.shape:
-            raise ValueError(f"the plan has {offsets.size} offsets for {len(table)} buffers")
+            raise ValueError(f"the plan has {offsets.size} offsets for {table.size.size} buffers")
         rules = {
             "has a negative offset": offsets < 0,
             "is not aligned": offsets % table.alignment != 0,
             "is not where it is pinned": (table.offset >= 0) & (offsets != table.offset),
-            "ends above the peak": offsets + table.size > self.peak,
+            "ends above the peak": offsets > self.peak - table.size,
         }
         for fault, is_broken in rules.items():
             if is_broken.any():
-                raise ValueError(f"buffer {table.ids[is_broken.argmax()]!r} {fault}")
-        if clash := find_overlap(table.lower, table.upper, table.size, offsets.astype(np.int64)):
-            first, second = (table.ids[row] for row in clash)
+                raise ValueError(f"buffer {table.name_of(int(is_broken.argmax()))!r} {fault}")
+        if clash := find_overlap(table.lower, table.upper, table.size, ints(offsets)):
+            first, second = map(table.name_of, clash)
             raise ValueError(f"buffers {first!r} and {second!r} overlap while both are live")
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write the lifetimes with an `offset` column, as MiniMalloc does."""
-        self.lifetimes._write(path, self.offsets)
+        write_table(path, self.lifetimes._table, ints(self.offsets))
 
     def plot(self, ax: Any = None) -> Any:
         """Draw each buffer by time and offset on `ax`, or on a new figure. Returns the Axes.
@@ -69,17 +70,17 @@ class Plan:
         Needs the extra `plot`.
         """
         title = f"Plan of {counted(len(self.offsets), 'buffer')}{', optimal' * self.optimal}"
-        return displays.plot_lifetimes(title, self.lifetimes, ax, self.offsets, self.peak)
+        return displays.plot_table(title, self.lifetimes._table, ax, self.offsets, self.peak)
 
     def _repr_html_(self) -> str:
         verdict = "yes" if self.optimal else "not proved"
         figures = {"peak": format_bytes(self.peak), "optimal": verdict}
-        return displays.lifetimes_html("Plan", self.lifetimes, figures, self.offsets, self.peak)
+        return displays.table_html("Plan", self.lifetimes._table, figures, self.offsets, self.peak)
 
     def __repr__(self) -> str:
         verdict = "optimal" if self.optimal else "not proved optimal"
         return (
-            f"<Plan: {len(self.offsets):,} buffers, peak {format_bytes(self.peak)}, "
+            f"<Plan: {counted(len(self.offsets), 'buffer')}, peak {format_bytes(self.peak)}, "
             f"lower bound {format_bytes(self.lower_bound)}, {verdict}>"
         )
 
@@ -97,6 +98,11 @@ def plan(
     return plan_with_progress(lifetimes, capacity, timeout, seed, lambda *_: None)
 
 
+def compile_planner(timeout: float) -> None:
+    """Call it before the clock starts."""
+    Solver.compile(with_search=timeout > 0)
+
+
 def plan_with_progress(
     lifetimes: Lifetimes, capacity: int | str | None, timeout: float, seed: int, progress: Progress
 ) -> Plan:
@@ -105,7 +111,7 @@ def plan_with_progress(
     check_timeout(timeout)
     capacity = None if capacity is None else min(parse_bytes(capacity, "capacity"), INFINITY - 1)
     seed = as_count(seed, "seed")
-    Solver.compile(with_search=timeout > 0)
+    compile_planner(timeout)
     start = time.monotonic()
     problem = Problem(lifetimes)
     solver = Solver(problem, capacity, seed)
@@ -123,7 +129,7 @@ def plan_with_progress(
     run(solver.search_steps(), timeout)
     if capacity is not None and solver.peak > capacity:
         raise _no_plan(lifetimes, solver, capacity, timeout)
-    is_optimal = solver.peak <= solver.bound and lifetimes._gaps is None
+    is_optimal = solver.peak <= solver.bound and lifetimes._table.gaps is None
     return Plan(lifetimes, frozen(problem.byte_offsets(solver.offsets)), solver.peak, is_optimal)
 
 
@@ -133,7 +139,7 @@ def _no_plan(lifetimes: Lifetimes, solver: Solver, capacity: int, timeout: float
             f"found no plan within {capacity} bytes in {timeout:g} s; "
             f"the best needs {solver.peak}. Raise `timeout` or `capacity`."
         )
-    if lifetimes._gaps is not None:
+    if lifetimes._table.gaps is not None:
         return PlanTimeoutError(
             f"found no plan within {capacity} bytes while buffers count as live in their gaps; "
             "one that uses the gaps may exist"

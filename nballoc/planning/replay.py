@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from nballoc._numpy_handler import unhooked
 from nballoc._units import format_bytes
-from nballoc.allocators.failures import last_error
 from nballoc.allocators.pieces import PieceAllocator
 from nballoc.display.style import counted
 from nballoc.kernels.allocation import take
@@ -16,7 +16,7 @@ from nballoc.kernels.pieces import free
 from nballoc.kernels.tables import PIECE, block_at, heap_at, row_of
 from nballoc.planning import displays
 from nballoc.planning.arrays import Ints, frozen
-from nballoc.planning.events import event_order, live_bytes
+from nballoc.planning.events import event_order, most_live
 from nballoc.planning.lifetimes import Lifetimes
 
 
@@ -45,7 +45,7 @@ class Replay:
         """
         count = counted(len(self.offsets), "buffer")
         title = f"Replay of {count}, fragmentation {self.fragmentation:.1%}"
-        return displays.plot_lifetimes(title, self.lifetimes, ax, self.offsets, self.peak)
+        return displays.plot_table(title, self.lifetimes._table, ax, self.offsets, self.peak)
 
     def _repr_html_(self) -> str:
         figures = {
@@ -53,11 +53,13 @@ class Replay:
             "peak": format_bytes(self.peak),
             "fragmentation": f"{self.fragmentation:.1%}",
         }
-        return displays.lifetimes_html("Replay", self.lifetimes, figures, self.offsets, self.peak)
+        return displays.table_html(
+            "Replay", self.lifetimes._table, figures, self.offsets, self.peak
+        )
 
     def __repr__(self) -> str:
         return (
-            f"<Replay: {len(self.offsets):,} buffers, peak {format_bytes(self.peak)}, "
+            f"<Replay: {counted(len(self.offsets), 'buffer')}, peak {format_bytes(self.peak)}, "
             f"fragmentation {self.fragmentation:.1%}>"
         )
 
@@ -78,6 +80,7 @@ def _run(address: int, serial: int, events: Ints, size: Ints, handles: Ints, off
     return succeeded
 
 
+@unhooked
 def replay(lifetimes: Lifetimes, allocator: Any) -> Replay:
     """Allocate and free every buffer in order of time, in one compiled loop.
 
@@ -97,9 +100,10 @@ def replay(lifetimes: Lifetimes, allocator: Any) -> Replay:
     _run.call(allocator._address, allocator._serial, events[:0], *tables)  # compile, untimed
     start = time.perf_counter()
     if not _run.call(allocator._address, allocator._serial, events, *tables):
-        raise last_error()
+        raise allocator._failure()
     seconds = time.perf_counter() - start
+    allocator._deliver()
     aligned = -(-size // allocator.alignment) * allocator.alignment
-    live_peak = int(live_bytes(lower, upper, aligned)[1].max(initial=0))
+    live_peak = most_live(lower, upper, aligned)
     peak = int((offsets + aligned).max(initial=0))
     return Replay(lifetimes, frozen(offsets), peak, live_peak, seconds)

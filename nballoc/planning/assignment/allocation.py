@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from nballoc._units import format_bytes
+from nballoc.display.style import counted
 from nballoc.kinds import BufferKind
 from nballoc.planning.assignment.groups import Group, columns
 from nballoc.planning.events import event_order
@@ -128,5 +129,5 @@ class BufferAllocation:
     def __repr__(self) -> str:
         return (
             f"<BufferAllocation {self.index}: {format_bytes(self.size)}, color {self.color}, "
-            f"{self._roles()}, {len(self._slices):,} buffer(s)>"
+            f"{self._roles()}, {counted(len(self._slices), 'buffer')}>"
         )

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import math
 import time
 from collections.abc import Callable, Iterable
 
@@ -14,9 +15,10 @@ from nballoc.planning.assignment.allocation import BufferAllocation
 from nballoc.planning.assignment.assignment import BufferAssignment
 from nballoc.planning.assignment.buffer import Buffer
 from nballoc.planning.assignment.groups import Group, columns, make_groups, span
+from nballoc.planning.assignment.overview import make_overview
 from nballoc.planning.assignment.reuse import Vacancy, fill_vacancies, match_parameters
 from nballoc.planning.lifetimes import Lifetimes
-from nballoc.planning.planner import plan
+from nballoc.planning.planner import compile_planner, plan
 
 
 def assign_buffers(
@@ -78,7 +80,7 @@ def assign_buffers(
     external = () if allocate_buffers_for_constants else tuple(constants)
     if bus.LISTENERS:
         bus.announce(_clustering(allocations, len(coloured)))
-    return BufferAssignment(allocations, coloured, external)
+    return BufferAssignment(allocations, coloured, external, make_overview(allocations))
 
 
 def _clustering(allocations: tuple[BufferAllocation, ...], count: int) -> AutoClusteringActivity:
@@ -113,16 +115,18 @@ def _temporaries(groups: list[Group]) -> list[tuple[int, list[Group]]]:
 
 def _pack(heaps: list[list[Group]], alignment_of: Callable[[int], int], timeout: float) -> None:
     """Plan each heap. Small ones go first, and pass on the time that they leave."""
+    heaps = sorted((heap for heap in heaps if len(heap) > 1), key=len)
+    if heaps:
+        compile_planner(timeout)
     deadline = time.monotonic() + timeout
-    for done, heap in enumerate(sorted(heaps, key=len)):
-        if len(heap) == 1:
-            continue
+    least = math.ulp(0) if timeout else 0  # to `plan`, 0 means the whole portfolio, however slow
+    for done, heap in enumerate(heaps):
         lower, upper, _ = columns(heap)
         # With the padding counted, the lower bound can be met, which ends the search early.
         unit = alignment_of(heap[0].root.color)
         size = [round_up(group.root.size, unit) for group in heap]
         lifetimes = Lifetimes(lower, upper, size, alignment=[group.alignment for group in heap])
-        share = max(deadline - time.monotonic(), 0) / (len(heaps) - done)
+        share = max((deadline - time.monotonic()) / (len(heaps) - done), least)
         for group, offset in zip(heap, plan(lifetimes, timeout=share).offsets, strict=True):
             group.offset = int(offset)
 

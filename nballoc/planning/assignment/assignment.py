@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from nballoc._numpy_handler import unhooked
 from nballoc._units import format_bytes
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.registry import get_allocator
+from nballoc.display.style import counted
 from nballoc.planning.assignment.allocation import BufferAllocation, BufferSlice
 from nballoc.planning.assignment.binding import BoundBuffers
 from nballoc.planning.assignment.buffer import Buffer
@@ -15,6 +17,7 @@ from nballoc.planning.assignment.checker import check_assignment
 from nballoc.planning.assignment.displays import assignment_html, plot_assignment
 from nballoc.planning.assignment.groups import Group
 from nballoc.planning.assignment.inputs import Parameters
+from nballoc.planning.assignment.overview import Overview
 from nballoc.planning.assignment.report import write_report
 from nballoc.planning.assignment.stats import BufferAssignmentStats, count_stats
 
@@ -26,10 +29,12 @@ class BufferAssignment:
     allocations: tuple[BufferAllocation, ...]
     _buffers: tuple[Buffer, ...]
     _external: tuple[Group, ...]  # the constants that have no allocation
+    _overview: Overview
 
     @functools.cached_property
+    @unhooked
     def stats(self) -> BufferAssignmentStats:
-        return count_stats(self.allocations)
+        return count_stats(self._overview)
 
     @functools.cached_property
     def _slices(self) -> dict[str, BufferSlice | None]:
@@ -85,17 +90,17 @@ class BufferAssignment:
 
         The allocations lie end to end, in order of `index`. Needs the extra `plot`.
         """
-        return plot_assignment(self.allocations, len(self._buffers), ax)
+        return plot_assignment(self._overview, len(self._buffers), ax)
 
     def _repr_html_(self) -> str:
-        return assignment_html(self.allocations, len(self._buffers))
+        return assignment_html(self._overview, len(self._buffers))
 
+    @unhooked
     def __str__(self) -> str:
-        return write_report(self.allocations, self._external, self.stats)
+        return write_report(self._overview, self._external, self.stats)
 
     def __repr__(self) -> str:
+        buffers = counted(len(self._buffers), "buffer")
+        allocations = counted(len(self.allocations), "allocation")
         size = format_bytes(sum(each.size for each in self.allocations))
-        return (
-            f"<BufferAssignment: {len(self._buffers):,} buffer(s) "
-            f"in {len(self.allocations):,} allocation(s), {size}>"
-        )
+        return f"<BufferAssignment: {buffers} in {allocations}, {size}>"

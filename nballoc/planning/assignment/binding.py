@@ -9,6 +9,7 @@ import numpy as np
 from nballoc._units import format_bytes
 from nballoc.allocators.arrays import BYTE, Array, raw_bytes
 from nballoc.allocators.base import BaseAllocator
+from nballoc.display.style import counted
 from nballoc.planning.assignment.allocation import BufferAllocation
 from nballoc.planning.assignment.buffer import Buffer
 from nballoc.planning.assignment.groups import Group
@@ -97,7 +98,7 @@ class BoundBuffers(Mapping[str, Array]):
         raise TypeError("bound buffers cannot be copied or pickled; bind the assignment again")
 
     def __repr__(self) -> str:
-        return f"<BoundBuffers: {len(self):,} array(s) in {format_bytes(self._nbytes)}>"
+        return f"<BoundBuffers: {counted(len(self), 'array')} in {format_bytes(self._nbytes)}>"
 
 
 def _roots(groups: Sequence[Group]) -> dict[str, Buffer]:

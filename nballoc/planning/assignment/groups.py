@@ -4,15 +4,12 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from nballoc._units import format_bytes
 from nballoc.kinds import BufferKind
 from nballoc.planning.arrays import Ints, ints
 from nballoc.planning.assignment.buffer import Buffer
-from nballoc.planning.events import live_bytes
+from nballoc.planning.table import TOTAL_LIMIT
 
-_TOTAL_LIMIT = 2**61  # that of `Lifetimes`
 _CYCLE_NAMES_SHOWN = 8
 
 
@@ -28,6 +25,12 @@ class Group:
     is_live_out: bool
     parameter_number: int | None = None
     offset: int = 0  # in its allocation
+
+    @property
+    def kind(self) -> BufferKind:
+        """That of its root, unless an alias makes a temporary live out."""
+        is_output = self.is_live_out and self.root.kind == BufferKind.TEMP
+        return BufferKind.LIVE_OUT if is_output else self.root.kind
 
     @property
     def is_reusable(self) -> bool:
@@ -66,7 +69,7 @@ def make_groups(buffers: Sequence[Buffer], alignment_of: Callable[[int], int]) -
             group.upper = end
     _number_parameters([g for g in groups.values() if g.root.kind == BufferKind.PARAMETER])
     total = sum(group.root.size + 2 * group.alignment for group in groups.values())
-    if total >= _TOTAL_LIMIT:
+    if total >= TOTAL_LIMIT:
         raise ValueError(f"overflow: the buffers add up to {format_bytes(total)}, 2**61 or more")
     return list(groups.values())
 
@@ -81,15 +84,6 @@ def columns(groups: Sequence[Group]) -> tuple[Ints, Ints, Ints]:
     """The `lower`, `upper` and `size` of each group."""
     lower, upper = ints([g.lower for g in groups]), ints([g.upper for g in groups])
     return lower, upper, ints([g.root.size for g in groups])
-
-
-def peak_of(groups: Sequence[Group]) -> tuple[int, int]:
-    """The first time at which the most bytes are live, and those bytes."""
-    if not groups:
-        return 0, 0
-    times, live = live_bytes(*columns(groups))
-    at = int(np.argmax(live))
-    return int(times[at]), int(live[at])
 
 
 def _by_name(buffers: Iterable[Buffer]) -> dict[str, Buffer]:

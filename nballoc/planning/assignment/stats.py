@@ -1,10 +1,10 @@
 """`BufferAssignmentStats`: how many allocations and bytes serve each purpose."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nballoc.planning.assignment.allocation import BufferAllocation
-from nballoc.planning.assignment.groups import peak_of
+from nballoc.planning.assignment.groups import columns
+from nballoc.planning.assignment.overview import Overview
+from nballoc.planning.events import most_live
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,8 @@ class BufferAssignmentStats:
     total_fragmentation_bytes: int
 
 
-def count_stats(allocations: Sequence[BufferAllocation]) -> BufferAssignmentStats:
+def count_stats(overview: Overview) -> BufferAssignmentStats:
+    allocations = overview.allocations
     by_role = {
         "parameter": [each for each in allocations if each.is_entry_computation_parameter],
         "constant": [each for each in allocations if each.is_constant],
@@ -42,9 +43,10 @@ def count_stats(allocations: Sequence[BufferAllocation]) -> BufferAssignmentStat
         counts[f"{role}_allocation_count"] = len(chosen)
         counts[f"{role}_allocation_bytes"] = sum(each.size for each in chosen)
     packed = [each for each in by_role["preallocated_temp"] if each.is_reusable]
-    _, peak = peak_of([group for each in allocations for group in each._groups])
+    wasted = sum(each.size - most_live(*columns(each._groups)) for each in packed)
+    peak = most_live(overview.lower, overview.upper, overview.size)
     return BufferAssignmentStats(
         **counts,
-        preallocated_temp_fragmentation_bytes=sum(a.size - peak_of(a._groups)[1] for a in packed),
+        preallocated_temp_fragmentation_bytes=wasted,
         total_fragmentation_bytes=counts["total_allocation_bytes"] - peak,
     )
