@@ -1,3 +1,4 @@
+import dataclasses
 import gc
 import json
 import logging
@@ -108,6 +109,57 @@ def test_real_compilations_are_reported(listen):
     )
     assert (first.signature, second.signature, second.compile_count) == ("(int64)", "(float64)", 2)
     assert second.cumulative_compile_time_us == first.compile_time_us + second.compile_time_us > 0
+
+
+def test_ufuncs_and_c_callbacks_are_reported(listen):
+    notes = listen(Notes())
+
+    @numba.vectorize(["int64(int64)", "float64(float64)"])
+    def negate(x):
+        return -x
+
+    @numba.guvectorize(["void(int64, int64[:])"], "()->()")
+    def fill(x, out):
+        out[0] = x
+
+    @numba.cfunc("int64(int64, int64)")
+    def add(x, y):
+        return x + y
+
+    with pytest.raises(numba.TypingError):
+        numba.cfunc("int64(int64)")(lambda x: x.nothing)
+    ours = [a for a in notes.seen if a.name in ("negate", "fill", "add", "<lambda>")]
+    assert [(a.name, a.compile_count) for a in ours] == [
+        ("negate", 1),
+        ("negate", 2),
+        ("fill", 1),
+        ("add", 1),
+    ]
+    assert (ours[1].signature, ours[3].signature) == ("(float64)", "(int64, int64)")
+
+
+def test_a_replay_reports_at_once(listen):
+    allocator, notes = Allocator(step=MIB, limit=MIB, name="a"), listen(Notes())
+    nballoc.replay(nballoc.Lifetimes([0], 1, 8), allocator)
+    assert notes.events("a") == [("grow", MIB)]
+    with pytest.raises(AllocationError):
+        nballoc.replay(nballoc.Lifetimes([0], 1, 2 * MIB), allocator)
+    assert notes.events("a")[1:] == [("failure", 2 * MIB)]
+
+
+def test_a_trace_survives_activities_that_json_cannot_hold(tmp_path):
+    News = dataclasses.make_dataclass("News", ["value"])
+    listener = nballoc.ChromeTraceListener(tmp_path / "trace.json")
+    for activity in News(1), News({(1, 2): 3}), News(float("nan")), "text":
+        listener.listen(activity)
+    listener.flush()
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert [each["args"] for each in events] == [
+        {"value": 1},
+        {"activity": "News(value={(1, 2): 3})"},
+        {"activity": "News(value=nan)"},
+        {"activity": "'text'"},
+    ]
 
 
 def test_clustering_is_reported(listen):

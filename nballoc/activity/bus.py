@@ -75,7 +75,8 @@ def broadcast(activity: Any) -> None:
 def announce(activity: Any) -> None:
     """nballoc's own broadcast, in which a listener's error is a warning."""
     for error in _tell_all(activity):
-        warnings.warn(f"a listener failed on {activity}: {error!r}", RuntimeWarning, stacklevel=2)
+        message = f"a listener failed on {type(activity).__name__}: {error!r}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def _deliver_backlogs() -> None:

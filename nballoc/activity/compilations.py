@@ -3,7 +3,7 @@
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from typing import Any
 
 from numba.core import event
@@ -11,24 +11,35 @@ from numba.core import event
 from nballoc.activity.records import JitCompilationActivity
 from nballoc.kernels.compiler import compile_lock
 
-_KINDS = ("numba:compile", "numba:compiler_lock")
+_COMPILE, _PASS, _LOCK = _KINDS = "numba:compile", "numba:run_pass", "numba:compiler_lock"
+_FIRST_PASS = "translate_bytecode"
+_LAST_PASSES = ("nopython_backend", "object_mode_back_end")
+
+_Totals = MutableMapping[Any, tuple[int, int]]  # a function's count and microseconds
 
 
 class _ThreadState(threading.local):
     def __init__(self) -> None:
-        self.starts: list[int] = []
+        self.starts: list[int] = []  # of each compilation and pass that is running
+        self.pipeline_start: int | None = None
         self.finished: list[JitCompilationActivity] = []
 
 
 class CompilationWatcher(event.Listener):
-    """Reports once the compiler's lock is free, so that a listener may compile and allocate."""
+    """Reports once the compiler's lock is free, so that a listener may compile and allocate.
+
+    `vectorize`, `guvectorize` and `cfunc` send no compile event. They show as a pipeline of
+    passes that runs inside nothing else.
+    """
 
     def __init__(self, report: Callable[[JitCompilationActivity], None]) -> None:
         self._report = report
         self._thread = _ThreadState()
-        self._totals: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
+        self._by_dispatcher: _Totals = weakref.WeakKeyDictionary()
+        self._by_name: _Totals = {}
 
     def start(self) -> None:
+        self._thread = _ThreadState()  # `stop` may have cut a compilation short
         for kind in _KINDS:
             event.register(kind, self)
 
@@ -37,29 +48,43 @@ class CompilationWatcher(event.Listener):
             event.unregister(kind, self)
 
     def on_start(self, news: Any) -> None:
-        if news.kind == "numba:compile":
+        if news.kind != _LOCK:
             self._thread.starts.append(time.perf_counter_ns())
 
     def on_end(self, news: Any) -> None:
         thread = self._thread
-        if news.kind != "numba:compile":
+        if news.kind == _LOCK:
             while thread.finished and not compile_lock.is_locked():
                 self._report(thread.finished.pop(0))
         elif thread.starts:  # it may have begun before the watching did
-            microseconds = (time.perf_counter_ns() - thread.starts.pop()) // 1000
-            if _has_result(news.data):
-                thread.finished.append(self._describe(news.data, microseconds))
+            start = thread.starts.pop()
+            if news.kind == _COMPILE:
+                self._end_compilation(news.data, start)
+            elif not thread.starts:
+                self._end_outer_pass(news.data, start)
 
-    def _describe(self, data: dict[str, Any], microseconds: int) -> JitCompilationActivity:
+    def _end_compilation(self, data: dict[str, Any], start: int) -> None:
+        """Numba ends the event in the same way whether or not compilation has succeeded."""
         dispatcher = data["dispatcher"]
-        count, total = self._totals.get(dispatcher, (0, 0))
-        count, total = self._totals[dispatcher] = count + 1, total + microseconds
-        name = getattr(getattr(dispatcher, "py_func", dispatcher), "__name__", repr(dispatcher))
-        signature = f"({', '.join(map(str, data['args']))})"
-        return JitCompilationActivity(name, signature, count, microseconds, total)
+        overloads = getattr(dispatcher, "overloads", None)
+        if overloads is None or tuple(data["args"]) in overloads:
+            name = getattr(getattr(dispatcher, "py_func", dispatcher), "__name__", repr(dispatcher))
+            signature = f"({', '.join(map(str, data['args']))})"
+            self._finish(self._by_dispatcher, dispatcher, name, signature, start)
 
+    def _end_outer_pass(self, data: dict[str, Any], start: int) -> None:
+        thread, step = self._thread, data["name"].partition(" ")[0]
+        if step == _FIRST_PASS:
+            thread.pipeline_start = start
+        elif step in _LAST_PASSES and thread.pipeline_start is not None:
+            key, name = (data["module"], data["qualname"]), data["qualname"].rpartition(".")[2]
+            signature = f"({data['args'][1:-1].removesuffix(',')})"
+            self._finish(self._by_name, key, name, signature, thread.pipeline_start)
+            thread.pipeline_start = None
 
-def _has_result(data: dict[str, Any]) -> bool:
-    """Numba ends the event in the same way whether or not compilation has succeeded."""
-    overloads = getattr(data["dispatcher"], "overloads", None)
-    return overloads is None or tuple(data["args"]) in overloads
+    def _finish(self, totals: _Totals, key: Any, name: str, signature: str, start: int) -> None:
+        microseconds = (time.perf_counter_ns() - start) // 1000
+        count, total = totals.get(key, (0, 0))
+        count, total = totals[key] = count + 1, total + microseconds
+        activity = JitCompilationActivity(name, signature, count, microseconds, total)
+        self._thread.finished.append(activity)

@@ -1,5 +1,6 @@
 """The listeners that come with nballoc."""
 
+import contextlib
 import dataclasses
 import json
 import logging
@@ -50,7 +51,7 @@ class ChromeTraceListener(ActivityListener):
         self._path = os.path.abspath(path)
         require_folder_of(self._path)
         self._process = os.getpid()
-        self._events: list[dict[str, Any]] = []
+        self._events: list[str] = []  # as JSON
 
     def listen(self, activity: Any) -> None:
         now, category = time.perf_counter_ns() // 1000, type(activity).__name__
@@ -61,15 +62,17 @@ class ChromeTraceListener(ActivityListener):
         elif isinstance(activity, AllocatorActivity):
             event["name"] = f"{activity.allocator_name} {activity.event}"
         place = {"pid": self._process, "tid": threading.get_native_id()}
-        self._events.append(event | place | {"args": _fields(activity)})
+        self._events.append(_as_json(event | place, activity))
 
     def flush(self) -> None:
         if os.getpid() == self._process:
             with replacing(self._path) as file:
-                file.write(json.dumps({"traceEvents": self._events.copy()}, default=repr).encode())
+                file.write(f'{{"traceEvents": [{", ".join(self._events.copy())}]}}'.encode())
 
 
-def _fields(activity: Any) -> dict[str, Any]:
-    if not dataclasses.is_dataclass(activity):
-        return {"activity": repr(activity)}
-    return {field.name: getattr(activity, field.name) for field in dataclasses.fields(activity)}
+def _as_json(event: dict[str, Any], activity: Any) -> str:
+    """An activity that JSON cannot hold is kept as its `repr`, so that it spoils no other."""
+    with contextlib.suppress(TypeError, ValueError):
+        fields = {each.name: getattr(activity, each.name) for each in dataclasses.fields(activity)}
+        return json.dumps(event | {"args": fields}, default=repr, allow_nan=False)
+    return json.dumps(event | {"args": {"activity": repr(activity)}})
