@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nballoc import BufferKind, assign_buffers, buffers_from_onnx
+from nballoc.cli.main import main
 
 onnx = pytest.importorskip("onnx")
 reference = pytest.importorskip("onnx.reference")
@@ -177,3 +178,15 @@ def test_external_data_is_read_only_for_shapes(tmp_path):
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([2, 3]), "shape"))
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     assert by_name(tmp_path / "m.onnx")["y"].shape == (2, 3)
+
+
+def test_the_plan_command_takes_a_whole_shape(tmp_path, capsys):
+    text = '<ir_version: 8, opset_import: ["": 17]> g (float[] x) => (float[] y) { y = Relu(x) }'
+    onnx.save(onnx.parser.parse_model(text), path := str(tmp_path / "model.onnx"))
+    assert main(["plan", path]) == 2
+    assert "--dim NAME=N,N" in capsys.readouterr().err
+    for shape, nbytes in {"8,3": 96, "8,": 32}.items():
+        assert main(["plan", path, "--dim", f"x={shape}"]) == 0
+        assert f" {nbytes} bytes" in capsys.readouterr().out
+    assert main(["plan", "table.csv", "--dim", "x=8"]) == 2
+    assert "--dim is for a .onnx model" in capsys.readouterr().err

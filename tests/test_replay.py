@@ -1,6 +1,6 @@
 import pytest
 
-from nballoc import AllocationError, Allocator, Arena, Lifetimes, Pool, replay
+from nballoc import AllocationError, Allocator, Arena, Lifetimes, Pool, replay, use
 from nballoc.cli.main import main
 
 from .support import MIB, data_path, python
@@ -27,6 +27,12 @@ def test_a_failed_replay_leaves_nothing_behind(make):
     assert allocator.stats().allocation_count == 0
 
 
+def test_its_own_arrays_stay_out_of_a_hooked_allocator():
+    lifetimes = Lifetimes([0, 1], 2, 256)
+    with use(Allocator()) as allocator:
+        assert replay(lifetimes, allocator).offsets.tolist() == [0, 256]
+
+
 def test_an_arena_is_refused():
     with pytest.raises(TypeError, match="Allocator or a Pool"):
         replay(Lifetimes([0], 1, 1), Arena())
@@ -51,6 +57,15 @@ def test_the_replay_command(tmp_path, capsys):
     errors = capsys.readouterr().err
     assert "known names: best_fit" in errors
     assert "missing.csv: No such file" in errors
+
+
+def test_a_bare_memory_error_gets_words(monkeypatch, capsys):
+    def run_out(path):
+        raise MemoryError
+
+    monkeypatch.setattr(Lifetimes, "read_csv", run_out)
+    assert main(["replay", "any.csv"]) == 1
+    assert capsys.readouterr().err == "nballoc: out of memory\n"
 
 
 def test_the_demo():

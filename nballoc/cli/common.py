@@ -1,5 +1,6 @@
 """What the subcommands share."""
 
+import argparse
 import sys
 import warnings
 from collections.abc import Iterator
@@ -8,6 +9,10 @@ from contextlib import contextmanager
 from nballoc._units import format_bytes
 
 SUCCESS, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+
+def add_plot_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--plot", metavar="FILE", help="draw the offsets to a .png, .svg or .pdf")
 
 
 def print_figures(figures: dict[str, str]) -> None:

@@ -31,13 +31,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(arguments.run(arguments))
     except MemoryError as error:
-        complain(error)
+        complain(str(error) or "out of memory")
         return FAILED
     except OSError as error:
         complain(f"{error.filename}: {error.strerror}" if error.filename else error)
         return BAD_INPUT
     except (ValueError, TypeError, KeyError, ImportError) as error:
-        complain(error.args[0] if isinstance(error, KeyError) else error)
+        complain(error.args[0] if isinstance(error, KeyError) and error.args else error)
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -15,6 +15,7 @@ from nballoc._units import format_bytes
 from nballoc.cli.common import (
     FAILED,
     SUCCESS,
+    add_plot_option,
     complain,
     exact_bytes,
     print_figures,
@@ -30,7 +31,7 @@ _CLEAR_LINE = "\r\x1b[K"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a lifetimes CSV, or a .onnx model")
     parser.add_argument("-o", "--output", metavar="OUT.csv", help="write the offsets here")
-    parser.add_argument("--plot", metavar="FILE", help="draw the offsets to a .png, .svg or .pdf")
+    add_plot_option(parser)
     parser.add_argument("--capacity", metavar="BYTES", help="stop at the first plan that fits")
     parser.add_argument(
         "--timeout", metavar="S", type=float, default=10.0, help="default: 10 seconds"
@@ -41,26 +42,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=N",
         type=_dimension,
         action="append",
-        help="set a model's unknown dimension",
+        help="set a model's unknown dimension, or as x=8,3 a whole shape",
     )
 
 
-def _dimension(text: str) -> tuple[str, int]:
+def _dimension(text: str) -> tuple[str, int | tuple[int, ...]]:
+    """With a comma, as in `x=8,`, it is a shape."""
     name, _, value = text.rpartition("=")
-    if not (name and value.isdecimal()):
-        raise argparse.ArgumentTypeError(f"expected a form such as batch=8, got {text!r}")
-    return name, int(value)
+    sizes = value.removesuffix(",").split(",")
+    if not (name and all(each.isdecimal() for each in sizes)):
+        raise argparse.ArgumentTypeError(f"expected a form such as batch=8 or x=8,3, got {text!r}")
+    return name, tuple(map(int, sizes)) if "," in value else int(value)
 
 
 def _read(arguments: argparse.Namespace) -> Lifetimes:
     """Of a model, the values that its nodes compute; inputs and weights live elsewhere."""
     if not arguments.file.lower().endswith(".onnx"):
+        if arguments.dim:
+            raise ValueError(f"--dim is for a .onnx model, and {arguments.file} is read as CSV")
         return Lifetimes.read_csv(arguments.file)
     try:
         buffers = buffers_from_onnx(arguments.file, dims=dict(arguments.dim or ()))
     except ValueError as error:
-        hint = "\nOn the command line, `dims` is --dim NAME=N." if "dims" in str(error) else ""
-        raise ValueError(f"{error}{hint}") from None
+        hint = "\nOn the command line, `dims` is --dim NAME=N, or --dim NAME=N,N for a shape."
+        raise ValueError(f"{error}{hint if 'dims' in str(error) else ''}") from None
     buffers = [each for each in buffers if each.kind in (BufferKind.TEMP, BufferKind.LIVE_OUT)]
     columns = ([getattr(each, name) for each in buffers] for name in ("lower", "upper", "size"))
     lower, upper, size = columns
@@ -94,10 +99,10 @@ def _progress_line() -> Iterator[Progress]:
 
 def run(arguments: argparse.Namespace) -> int:
     save_plot = None if arguments.plot is None else plot_saver(arguments.plot)
-    with reporting_warnings():
-        lifetimes = _read(arguments)
     if arguments.output:
         require_folder_of(arguments.output)
+    with reporting_warnings():
+        lifetimes = _read(arguments)
     try:
         with _progress_line() as progress:
             plan = plan_with_progress(

@@ -3,7 +3,13 @@
 import argparse
 
 from nballoc import Lifetimes, get_allocator, replay
-from nballoc.cli.common import SUCCESS, exact_bytes, print_figures, reporting_warnings
+from nballoc.cli.common import (
+    SUCCESS,
+    add_plot_option,
+    exact_bytes,
+    print_figures,
+    reporting_warnings,
+)
 from nballoc.display.plots import plot_saver
 
 _TIMED_ROUNDS = 3
@@ -16,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="pool (the default), good_fit, best_fit, or another registered name",
     )
-    parser.add_argument("--plot", metavar="FILE", help="draw the offsets to a .png, .svg or .pdf")
+    add_plot_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
