@@ -12,6 +12,7 @@ SECTIONS = {
     "recording": "core",
     **dict.fromkeys(("unchanged_code", "import_cost"), "hooks"),
     **dict.fromkeys(("challenging", "large", "greedy", "scaling"), "planner"),
+    "displays": "displays",
     "services": "services",
 }
 

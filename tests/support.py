@@ -27,8 +27,16 @@ def layout(allocator):
     return [block for _, block in sorted(blocks)]
 
 
+def _bytes_in_statm(column):
+    return int(Path("/proc/self/statm").read_text().split()[column]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def address_space():
+    return _bytes_in_statm(0)
+
+
 def resident():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return _bytes_in_statm(1)
 
 
 def in_threads(function, count):

@@ -14,12 +14,16 @@ from nballoc._units import INT64_MAX, as_alignment, as_count, format_bytes, pars
 from nballoc.activity import bus
 from nballoc.activity.bus import LISTENERS
 from nballoc.allocators.arrays import Array, as_dtype, as_shape, byte_count, order_of
-from nballoc.allocators.displays import AllocatorDisplays
+from nballoc.allocators.displays import key_figures, memory_map
 from nballoc.allocators.events import EventQueue, deliver
 from nballoc.allocators.failures import closed, error_for, last_error, too_big
+from nballoc.allocators.listings import list_allocations, list_gaps
 from nballoc.allocators.stats import AllocatorStats
 from nballoc.allocators.storage import Storage
 from nballoc.devices.base import Device
+from nballoc.display import markup, plots
+from nballoc.display.map_html import map_html
+from nballoc.display.style import printable
 from nballoc.errors import CorruptionError
 from nballoc.kernels import census, checker, tables, upkeep
 from nballoc.kernels.allocation import TENTATIVE, ZEROED
@@ -27,10 +31,6 @@ from nballoc.kernels.compiler import link
 from nballoc.kernels.failures import before_raise, fail
 
 _LARGEST_ALIGNMENT = 1 << 30
-_GAP = np.dtype([("offset", np.int64), ("size", np.int64)])
-_ALLOCATION = np.dtype(
-    [*_GAP.descr, ("nbytes", np.int64), ("handle", np.int64), ("kind", np.uint8)]
-)
 
 by_serial: "weakref.WeakValueDictionary[int, BaseAllocator]" = weakref.WeakValueDictionary()
 
@@ -50,7 +50,7 @@ def _deliver_for_all() -> None:
 bus.backlogs.append(_deliver_for_all)
 
 
-class BaseAllocator(ctypes.Structure, AllocatorDisplays):
+class BaseAllocator(ctypes.Structure):
     """Its base class has no fields. It is there for its buffer interface: Numba's dispatcher
     caches the type of any buffer, and works out that of other objects anew on every call.
     """
@@ -152,9 +152,7 @@ class BaseAllocator(ctypes.Structure, AllocatorDisplays):
     @unhooked
     def gaps(self) -> Array:
         """The free blocks in address order, with `offset` and `size`. A copy."""
-        blocks = self._blocks()
-        blocks = blocks[blocks["stamp"] & tables.STATE_MASK == tables.GAP]
-        return np.array(blocks[["offset", "size"]], _GAP)
+        return list_gaps(self._blocks())
 
     @property
     @unhooked
@@ -164,27 +162,16 @@ class BaseAllocator(ctypes.Structure, AllocatorDisplays):
         The fields are `offset`, `size`, `nbytes`, `kind`, and `handle`, which is 0 for an array.
         An arena lists each run of a thread's stack as one allocation.
         """
-        blocks = self._blocks()
-        state = blocks["stamp"] & tables.STATE_MASK
-        is_idle_chunk = (state == tables.CHUNK) & (blocks["nbytes"] == 0)
-        blocks = blocks[(state >= tables.PIECE) & ~is_idle_chunk]
-        table = np.empty(len(blocks), _ALLOCATION)
-        table["offset"], table["nbytes"] = blocks["offset"], blocks["nbytes"]
-        table["kind"] = (blocks["stamp"] & tables.KIND_MASK) >> tables.KIND_SHIFT
-        table["size"] = -(-blocks["nbytes"] // self._alignment) * self._alignment
-        is_piece = blocks["stamp"] & tables.STATE_MASK < tables.ARRAY
-        table["handle"] = (blocks["stamp"] & tables.NAME_MASK | blocks["parent"]) * is_piece
-        return table
+        return list_allocations(self._blocks(), self._alignment)
 
     def _blocks(self) -> Array:
-        """A copy of every block, in address order, with its own row in `parent`."""
+        """A copy of every block, with its own row in `parent`."""
         count = int(self._heap["row_count"])
         while True:
             blocks = np.empty(count + count // 8, tables.BLOCK)
             count = self._call(census.copy_blocks, blocks.ctypes.data, len(blocks))
             if count <= len(blocks):
-                blocks = blocks[:count]
-                return blocks[np.lexsort((blocks["size"], blocks["offset"]))]
+                return blocks[:count]
 
     @unhooked
     def stats(self) -> AllocatorStats:
@@ -259,6 +246,23 @@ class BaseAllocator(ctypes.Structure, AllocatorDisplays):
             f"<{title}: {format_bytes(stats.used_bytes)} used in {stats.allocation_count:,} "
             f"blocks, size {format_bytes(stats.size)}, limit {format_bytes(self._limit)}>"
         )
+
+    @unhooked
+    def _repr_html_(self) -> str:
+        if self.closed:
+            return markup.card(type(self).__name__, self._name, {}, markup.note("Closed."))
+        figures = key_figures(self.stats(), self._limit, self._storage.device)
+        picture = map_html(memory_map(self._blocks(), self._alignment))
+        return markup.card(type(self).__name__, self._name, figures, picture)
+
+    @unhooked
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the memory map on `ax`, or on a new figure. Returns the Matplotlib Axes.
+
+        Needs the extra `plot`.
+        """
+        memory = None if self.closed else memory_map(self._blocks(), self._alignment)
+        return plots.plot_map(memory, f"{type(self).__name__} {printable(self._name)}", ax)
 
     def _require_open(self) -> None:
         if self.closed:

@@ -1,18 +1,17 @@
 """`MemoryPiece`: the user's object for an allocation."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
+from nballoc._numpy_handler import unhooked
 from nballoc._units import format_bytes
 from nballoc.allocators.arrays import Array, Shape, as_dtype, as_shape, byte_count, raw_bytes
-from nballoc.allocators.displays import piece_html
 from nballoc.allocators.failures import error_for, last_error
+from nballoc.display import markup
+from nballoc.display.style import PAINTS, printable
 from nballoc.kernels import entries, failures
 from nballoc.kinds import BufferKind
-
-if TYPE_CHECKING:
-    from nballoc.allocators.pieces import PieceAllocator
 
 
 class MemoryPiece:
@@ -25,7 +24,7 @@ class MemoryPiece:
     __slots__ = ("_allocator", "_handle", "_is_taken", "_kind", "_nbytes", "_offset")
     _numba_type_: ClassVar[Any]
 
-    _allocator: "PieceAllocator"
+    _allocator: Any  # the Allocator or Pool
     _handle: int
     _is_taken: bool  # `free` has taken this very object
     _kind: int
@@ -111,7 +110,7 @@ class MemoryPiece:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         array = self.view()
-        return np.array(array, dtype) if copy else np.asarray(array, dtype, **_no_copy(copy))
+        return np.array(array, dtype) if copy else np.asarray(array, dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.view().__dlpack__(**options)
@@ -165,18 +164,26 @@ class MemoryPiece:
         place = f"at offset {self.offset}" if is_live else "freed"
         return f"<MemoryPiece {self.kind.name.lower()}, {format_bytes(self._nbytes)}, {place}>"
 
+    @unhooked
     def _repr_html_(self) -> str:
-        return piece_html(self)
+        """Its figures alone: the bytes of a piece are never read."""
+        allocator, where = self._allocator, f"in {self._allocator.name}"
+        if not self:
+            return markup.card("MemoryPiece", where, {}, markup.note("The null piece."))
+        figures = {"kind": PAINTS[self.kind].label, "requested": format_bytes(self._nbytes)}
+        if not allocator._is_live(self._handle):
+            state = "Its allocator is closed." if allocator.closed else "It has been freed."
+            return markup.card("MemoryPiece", where, figures, markup.note(state))
+        figures |= {"size": format_bytes(self.size), "offset": f"{self.offset:,}"}
+        if self._nbytes:
+            dtype, shape = self._layout(None, None)
+            figures["holds"] = printable(f"{dtype}{list(shape)}")
+        figures["access"] = "read-only" if self.is_readonly else "writable"
+        figures["handle"] = f"{self._handle:#x}"
+        return markup.card("MemoryPiece", where, figures)
 
 
-def _no_copy(copy: bool | None) -> dict[str, Any]:
-    """NumPy 1 has no `copy` in `asarray`, and never asks for it."""
-    return {} if copy is None else {"copy": False}
-
-
-def make_piece(
-    allocator: "PieceAllocator", handle: int, offset: int, nbytes: int, kind: int
-) -> MemoryPiece:
+def make_piece(allocator: Any, handle: int, offset: int, nbytes: int, kind: int) -> MemoryPiece:
     piece = MemoryPiece()
     piece._allocator = allocator
     piece._handle = handle

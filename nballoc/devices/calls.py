@@ -69,7 +69,7 @@ def clock() -> int:
     address = scratch()
     _clock_gettime(_CLOCK_MONOTONIC, address)
     now = words_at(address, 2)
-    return now[0] * 1000 + now[1] // 1_000_000
+    return now[0] * 1_000_000_000 + now[1]
 
 
 @system.sleep.body

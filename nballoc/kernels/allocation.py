@@ -6,7 +6,7 @@ from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.debugging import inspect_and_poison, write_padding
 from nballoc.kernels.failures import BAD_SIZE, IS_CLOSED, NO_BYTES, fail, fail_request
 from nballoc.kernels.intrinsics import index, likely, prefetch
-from nballoc.kernels.journal import note
+from nballoc.kernels.log import log_block, log_block_rarely
 from nballoc.kernels.pages import dirty_prefix, touch
 from nballoc.kernels.placement import empty_caches, place, place_rarely
 from nballoc.kernels.retention import limit_free_pages
@@ -26,12 +26,14 @@ from nballoc.kernels.tables import (
     block_at,
     class_in,
     pin_at,
+    row_of,
     set_class,
     set_state,
 )
 from nballoc.kernels.threads import (
     admit_others,
     enter,
+    enter_logging,
     exclude_others,
     guest,
     leave,
@@ -96,7 +98,7 @@ def _obtain(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
 
 
 @routine
-def take_slowly(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int) -> int:
+def take_locked(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int) -> int:
     handle = 0
     thread = lock(heap, thread, serial)
     if not likely((serial == heap.serial) & (nbytes >= 0)):
@@ -107,7 +109,8 @@ def take_slowly(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int) 
         row = _obtain(heap, thread, nbytes, use)
         if likely(row != 0):
             handle = _hand_out(row, block_at(heap, row), nbytes, use)
-            note(heap, row, nbytes)
+            if heap.log:
+                log_block_rarely(heap, thread, row, nbytes)
             if heap.debug:
                 write_padding(heap, block_at(heap, row))
         else:
@@ -117,26 +120,41 @@ def take_slowly(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int) 
 
 
 @kernel
+def _take_cached(heap: Heap, thread: Thread, size_class: Row, nbytes: int, use: int) -> int:
+    row = thread.heads[size_class]
+    block = block_at(heap, row)
+    prefetch(block_at(heap, block.right))
+    pop(thread, size_class, block)
+    return _hand_out(row, block, nbytes, use)
+
+
+@routine
+def _take_slowly(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int) -> int:
+    if heap.log and enter_logging(thread, serial) and thread.heads[class_of(nbytes)] != 0:
+        handle = _take_cached(heap, thread, class_of(nbytes), nbytes, use)
+        log_block(heap, thread, row_of(handle), nbytes)
+        leave(thread)
+        return handle
+    return take_locked(heap, thread, serial, nbytes, use)
+
+
+@kernel
 def take(heap: Heap, serial: int, nbytes: int, use: int) -> int:
     """Allocate. Returns a handle, or 0 with a failure noted. O(1) but for best fit."""
     thread, size_class = this_thread(heap), class_of(nbytes)
-    if enter(thread, serial):
-        row = thread.heads[size_class]
-        if likely(row != 0):
-            block = block_at(heap, row)
-            prefetch(block_at(heap, block.right))
-            pop(thread, size_class, block)
-            handle = _hand_out(row, block, nbytes, use)
-            leave(thread)
-            return handle
-    return take_slowly(heap, thread, serial, nbytes, use)
+    if enter(thread, serial) and likely(thread.heads[size_class] != 0):
+        handle = _take_cached(heap, thread, size_class, nbytes, use)
+        leave(thread)
+        return handle
+    return _take_slowly(heap, thread, serial, nbytes, use)
 
 
 @kernel
 def give_back_locked(heap: Heap, thread: Thread, row: Row) -> None:
     """Free a block that nothing refers to any more, with the lock held."""
     block = block_at(heap, row)
-    note(heap, row, ~block.nbytes)
+    if heap.log:
+        log_block_rarely(heap, thread, row, ~block.nbytes)
     if not likely(heap.debug == 0):
         inspect_and_poison(heap, block)
     if not likely(block.size != 0):
@@ -158,7 +176,7 @@ def give_back_rarely(heap: Heap, row: Row) -> None:
 
 
 @routine
-def give_back_slowly(heap: Heap, thread: Thread, row: Row) -> None:
+def _lock_and_give_back(heap: Heap, thread: Thread, row: Row) -> None:
     thread = lock(heap, thread, heap.identity)  # the guest, if the heap is closed
     give_back_locked(heap, thread, row)
     unlock(heap, thread)
@@ -172,7 +190,7 @@ def give_back_inside(heap: Heap, thread: Thread, row: Row, block: Block, name: i
         leave(thread)
     else:
         set_state(block, ARRAY)  # no handle may name it while this thread waits for the lock
-        give_back_slowly(heap, thread, row)
+        _lock_and_give_back(heap, thread, row)
 
 
 @kernel
@@ -181,5 +199,9 @@ def give_back(heap: Heap, row: Row) -> None:
     thread, block = this_thread(heap), block_at(heap, row)
     if enter(thread, heap.identity):
         give_back_inside(heap, thread, row, block, block.stamp)
+    elif enter_logging(thread, heap.identity) and likely(fits(heap, thread, block, block.stamp)):
+        log_block(heap, thread, row, ~block.nbytes)
+        push(thread, row, block, block.stamp)
+        leave(thread)
     else:
-        give_back_slowly(heap, thread, row)
+        _lock_and_give_back(heap, thread, row)

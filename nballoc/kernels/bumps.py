@@ -3,7 +3,8 @@
 The fast paths do not even `enter`. They work on a copy of the top and of the last mark, which
 the thread holds on lease. A path writes first and then checks that the lease still holds;
 `freeze_stacks` ends the lease first, and reads after a barrier. So either the write is seen, or
-the call is done again on the slow path.
+the call is done again on the slow path. During a recording only `mark` has a lease; the other
+two enter, and work on the same copy.
 
 The marks form a stack, and a mark's name holds its position there. That tells a stale or
 foreign mark in O(1).
@@ -13,6 +14,7 @@ from nballoc.kernels.allocation import TENTATIVE, ZEROED
 from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.failures import BAD_MARK, BAD_SIZE, IS_CLOSED, SYSTEM, fail, fail_request
 from nballoc.kernels.intrinsics import (
+    SCRAMBLE,
     atomic_load,
     atomic_store,
     below,
@@ -22,8 +24,8 @@ from nballoc.kernels.intrinsics import (
     likely,
     thread_identity,
 )
-from nballoc.kernels.journal import note, stack_key
 from nballoc.kernels.libc import realloc
+from nballoc.kernels.log import log_stack
 from nballoc.kernels.stacks import end_lease, grow_stack, unwind
 from nballoc.kernels.tables import (
     MARK_BYTES,
@@ -32,16 +34,28 @@ from nballoc.kernels.tables import (
     aligned,
     marks_at,
 )
-from nballoc.kernels.threads import home_slot, lock, this_thread, unlock, visit
+from nballoc.kernels.threads import (
+    enter_logging,
+    home_slot,
+    leave,
+    lock,
+    this_thread,
+    unlock,
+    visit,
+)
 
-_SCRAMBLE = 0x2545F4914F6CDD1D
 _STEP, _COUNTER_MASK = 2**32, 2**63 - 2**32  # a name is counter << 32 | position + 1
 _NO_NAME = -(2**63)  # names are positive
 
 
 @kernel
+def _lease_for(serial: int) -> int:
+    return thread_identity() ^ serial * SCRAMBLE
+
+
+@kernel
 def _holds_lease(thread: Thread, serial: int) -> bool:
-    return likely(atomic_load(thread, "lease") == thread_identity() ^ serial * _SCRAMBLE)
+    return likely(atomic_load(thread, "lease") == _lease_for(serial))
 
 
 @kernel
@@ -53,20 +67,20 @@ def _move_top(thread: Thread, serial: int, top: int) -> bool:
 
 @kernel
 def _renew_lease(heap: Heap, thread: Thread) -> None:
-    if heap.log or not heap.gates_open or thread.owner == 0 or thread.chunk == 0:
+    if not heap.gates_open or thread.owner == 0 or thread.chunk == 0:
         return
     thread.live_top, thread.live_end, thread.is_leased = thread.top, thread.end, 1
-    lease = thread_identity() ^ heap.serial * _SCRAMBLE
+    lease = _lease_for(heap.serial)
     thread.live_mark, thread.live_mark_top = lease | _NO_NAME, 0
     if thread.mark_count != 0:
         last = marks_at(thread.marks, thread.mark_count)[thread.mark_count - 1]
         if last.chunk == thread.chunk:
             thread.live_mark, thread.live_mark_top = last.name, last.top
-    thread.lease = lease
+    thread.lease, thread.mark_lease = 0 if heap.log else lease, lease
 
 
 @routine
-def bump_slowly(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
+def _bump_locked(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
     address, size = 0, aligned(heap, nbytes)
     thread = lock(heap, this_thread(heap), serial)
     if serial != heap.serial or nbytes < 0:
@@ -84,11 +98,27 @@ def bump_slowly(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
             thread.top += size
         else:
             fail_request(heap, nbytes, flags & TENTATIVE)
-        if address != 0:
-            note(heap, stack_key(thread), nbytes)
+        if address != 0 and heap.log:
+            log_stack(heap, thread, nbytes)
         _renew_lease(heap, thread)
     unlock(heap, thread)
     return address
+
+
+@kernel
+def _has_room(thread: Thread, nbytes: int) -> bool:
+    return likely(below(nbytes - 1, thread.live_end - thread.live_top))
+
+
+@routine
+def _bump_slowly(heap: Heap, thread: Thread, serial: int, nbytes: int, flags: int) -> int:
+    if enter_logging(thread, serial) and thread.is_leased and _has_room(thread, nbytes):
+        top = thread.live_top
+        thread.live_top = top + aligned(heap, nbytes)
+        log_stack(heap, thread, nbytes)
+        leave(thread)
+        return top
+    return _bump_locked(heap, serial, nbytes, flags)
 
 
 @kernel
@@ -97,13 +127,11 @@ def _bump(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
     if not _holds_lease(thread, serial):
         thread = this_thread(heap)
         if not _holds_lease(thread, serial):
-            return bump_slowly(heap, serial, nbytes, flags)
+            return _bump_slowly(heap, thread, serial, nbytes, flags)
     top = thread.live_top
-    if likely(below(nbytes - 1, thread.live_end - top)) and _move_top(
-        thread, serial, top + aligned(heap, nbytes)
-    ):
+    if _has_room(thread, nbytes) and _move_top(thread, serial, top + aligned(heap, nbytes)):
         return top
-    return bump_slowly(heap, serial, nbytes, flags)
+    return _bump_slowly(heap, thread, serial, nbytes, flags)
 
 
 @kernel
@@ -129,7 +157,7 @@ def _push_mark(heap: Heap, thread: Thread) -> int:
         if marks == 0:
             return fail(SYSTEM, room * MARK_BYTES, 0)
         if count == 0:
-            thread.last_mark += (heap.row_salt + thread.owner) * _SCRAMBLE
+            thread.last_mark += (heap.row_salt + thread.owner) * SCRAMBLE
         thread.marks, thread.mark_room = marks, room
     thread.last_mark = thread.last_mark + _STEP & _COUNTER_MASK
     thread.mark_count = count + 1
@@ -139,7 +167,7 @@ def _push_mark(heap: Heap, thread: Thread) -> int:
 
 
 @routine
-def mark_slowly(heap: Heap, serial: int) -> int:
+def _mark_slowly(heap: Heap, serial: int) -> int:
     thread = visit(heap, serial)
     if serial != heap.serial:
         name = fail(IS_CLOSED, 0, 0)
@@ -155,9 +183,10 @@ def mark_slowly(heap: Heap, serial: int) -> int:
 def mark(heap: Heap, serial: int) -> int:
     """Name the top of this thread's stack. Returns 0 with a failure noted if it cannot."""
     thread = home_slot(heap)
-    if _holds_lease(thread, serial) and likely(thread.live_top == thread.live_mark_top):
+    is_leased = likely(atomic_load(thread, "mark_lease") == _lease_for(serial))
+    if is_leased and likely(thread.live_top == thread.live_mark_top):
         return thread.live_mark
-    return mark_slowly(heap, serial)
+    return _mark_slowly(heap, serial)
 
 
 @kernel
@@ -170,7 +199,7 @@ def _find_mark(thread: Thread, name: int) -> int:
 
 
 @routine
-def rewind_slowly(heap: Heap, serial: int, name: int) -> int:
+def _rewind_to_any(heap: Heap, serial: int, name: int) -> int:
     done = 0
     thread = visit(heap, serial)
     if serial == heap.serial and _find_mark(thread, name) != thread.chunk:
@@ -183,7 +212,8 @@ def rewind_slowly(heap: Heap, serial: int, name: int) -> int:
     else:
         end_lease(thread)
         thread.mark_count, done = index(name), 1
-        note(heap, stack_key(thread), -1)
+        if heap.log:
+            log_stack(heap, thread, -1)
         if _find_mark(thread, name) == thread.chunk:
             thread.top = marks_at(thread.marks, thread.mark_count)[index(name - 1)].top
         else:
@@ -193,6 +223,17 @@ def rewind_slowly(heap: Heap, serial: int, name: int) -> int:
     return done
 
 
+@routine
+def _rewind_slowly(heap: Heap, serial: int, name: int) -> int:
+    thread = this_thread(heap)
+    if enter_logging(thread, serial) and thread.is_leased and likely(name == thread.live_mark):
+        thread.live_top = thread.live_mark_top
+        log_stack(heap, thread, -1)
+        leave(thread)
+        return 1
+    return _rewind_to_any(heap, serial, name)
+
+
 @kernel
 def rewind(heap: Heap, serial: int, name: int) -> int:
     """Free all that this thread took since a mark. Returns 0 with a failure noted if it cannot."""
@@ -200,4 +241,4 @@ def rewind(heap: Heap, serial: int, name: int) -> int:
     is_last = _holds_lease(thread, serial) and likely(name == thread.live_mark)
     if is_last and _move_top(thread, serial, thread.live_mark_top):
         return 1
-    return rewind_slowly(heap, serial, name)
+    return _rewind_slowly(heap, serial, name)

@@ -21,6 +21,9 @@ _WORD = ir.IntType(64)
 _BYTE = ir.IntType(8)
 _POINTER = _BYTE.as_pointer()
 _HAS_THREAD_REGISTER = sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
+HAS_CYCLE_COUNTER = platform.machine() == "x86_64"  # elsewhere it may need privileges
+
+SCRAMBLE = 0x2545F4914F6CDD1D  # an odd multiplier that spreads the bits of a small number
 
 Emitter = Callable[..., Any]
 
@@ -239,6 +242,12 @@ def thread_identity(_: Any) -> Any:
     """A number, never 0, that no other living thread has."""
     name = "llvm.thread.pointer" if _HAS_THREAD_REGISTER else "pthread_self"
     return _lowered(types.int64(), lambda b: b.ptrtoint(call(b, name, _POINTER), _WORD))
+
+
+@intrinsic
+def cycles(_: Any) -> Any:
+    """The processor's time-stamp counter."""
+    return _lowered(types.int64(), lambda builder: call(builder, "llvm.readcyclecounter", _WORD))
 
 
 # Integers.

@@ -6,6 +6,7 @@ from nballoc.kernels.caches import shed
 from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.intrinsics import address_of, atomic_load, atomic_store, compare_and_swap
 from nballoc.kernels.libc import free
+from nballoc.kernels.log import catch_up, end_segment
 from nballoc.kernels.pieces import drop_piece
 from nballoc.kernels.retention import discard_gaps, limit_free_pages
 from nballoc.kernels.stacks import end_lease, freeze_stacks, settle_chunk, shrink_stack
@@ -52,7 +53,11 @@ def detach(heap: Heap, thread: Thread) -> None:
     shed(heap, thread, 0)
     if heap.is_arena:
         _orphan_stack(heap, thread)
-    thread.attached, thread.gate, thread.solo_gate, thread.lock_gate = 0, SHUT, SHUT, SHUT
+    if heap.log:
+        catch_up(heap, False)
+        end_segment(thread)
+    thread.gate = thread.solo_gate = thread.lock_gate = thread.log_gate = SHUT
+    thread.attached = 0
     heap.thread_count -= 1
     if heap.threads == address_of(thread):
         heap.threads = thread.next

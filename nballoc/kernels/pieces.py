@@ -6,7 +6,7 @@ before it acts on it.
 """
 
 from nballoc.kernels import system
-from nballoc.kernels.allocation import give_back, give_back_inside, give_back_slowly
+from nballoc.kernels.allocation import give_back, give_back_inside
 from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.debugging import found_overrun
 from nballoc.kernels.failures import IS_CLOSED, NO_BYTES, STALE, fail
@@ -32,7 +32,7 @@ from nballoc.kernels.tables import (
     pin_at,
     row_of,
 )
-from nballoc.kernels.threads import enter_alone, holds_lock, this_thread, unlock, visit
+from nballoc.kernels.threads import enter_alone, this_thread, unlock, visit
 
 # What `free` returns.
 REFUSED, FREED, FAILED = 0, 1, -1
@@ -99,9 +99,6 @@ def free_slowly(heap: Heap, serial: int, handle: int) -> int:
             overrun = heap.debug and found_overrun(heap, block_at(heap, row_of(handle)))
             outcome = FAILED if overrun else FREED
             is_last = drop_piece(heap, handle, state)
-    if heap.log and is_last and not holds_lock(heap):  # alone inside, so it may simply go on
-        give_back_slowly(heap, thread, row_of(handle))
-        return outcome
     unlock(heap, thread)
     if is_last:
         give_back(heap, row_of(handle))

@@ -1,6 +1,6 @@
 """Arrays on a block. The pin counts them, and the last one to die frees the block."""
 
-from nballoc.kernels.allocation import ZEROED, give_back, take, take_slowly
+from nballoc.kernels.allocation import ZEROED, give_back, take, take_locked
 from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.intrinsics import address_of, fill_bytes, index, likely
 from nballoc.kernels.pages import zero_bytes
@@ -34,7 +34,7 @@ def take_zeroed(heap: Heap, serial: int, nbytes: int, use: int) -> int:
     if small:
         handle = take(heap, serial, nbytes, use)
     else:
-        handle = take_slowly(heap, this_thread(heap), serial, nbytes, use | ZEROED)
+        handle = take_locked(heap, this_thread(heap), serial, nbytes, use | ZEROED)
     if handle != 0:
         address = heap.base + block_at(heap, row_of(handle)).offset
         if small:

@@ -3,7 +3,7 @@
 from nballoc.kernels.compiler import routine
 from nballoc.kernels.debugging import write_padding
 from nballoc.kernels.growth import extend, shorten
-from nballoc.kernels.journal import note
+from nballoc.kernels.log import log_block_rarely
 from nballoc.kernels.pages import touch
 from nballoc.kernels.retention import limit_free_pages
 from nballoc.kernels.sizes import class_of
@@ -27,8 +27,9 @@ def resize(heap: Heap, serial: int, row: Row, nbytes: int) -> int:
             limit_free_pages(heap)
             done = 1
         if done:
-            note(heap, row, ~block.nbytes)
-            note(heap, row, nbytes)
+            if heap.log:
+                log_block_rarely(heap, thread, row, ~block.nbytes)
+                log_block_rarely(heap, thread, row, nbytes)
             block.nbytes = nbytes
             if heap.debug:
                 write_padding(heap, block)

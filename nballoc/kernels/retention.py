@@ -26,6 +26,7 @@ from nballoc.kernels.tables import (
 from nballoc.kernels.threads import resume, stop
 
 _PATIENCE_MS = 1000
+_PATIENCE_NS = _PATIENCE_MS * 1_000_000
 _STRIDE_PAGES = 512
 _LEAST_PURGE = 1 << 20
 
@@ -81,7 +82,7 @@ def sweep(address: int) -> int:
 
 @routine
 def relieve(heap: Heap) -> None:
-    if heap.adaptive and heap.refaulted and system.clock() - heap.purged_at < _PATIENCE_MS:
+    if heap.adaptive and heap.refaulted and system.clock() - heap.purged_at < _PATIENCE_NS:
         if not heap.sweeping:
             heap.sweeping = system.start_thread(routine_address(sweep), address_of(heap))
         if heap.sweeping:

@@ -2,7 +2,7 @@
 
 from nballoc.kernels import system
 from nballoc.kernels.compiler import kernel, routine
-from nballoc.kernels.intrinsics import atomic_store, index, likely
+from nballoc.kernels.intrinsics import SCRAMBLE, atomic_store, index, likely
 from nballoc.kernels.tables import (
     BLOCK_BYTES,
     CLASS_MASK,
@@ -15,7 +15,6 @@ from nballoc.kernels.tables import (
     set_state,
 )
 
-_SCRAMBLE = 0x2545F4914F6CDD1D
 _FIRST_ROWS = 1024
 
 
@@ -47,7 +46,7 @@ def new_row(heap: Heap) -> Row:
         return 0
     row = index(heap.row_count)
     blocks_at(heap.blocks, row + 1)[row].stamp = (
-        (heap.row_salt + row) * _SCRAMBLE & NAME_MASK & ~CLASS_MASK
+        (heap.row_salt + row) * SCRAMBLE & NAME_MASK & ~CLASS_MASK
     )
     atomic_store(heap, "row_count", row + 1)
     return row

@@ -13,7 +13,7 @@ from nballoc.kernels.intrinsics import (
     index,
     thread_identity,
 )
-from nballoc.kernels.journal import note, stack_key
+from nballoc.kernels.log import log_stack
 from nballoc.kernels.pages import touch
 from nballoc.kernels.placement import place_rarely
 from nballoc.kernels.tables import (
@@ -52,7 +52,7 @@ def end_lease(thread: Thread) -> None:
     """Take over the top from the fast paths. Only the owner may do so without a barrier."""
     if thread.is_leased:
         thread.top = thread.live_top
-    thread.lease = thread.is_leased = 0
+    thread.lease = thread.mark_lease = thread.is_leased = 0
 
 
 @routine
@@ -63,6 +63,7 @@ def freeze_stacks(heap: Heap) -> None:
         thread = thread_at(address)
         others |= thread.lease != 0 and thread.owner != thread_identity()
         atomic_store(thread, "lease", 0)
+        atomic_store(thread, "mark_lease", 0)
         address = thread.next
     if others:
         system.barrier()
@@ -169,7 +170,8 @@ def empty_stack(heap: Heap, thread: Thread) -> None:
     """Free a whole stack, and forget its marks."""
     release_chunks(heap, thread.chunk, 0)
     thread.chunk = thread.top = thread.end = thread.mark_count = 0
-    note(heap, stack_key(thread), -1)
+    if heap.log:
+        log_stack(heap, thread, -1)
 
 
 @routine

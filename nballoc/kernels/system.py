@@ -27,7 +27,7 @@ def barrier() -> None:
 
 @routine
 def clock() -> int:
-    """Milliseconds that only ever go up."""
+    """Nanoseconds that only ever go up."""
 
 
 @routine

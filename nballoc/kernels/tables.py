@@ -92,7 +92,8 @@ BLOCK = _record(
 )
 
 # The first six words are a MemInfo. When the count falls to 0, Numba calls `allocator.free`.
-PIN = _record(["count", "dtor", "dtor_info", "data", "size", "allocator", "row", "dirty"])
+# It reads the third word only for a destructor, and there is none.
+PIN = _record(["count", "dtor", "logged_at", "data", "size", "allocator", "row", "dirty"])
 
 # Why a call failed. The byte counts are those of `AllocationError`.
 # A thread's own record also says which hook target that thread has chosen.
@@ -114,7 +115,7 @@ THREAD = _record(
         "next",  # address of the next attached record
     ],
     # What an arena's fast paths use, for as long as the lease holds.
-    ["lease", "is_leased", "live_top", "live_end", "live_mark", "live_mark_top"],
+    ["lease", "mark_lease", "is_leased", "live_top", "live_end", "live_mark", "live_mark_top"],
     [
         "top",
         "end",
@@ -125,7 +126,13 @@ THREAD = _record(
         "last_mark",
         "is_worker",  # Python did not start the owner
     ],
-    ["attached"],
+    [
+        "attached",
+        "log_gate",  # like `gate`, but open only during a recording
+        "log_next",  # address of the next entry in this thread's segment
+        "log_end",
+        "log_time",
+    ],
     [("heads", np.uint32, (CLASS_COUNT,))],
 )
 
@@ -194,8 +201,8 @@ HEAP = _record(
         "orphans",  # chunks of threads that have ended
     ],
     ["grace", "stuck", "refaulted", "purged_at", "busiest"],
+    ["log", "log_time"],  # where a recording's entries go, or 0; no later entry has an earlier time
     [
-        "log",  # where a recording's entries go, or 0
         "log_used",
         "log_room",
         "log_limit",

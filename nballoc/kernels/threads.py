@@ -32,7 +32,7 @@ from nballoc.kernels.tables import (
 )
 
 SHUT = 0  # a gate that matches no serial
-_SCRAMBLE = 0x61C88647
+_SPREAD = 0x61C88647  # fits an instruction's 32-bit operand
 _SLOT_MASK = (THREAD_SLOTS - 1) * SLOT_BYTES
 
 
@@ -44,7 +44,7 @@ def guest(heap: Heap) -> Thread:
 
 @kernel
 def home_slot(heap: Heap) -> Thread:
-    offset = thread_identity() * _SCRAMBLE >> 26 & _SLOT_MASK
+    offset = thread_identity() * _SPREAD >> 26 & _SLOT_MASK
     return thread_at(address_of(heap) + GUEST_OFFSET + SLOT_BYTES + offset)
 
 
@@ -66,19 +66,30 @@ def leave(thread: Thread) -> None:
 
 
 @kernel
-def enter(thread: Thread, serial: int) -> bool:
-    """Whether the gate is open. Either way, `leave` must come before any wait for the lock."""
+def _announce(thread: Thread) -> None:
     atomic_store(thread, "busy", 1)
     compiler_fence()
+
+
+@kernel
+def enter(thread: Thread, serial: int) -> bool:
+    """Whether the gate is open. Either way, `leave` must come before any wait for the lock."""
+    _announce(thread)
     return likely(atomic_load(thread, "gate") == serial)
 
 
 @kernel
 def enter_alone(thread: Thread, serial: int) -> bool:
     """`enter`, but only while no other thread is attached."""
-    atomic_store(thread, "busy", 1)
-    compiler_fence()
+    _announce(thread)
     return likely(atomic_load(thread, "solo_gate") == serial)
+
+
+@kernel
+def enter_logging(thread: Thread, serial: int) -> bool:
+    """`enter` during a recording, when the other two gates are shut."""
+    _announce(thread)
+    return atomic_load(thread, "log_gate") == serial
 
 
 @kernel
@@ -103,6 +114,7 @@ def _set_gates(heap: Heap, gate: int) -> bool:
         atomic_store(thread, "gate", SHUT if heap.log else gate)  # the fast paths do not record
         atomic_store(thread, "solo_gate", SHUT if heap.crowded | heap.log else gate)
         atomic_store(thread, "lock_gate", SHUT if heap.crowded else gate)
+        atomic_store(thread, "log_gate", gate if heap.log else SHUT)
         others |= thread.owner != thread_identity()
         address = thread.next
     return others
@@ -192,8 +204,7 @@ def lock(heap: Heap, thread: Thread, serial: int) -> Thread:
 
     A caller whose `serial` is not the heap's gets the guest.
     """
-    atomic_store(thread, "busy", 1)
-    compiler_fence()
+    _announce(thread)
     is_alone = likely(atomic_load(thread, "lock_gate") == serial)
     return thread if is_alone else lock_slowly(heap, thread, serial)
 
@@ -202,7 +213,8 @@ def lock(heap: Heap, thread: Thread, serial: int) -> Thread:
 def visit(heap: Heap, serial: int) -> Thread:
     """Enter if the gate is open, and lock if not. Ends with `unlock`."""
     thread = this_thread(heap)
-    return thread if enter(thread, serial) else lock(heap, thread, serial)
+    is_inside = enter(thread, serial) or enter_logging(thread, serial)
+    return thread if is_inside else lock(heap, thread, serial)
 
 
 @kernel

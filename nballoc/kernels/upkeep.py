@@ -1,10 +1,11 @@
 """Operations on a whole heap, for Python to call. Those with a serial give -1 if it is closed."""
 
-from nballoc.kernels.allocation import give_back_rarely, take_slowly
+from nballoc.kernels.allocation import give_back_rarely, take_locked
 from nballoc.kernels.compaction import slide_down
 from nballoc.kernels.compiler import routine
 from nballoc.kernels.failures import SYSTEM, fail, fail_request
 from nballoc.kernels.growth import grow_device
+from nballoc.kernels.log import catch_up
 from nballoc.kernels.pins import start_pin
 from nballoc.kernels.placement import empty_caches
 from nballoc.kernels.retention import discard_gaps
@@ -61,7 +62,7 @@ def reserve(heap: Heap, serial: int, size: int) -> int:
 @routine
 def expose(heap: Heap, serial: int) -> int:
     """The handle of the piece over the whole device, or 0 with a failure noted."""
-    spare = take_slowly(heap, this_thread(heap), serial, 0, SEIZED)
+    spare = take_locked(heap, this_thread(heap), serial, 0, SEIZED)
     if spare == 0:
         return 0
     stop(heap)
@@ -94,11 +95,21 @@ def reset_workers(heap: Heap, serial: int) -> int:
 
 
 @routine
-def set_log(heap: Heap, address: int, limit: int) -> int:
-    """Start a recording into reserved addresses, or with 0 end it. Returns the earlier log."""
+def set_log(heap: Heap, address: int, limit: int) -> None:
+    """Start a recording into reserved addresses, or with 0 end it."""
     stop(heap)
     freeze_stacks(heap)
-    earlier, heap.log, heap.log_limit = heap.log, address, limit
+    catch_up(heap, True)
+    heap.log, heap.log_limit = address, limit
     heap.log_used = heap.log_room = 0
     resume(heap)
-    return earlier
+
+
+@routine
+def cut_log(heap: Heap) -> int:
+    """The offset in the log that has all earlier entries below it, and all later ones above."""
+    stop(heap)
+    catch_up(heap, True)
+    offset = heap.log_used
+    resume(heap)
+    return offset

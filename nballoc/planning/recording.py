@@ -3,24 +3,26 @@
 import collections
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from nballoc._interrupts import undoing
 from nballoc._numpy_handler import unhooked
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.registry import get_allocator
 from nballoc.devices import mapping
 from nballoc.kernels import upkeep
-from nballoc.kernels.journal import DEPTH_BITS
+from nballoc.kernels.log import DEPTH_BITS, ENTRY
 from nballoc.kernels.tables import view
 from nballoc.planning.arrays import Ints
 from nballoc.planning.lifetimes import Lifetimes
 
-_ENTRY_BYTES = 16
+_NO_ENTRIES = np.empty(0, ENTRY)
 _lock = threading.RLock()
-_recorders: collections.Counter[int] = collections.Counter()  # by serial; they share one log
+_running: set["Recording"] = set()  # those of one allocator share its log
 
 
 class Recording:
@@ -29,8 +31,8 @@ class Recording:
     def __init__(self, allocator: BaseAllocator) -> None:
         self._allocator: BaseAllocator | None = allocator
         self._is_arena = bool(allocator._heap["is_arena"])
-        self._start = int(allocator._heap["log_used"])
-        self._entries = np.empty((0, 2), np.int64)
+        self._start: int | None = None  # in the log, while this recording runs
+        self._entries = _NO_ENTRIES
         self._is_whole = True
         self._lifetimes: Lifetimes | None = None
 
@@ -43,23 +45,47 @@ class Recording:
         row, which starts at 0, only if it was freed meanwhile.
         """
         with _lock:
-            if self._allocator is not None:
-                self._copy_log(self._allocator._heap)
+            self._copy_log()
             if not self._is_whole:
                 raise MemoryError(
-                    f"the recording ran out of memory after {len(self._entries):,} events, "
-                    "so it is not complete; record a shorter stretch"
+                    "the recording ran out of memory, so it is not complete; "
+                    "record a shorter stretch"
                 )
             if self._lifetimes is None:
+                times = self._entries["time"]
+                order = np.argsort(times, kind="stable")[np.count_nonzero(times == 0) :]
                 pair_up = _unwind_stacks if self._is_arena else _match_rows
-                self._lifetimes = pair_up(*self._entries.T)
+                self._lifetimes = pair_up(*(self._entries[n][order] for n in ("key", "nbytes")))
             return self._lifetimes
 
-    def _copy_log(self, heap: Any) -> None:
-        count = (int(heap["log_used"]) - self._start) // _ENTRY_BYTES
-        entries = view(int(heap["log"]) + self._start, np.dtype(np.int64), 2 * count)
-        self._entries, self._lifetimes = entries.reshape(-1, 2).copy(), None
-        self._is_whole = heap["log_limit"] != 0
+    def _begin(self, allocator: BaseAllocator) -> None:
+        with _lock:
+            _running.add(self)
+            if not allocator._heap["log"]:
+                room = min(mapping.machine_memory() // 2, mapping.fair_share())
+                upkeep.set_log(allocator._address, mapping.reserve(room), room)
+            self._start = upkeep.cut_log(allocator._address)
+
+    def _copy_log(self) -> None:
+        if self._allocator is not None and self._start is not None:
+            heap, end = self._allocator._heap, upkeep.cut_log(self._allocator._address)
+            self._lifetimes, self._is_whole = None, False
+            if heap["log_limit"]:
+                count = (end - self._start) // ENTRY.itemsize
+                self._entries = view(int(heap["log"]) + self._start, ENTRY, count).copy()
+                self._is_whole = True
+
+    @unhooked
+    def _end(self, allocator: BaseAllocator) -> None:
+        with _lock:
+            with suppress(MemoryError):  # `lifetimes` reports it
+                self._copy_log()
+            self._allocator = None
+            _running.discard(self)
+            log = int(allocator._heap["log"])
+            if log and not any(each._allocator is allocator for each in _running.copy()):
+                upkeep.set_log(allocator._address, 0, 0)
+                mapping.unmap(log)
 
     def __repr__(self) -> str:
         return f"<Recording, {'ended' if self._allocator is None else 'running'}>"
@@ -94,29 +120,6 @@ def _unwind_stacks(keys: Ints, nbytes: Ints) -> Lifetimes:
     return Lifetimes(lower, upper[lower], nbytes[lower])
 
 
-@unhooked
-def _begin(allocator: BaseAllocator) -> Recording:
-    with _lock:
-        if not _recorders[allocator._serial]:
-            room = min(mapping.machine_memory() // 2, mapping.fair_share())
-            upkeep.set_log(allocator._address, mapping.reserve(room), room)
-        _recorders[allocator._serial] += 1
-        return Recording(allocator)
-
-
-@unhooked
-def _end(allocator: BaseAllocator, recording: Recording) -> None:
-    with _lock:
-        try:
-            recording._allocator = None
-            recording._copy_log(allocator._heap)
-        finally:
-            _recorders[allocator._serial] -= 1
-            if not _recorders[allocator._serial]:
-                del _recorders[allocator._serial]
-                mapping.unmap(upkeep.set_log(allocator._address, 0, 0))
-
-
 @contextmanager
 def record(allocator: Any = None) -> Iterator[Recording]:
     """Record every allocation and free, from Python, compiled code, any thread and the hooks.
@@ -127,8 +130,7 @@ def record(allocator: Any = None) -> Iterator[Recording]:
     if not isinstance(allocator, BaseAllocator):
         raise TypeError(f"record needs a Pool, Allocator or Arena, not {type(allocator).__name__}")
     allocator._require_open()
-    recording = _begin(allocator)
-    try:
+    recording = Recording(allocator)
+    with undoing(partial(recording._end, allocator)):
+        recording._begin(allocator)
         yield recording
-    finally:
-        _end(allocator, recording)

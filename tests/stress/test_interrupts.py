@@ -3,13 +3,17 @@
 import contextlib
 import gc
 import itertools
+import random
+import signal
 import sys
+from functools import partial
 
 import numpy as np
 
 import nballoc
+from nballoc.allocators import storage
 
-from ..support import ROOT, in_thread, isolated
+from ..support import ROOT, in_thread, isolated, meanwhile
 from . import workout
 
 PACKAGE = str(ROOT / "nballoc")
@@ -58,41 +62,93 @@ def assert_sound(pool, arena):
 
 def steps(pool, arena):
     on_pool = ("use_pieces", "use_arrays", "inspect", "use_the_hooks", "record")
-    return {name: lambda name=name: getattr(workout, name)(pool) for name in on_pool} | {
-        "arena": lambda: workout.use_an_arena(arena),
-        "lifecycle": workout.outlive_allocators,
-    }
+    return [
+        *(partial(getattr(workout, name), pool) for name in on_pool),
+        partial(workout.use_an_arena, arena),
+        partial(workout.compiled, pool, arena),
+        workout.outlive_allocators,
+    ]
+
+
+def allow_lost_interrupts():
+    """Python prints and drops a `KeyboardInterrupt` that arrives in a finalizer."""
+
+    def hook(unraisable):
+        if not isinstance(unraisable.exc_value, KeyboardInterrupt):
+            sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = hook
+
+
+def assert_all_still_works(listener):
+    in_thread(workout.everything)  # so no lock is left taken
+    listener.seen.clear()
+    gc.collect()
+    assert not storage._lingering
+    nballoc.Pool().trim()
+    assert listener.seen
 
 
 def interrupt_everywhere(stride, seed):
-    sys.unraisablehook = lambda unraisable: (
-        isinstance(  # in a finalizer, Python drops it
-            unraisable.exc_value, KeyboardInterrupt
-        )
-        or sys.__unraisablehook__(unraisable)
-    )
+    allow_lost_interrupts()
     pool, arena = nballoc.Pool(), nballoc.Arena()
     nballoc.register_listener(listener := Listener())
     workout.everything()
     gc.freeze()
-    for name, step in steps(pool, arena).items():
-        for point in itertools.count(seed % stride, stride):
-            if not interrupt_at(point, step):
-                break
-            try:
-                assert_sound(pool, arena)
-                step()
-            except AssertionError as error:
-                import traceback
-
-                print(name, point, traceback.format_exc().splitlines()[-3], file=sys.stderr)
-                pool, arena = nballoc.Pool(), nballoc.Arena()
-                break
-    in_thread(workout.everything)
-    listener.seen.clear()
-    pool.trim()
-    assert listener.seen
+    for step in steps(pool, arena):
+        point = seed % stride
+        while interrupt_at(point, step):
+            assert_sound(pool, arena)
+            step()
+            point += stride
+    assert_all_still_works(listener)
 
 
 def test_ctrl_c_at_every_point(effort, seed):
-    isolated(interrupt_everywhere, 1, seed)
+    isolated(interrupt_everywhere, effort(5, 1), seed)
+
+
+def interrupt_by_timer(count, seed):
+    """Real signals. The first ones arrive while the kernels are being loaded."""
+    allow_lost_interrupts()
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    delays = random.Random(seed)
+
+    def interrupt_within(seconds, call):
+        with contextlib.suppress(KeyboardInterrupt):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, delays.uniform(1e-6, seconds))
+                call()
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+
+    for _ in range(60):
+        interrupt_within(0.1, workout.outlive_allocators)
+    pool, arena = nballoc.Pool(), nballoc.Arena()
+    nballoc.register_listener(listener := Listener())
+    workout.everything()
+    gc.freeze()
+    for step in itertools.islice(itertools.cycle(steps(pool, arena)), count):
+        interrupt_within(0.0005, step)
+        assert_sound(pool, arena)
+    assert_all_still_works(listener)
+
+
+def test_ctrl_c_by_timer(effort, seed):
+    isolated(interrupt_by_timer, effort(700, 100_000), seed)
+
+
+def collect_everywhere(rounds):
+    nballoc.register_listener(listener := Listener())
+    gc.set_threshold(1)
+    workout.everything()
+    gc.freeze()
+    gc.set_threshold(1, 1, 1)
+    with meanwhile(workout.outlive_allocators):
+        for _ in range(rounds):
+            workout.everything()
+    assert_all_still_works(listener)
+
+
+def test_a_collection_at_every_new_object(effort):
+    isolated(collect_everywhere, effort(10, 1000))

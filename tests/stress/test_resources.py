@@ -14,11 +14,7 @@ from numba import njit
 import nballoc
 
 from ..conftest import ALL_ALLOCATORS
-from ..support import GIB, KIB, MIB, isolated, resident
-
-
-def address_space():
-    return int(Path("/proc/self/statm").read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+from ..support import GIB, KIB, MIB, address_space, isolated, resident
 
 
 def first_free_thread_key():

@@ -5,11 +5,11 @@ again, so most dead ends would otherwise be explored many times. A state is know
 """
 
 from nballoc.kernels.compiler import kernel
-from nballoc.kernels.intrinsics import words_at
+from nballoc.kernels.intrinsics import SCRAMBLE, words_at
 from nballoc.planning.packing.records import INFINITY
 from nballoc.planning.packing.state import Search
 
-_SCRAMBLE, _STIR = 0x2545F4914F6CDD1D, 0x1B873593CC9E2D51
+_STIR = 0x1B873593CC9E2D51
 
 
 @kernel
@@ -18,7 +18,7 @@ def state_hash(search: Search) -> int:
     open_, total = words_at(search.open, search.open_count), 0
     for each in range(len(open_)):
         buffer = open_[each]
-        mixed = (rest[buffer] + (2 * buffer + banned[buffer] + 1) * _STIR) * _SCRAMBLE
+        mixed = (rest[buffer] + (2 * buffer + banned[buffer] + 1) * _STIR) * SCRAMBLE
         mixed = (mixed ^ mixed >> 29) * _STIR
         total += mixed ^ mixed >> 32
     return total

@@ -1,0 +1,126 @@
+"""Processes that start with little address space, nowhere to write, or no compiled kernels."""
+
+import contextlib
+import ctypes
+import os
+import random
+import resource
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nballoc
+
+from ..conftest import ALL_ALLOCATORS
+from ..support import MIB, ROOT, address_space, call_of, isolated, python
+from . import traffic, workout
+
+_DROP_CAPABILITY, _IGNORE_PERMISSIONS = 24, 1  # PR_CAPBSET_DROP, CAP_DAC_OVERRIDE
+
+
+def exhaust_addresses(spare):
+    """Every request succeeds or is a MemoryError, and afterwards all is as before."""
+    workout.everything()
+    resource.setrlimit(resource.RLIMIT_AS, (address_space() + spare, -1))
+    for make in ALL_ALLOCATORS.values():
+        held = []
+        with pytest.raises(MemoryError):  # noqa: PT012
+            while True:
+                held.append(allocator := make())
+                held.append(allocator.zeros(1000))
+                with contextlib.suppress(nballoc.AllocationError), nballoc.record(allocator):
+                    held.append(allocator.empty(allocator.limit // 2, np.uint8))
+                if not isinstance(allocator, nballoc.Arena):
+                    with nballoc.use(allocator):
+                        held.append(np.ones(10))
+        assert len(held) > 2
+        allocator.check()
+        del held, allocator
+        make().check()
+
+
+@pytest.mark.parametrize("spare", [64, 1024])
+def test_address_space_runs_out(spare):
+    isolated(exhaust_addresses, spare * MIB)
+
+
+def test_a_start_under_a_low_ulimit():
+    """The limit leaves 256 MiB more than a Numba program needs."""
+    code = "import numba; numba.njit(lambda: 1)(); print(open('/proc/self/statm').read())"
+    needed = int(python("-c", code).stdout.split()[0]) * resource.getpagesize()
+    isolated(workout.everything)  # so that what follows need not compile
+    limit = f"import resource; resource.setrlimit(resource.RLIMIT_AS, ({needed + 256 * MIB}, -1))"
+    result = python("-c", f"{limit}; {call_of(workout.everything)}")
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.fixture
+def install(tmp_path, effort, seed):
+    """A copy of the package. Its cache lacks three kernels, or in the long form all of them."""
+    isolated(workout.everything)
+    shutil.copytree(ROOT / "nballoc", tmp_path / "nballoc")
+    indexes = sorted(tmp_path.rglob("*.nbi"))
+    kernels = sorted({path.name.partition("-")[0] for path in indexes})
+    missing = random.Random(seed).sample(kernels, min(effort(3, len(kernels)), len(kernels)))
+    for path in indexes:
+        if path.name.partition("-")[0] in [*missing, "entries.take_piece"]:
+            path.unlink()
+    return tmp_path
+
+
+def start(folder, function, **options):
+    """A process that imports nballoc from `folder`, and has no home."""
+    kept = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
+    environment = kept | {"PYTHONPATH": str(ROOT), "HOME": os.devnull}
+    command = [sys.executable, "-c", call_of(function)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(command, cwd=folder, env=environment, **pipes, **options)
+
+
+def work_from_the_copy():
+    assert Path(nballoc.__file__).parent.parent == Path.cwd()
+    for make in (nballoc.Pool, nballoc.Allocator):
+        workout.use_pieces(make())
+    workout.outlive_allocators()
+
+
+def test_eight_processes_start_at_once(install):
+    for count in (8, 1):  # the last one loads what the others wrote
+        processes = [start(install, work_from_the_copy) for _ in range(count)]
+        assert {(each.communicate()[0], each.returncode) for each in processes} == {("", 0)}
+
+
+def test_a_read_only_install_with_no_home(install):
+    def lose_privileges():
+        ctypes.CDLL(None).prctl(_DROP_CAPABILITY, _IGNORE_PERMISSIONS, 0, 0, 0)
+
+    before = set(install.rglob("*"))
+    subprocess.run(["chmod", "-R", "a-w", install], check=True)
+    try:
+        if not subprocess.run(["mkdir", install / "x"], preexec_fn=lose_privileges).returncode:
+            pytest.skip("this user can write anywhere")
+        process = start(install, work_from_the_copy, preexec_fn=lose_privileges)
+        assert (process.communicate()[0], process.returncode) == ("", 0)
+        assert set(install.rglob("*")) == before
+    finally:
+        subprocess.run(["chmod", "-R", "u+w", install], check=True)
+
+
+def work_with_bounds_checks(operations, seed):
+    for make in ALL_ALLOCATORS.values():
+        workout.inspect(make())
+    workout.use_pieces(nballoc.Allocator())
+    workout.use_an_arena(nballoc.Arena())
+    if operations:
+        workout.everything()
+        traffic.run_all(operations, seed)
+
+
+def test_bounds_checks(effort, seed, tmp_path_factory):
+    """Numba's cache ignores the setting, so the tests' own functions need another folder."""
+    cache = {"NUMBA_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
+    isolated(work_with_bounds_checks, effort(0, 10**7), seed, NUMBA_BOUNDSCHECK="1", **cache)
