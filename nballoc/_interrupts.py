@@ -1,11 +1,14 @@
-"""Clean-up that Ctrl-C cannot cut short.
+"""Work that Ctrl-C cannot cut short.
 
 Python raises `KeyboardInterrupt` as a function starts, after a call, and at the end of a loop's
 body. So a `finally` block can be left halfway, and `acquire` can return into an exception.
 """
 
+import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 
 @contextmanager
@@ -22,6 +25,27 @@ def undoing(undo: Callable[[], object]) -> Iterator[None]:
         except KeyboardInterrupt:
             undo()
             raise
+
+
+@contextmanager
+def deferring_ctrl_c() -> Iterator[None]:
+    """Hold a Ctrl-C back until the block ends. A second one gets through at once."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[FrameType | None] = []
+
+    def hold(number: int, frame: FrameType | None) -> None:
+        held.append(frame)
+        if len(held) > 1:
+            handler(number, frame)
+
+    with undoing(lambda: signal.signal(signal.SIGINT, handler)):
+        signal.signal(signal.SIGINT, hold)
+        yield
+    if len(held) == 1:
+        handler(signal.SIGINT, held[0])
 
 
 class Turn:

@@ -11,7 +11,10 @@ _ADVICE = {
         "Call `compact()` on an Allocator, ask for less at once, or raise `limit`."
     ),
     "growth disabled": "Call `reserve()` with more bytes, or turn `throw_at_reallocation` off.",
-    "system": "The operating system refused the memory. Ask for less, or free some elsewhere.",
+    "system": (
+        "The operating system refused the memory or its addresses. "
+        "Ask for less, free some elsewhere, or raise `ulimit -v`."
+    ),
 }
 
 

@@ -52,7 +52,7 @@ class Storage:
         except BaseException as error:
             self._return_device()
             self._return_tables()
-            if isinstance(error, OSError):
+            if isinstance(error, OSError | AllocationError):  # in terms of the user's request
                 raise AllocationError(limit or 0, 0, 0, limit or 0, "system") from error
             raise
 

@@ -1,7 +1,6 @@
 """Reserve and return address space."""
 
 import ctypes
-import errno
 import mmap
 import os
 import sys
@@ -9,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nballoc._units import round_up
+from nballoc.errors import AllocationError
 
 if sys.platform not in ("linux", "darwin") or sys.maxsize < 2**32:
     raise ImportError(f"nballoc needs 64-bit Linux or macOS, and this is {sys.platform}")
@@ -73,11 +73,11 @@ def _proc_field(file: str, name: str) -> int:
 
 
 def _map(nbytes: int, protection: int, flags: int) -> int:
-    if nbytes > _ADDRESS_BUDGET:
-        raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
-    address: int = libc.mmap(0, nbytes, protection, flags, -1, 0)
+    address: int = (
+        libc.mmap(0, nbytes, protection, flags, -1, 0) if nbytes <= _ADDRESS_BUDGET else -1
+    )
     if address == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        raise AllocationError(nbytes, 0, 0, nbytes, "system")
     return address
 
 

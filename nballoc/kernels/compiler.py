@@ -26,10 +26,12 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic, lower_builtin, type_callable, typeof_impl
 
+from nballoc._interrupts import deferring_ctrl_c
 from nballoc.kernels import wrappers
 from nballoc.kernels.caching import cache_for
 
-compile_lock = global_compiler_lock
+# The plain lock inside Numba's, whose own `with` runs Python code that Ctrl-C can cut short.
+compile_lock = global_compiler_lock._lock
 
 _WORD = ir.IntType(64)
 _PYTHON_TYPES = {int: types.int64, float: types.float64, bool: types.boolean, None: types.void}
@@ -71,13 +73,17 @@ def _pipeline(add_wrapper: Callable[..., None]) -> Any:
 
 
 @contextmanager
-def _jit_enabled() -> Iterator[None]:
-    """NUMBA_DISABLE_JIT runs the user's functions as Python. Kernels cannot run that way."""
-    was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
-    try:
-        yield
-    finally:
-        config.DISABLE_JIT = was_disabled
+def _compiling() -> Iterator[None]:
+    """Ctrl-C waits for one function, since it can leave Numba unable to compile ever again.
+
+    NUMBA_DISABLE_JIT runs the user's functions as Python. Kernels cannot run that way.
+    """
+    with deferring_ctrl_c(), global_compiler_lock:
+        was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = was_disabled
 
 
 class _Compiled:
@@ -105,19 +111,19 @@ class _Compiled:
         return _numba_type(declared.return_annotation)(*arguments)
 
     def dispatcher(self) -> Any:
-        with global_compiler_lock:
-            if self._dispatcher is None:
-                options = _OPTIONS | {"no_cfunc_wrapper": isinstance(self, kernel)}
-                dispatcher = CPUDispatcher(self.source, {}, options, self.pipeline)
-                dispatcher._cache = cache_for(self.source)
-                with _jit_enabled():
+        if self._dispatcher is None:
+            with _compiling():
+                if self._dispatcher is None:
+                    options = _OPTIONS | {"no_cfunc_wrapper": isinstance(self, kernel)}
+                    dispatcher = CPUDispatcher(self.source, {}, options, self.pipeline)
+                    dispatcher._cache = cache_for(self.source)
                     dispatcher.compile(self.signature)
-                dispatcher.disable_compile()
-                self._dispatcher = immortal(dispatcher)
+                    dispatcher.disable_compile()
+                    self._dispatcher = immortal(dispatcher)
         return self._dispatcher
 
     def _wrapper_address(self) -> int:
-        with global_compiler_lock:
+        with _compiling():
             result = self.dispatcher().overloads[self.signature.args]
             return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
 
@@ -210,7 +216,7 @@ def link(*functions: _Compiled) -> None:
     """Compile or load every routine that these functions can reach."""
     if all(function.is_linked for function in functions):
         return
-    with global_compiler_lock:
+    with compile_lock:
         reached: dict[_Compiled, None] = {}
         waiting = list(functions)
         while waiting:

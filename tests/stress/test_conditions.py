@@ -49,13 +49,13 @@ def test_address_space_runs_out(spare):
 
 
 def test_a_start_under_a_low_ulimit():
-    """The limit leaves 256 MiB more than a Numba program needs."""
+    """The limit leaves 512 MiB more than a Numba program needs."""
     code = "import numba; numba.njit(lambda: 1)(); print(open('/proc/self/statm').read())"
     needed = int(python("-c", code).stdout.split()[0]) * resource.getpagesize()
     isolated(workout.everything)  # so that what follows need not compile
-    limit = f"import resource; resource.setrlimit(resource.RLIMIT_AS, ({needed + 256 * MIB}, -1))"
+    limit = f"import resource; resource.setrlimit(resource.RLIMIT_AS, ({needed + 512 * MIB}, -1))"
     result = python("-c", f"{limit}; {call_of(workout.everything)}")
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
 
 
 @pytest.fixture

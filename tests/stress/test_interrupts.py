@@ -111,7 +111,8 @@ def test_ctrl_c_at_every_point(effort, seed):
 def interrupt_by_timer(count, seed):
     """Real signals. The first ones arrive while the kernels are being loaded."""
     allow_lost_interrupts()
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
     delays = random.Random(seed)
 
     def interrupt_within(seconds, call):

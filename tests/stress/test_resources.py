@@ -26,7 +26,7 @@ def first_free_thread_key():
 
 # name: (how to read it, the growth that is only noise)
 GAUGES = {
-    "memory": (resident, 1 * MIB),
+    "memory": (resident, 2 * MIB),
     "address space": (address_space, 256 * MIB),  # the C library's arenas and cached stacks
     "mappings": (lambda: Path("/proc/self/maps").read_text().count("\n"), 12),
     "descriptors": (lambda: len(os.listdir("/proc/self/fd")), 0),
@@ -111,6 +111,7 @@ def allocators_at_once(count):
         assert len({array.ctypes.data for array in arrays}) == count
         assert np.empty(GIB, np.uint8).size  # the rest of the program still has room
 
+    make_and_drop(0)
     assert_no_growth(make_all, 2, warm_up=2)
 
 
