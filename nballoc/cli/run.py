@@ -20,6 +20,7 @@ from nballoc._numpy_handler import unhooked
 from nballoc._units import format_bytes
 from nballoc.cli.common import FAILED, SUCCESS, complain
 from nballoc.devices.mapping import process_usage
+from nballoc.hooks.scopes import lost_error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,12 +44,8 @@ def run(arguments: argparse.Namespace) -> int:
     with _recording_to(arguments.record, allocator) if arguments.record else nullcontext():
         status = _run_program(command, is_module)
         _join_threads()
-    try:
-        allocator.raise_if_failed()
-    except Exception as error:
-        complain(
-            f"a prange worker failed, so results may be wrong: {type(error).__name__}: {error}"
-        )
+    if message := lost_error(allocator):
+        complain(message)
         status = status or FAILED
     if os.getpid() == process and not allocator.closed:
         complain(_report(allocator))

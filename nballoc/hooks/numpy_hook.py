@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nballoc._numpy_handler import CAPSULE_NAME, capsule_pointer, unhooked, variable_and_default
+from nballoc._units import INT64_MAX
 from nballoc.hooks.targets import TARGET, Hook, Target, must_fail
 from nballoc.kernels.allocation import give_back, take
 from nballoc.kernels.compiler import compile_lock, immortal, kernel, routine
@@ -19,7 +20,6 @@ from nballoc.kernels.resizing import resize
 from nballoc.kernels.tables import ARRAY, ROW_BYTES, Heap, Row, block_at, heap_at, row_of
 
 _MALLOC, _CALLOC, _REALLOC, _FREE = range(1, 5)  # words of a PyDataMem_Allocator
-_INT64_MAX = 2**63 - 1
 _rows_at = array_at(np.dtype(np.uint32))
 _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
     ("PyCapsule_New", ctypes.pythonapi)
@@ -58,7 +58,7 @@ def _malloc(target: Target, nbytes: int) -> int:
 
 @routine
 def _calloc(target: Target, count: int, itemsize: int) -> int:
-    if count | itemsize < 0 or (itemsize > 1 and count > _INT64_MAX // itemsize):
+    if count | itemsize < 0 or (itemsize > 1 and count > INT64_MAX // itemsize):
         return 0
     heap = heap_at(target.heap)
     handle = take_zeroed(heap, target.serial, max(count * itemsize, 1), ARRAY | target.flags)

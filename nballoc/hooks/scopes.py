@@ -128,13 +128,18 @@ def uninstall() -> None:
     _replace_installed(None)
 
 
+def lost_error(allocator: Any) -> str | None:
+    """Take the error that a `prange` worker has lost, if any, as a sentence for the user."""
+    try:
+        allocator.raise_if_failed()
+    except Exception as error:
+        return f"a prange worker failed, so results may be wrong: {type(error).__name__}: {error}"
+    return None
+
+
 @atexit.register
 def _report_lost_error() -> None:
-    try:
-        if _installed is not None:
-            _installed.hook.allocator.raise_if_failed()
-    except Exception as error:
-        message = f"a prange worker failed, so a result may be wrong: {error}"
+    if _installed is not None and (message := lost_error(_installed.hook.allocator)):
         warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 

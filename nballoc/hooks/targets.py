@@ -62,6 +62,15 @@ def _refuse_unfit(allocator: Any) -> None:
         raise TypeError(
             "an Arena cannot serve unchanged code: it frees by mark, not array by array; use a Pool"
         )
+    if isinstance(allocator, type):
+        raise TypeError(
+            f"expected a Pool or an Allocator, not a class: write {allocator.__name__}()"
+        )
+    if isinstance(allocator, str | int):
+        raise TypeError(
+            f"expected a Pool or an Allocator, not {allocator!r}: "
+            "a cap is given as `limit=...`, and a name as `get_allocator(name)`"
+        )
     if not isinstance(allocator, PieceAllocator):
         raise TypeError(f"expected a Pool or an Allocator, not {type(allocator).__name__}")
     allocator._require_open()
