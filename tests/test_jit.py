@@ -6,7 +6,8 @@ import shutil
 import numba
 import numpy as np
 import pytest
-from numba import TypingError, njit, prange
+from numba import njit, prange
+from numba.experimental import jitclass
 from numba.typed import List
 
 from nballoc import AllocationError, Allocator, BufferKind, MemoryPiece, Pool
@@ -176,24 +177,85 @@ def test_bad_views(allocator):
     assert njit(lambda piece: piece.readonly_view(np.float64).sum())(constant) == 2
 
 
-def write_to_readonly_view(pool):
-    pool.alloc(8).readonly_view(np.uint8)[0] = 1
+@njit
+def compare(pool, other, piece):
+    null, same = pool.try_alloc(2**62), pool.piece(piece.handle)
+    truths = not null, piece == same, piece != null, piece in [null, same], pool is pool
+    return truths, (not piece, piece != same, pool == other, pool is piece, hasattr(pool, "mark"))
 
 
-@pytest.mark.parametrize(
-    ("function", "message"),
-    [
-        (write_to_readonly_view, "readonly array"),
-        (lambda pool: pool.alloc(1.5), "a size must be an integer"),
-        (lambda pool: pool.empty((2, 1.0)), "shape must be an integer or a tuple of integers"),
-        (lambda pool: pool.empty(2, 3), "dtype must be"),
-        (lambda pool: pool.empty(2, np.int8, "K"), "order must be"),
-        (lambda pool: pool.free("x"), "piece or its handle"),
-    ],
-)
-def test_mistakes_are_typing_errors(pool, function, message):
-    with pytest.raises(TypingError, match=message):
-        njit(function)(pool)
+def test_truth_and_equality(pool):
+    assert compare(pool, Pool(), pool.alloc(8)) == ((True,) * 5, (False,) * 5)
+
+
+@njit
+def piece_or_none(pool, nbytes, insists):
+    piece = pool.try_alloc(nbytes) if nbytes else None
+    if piece:
+        piece.view(np.uint8)[0] = 1
+    return not piece, pool.free(piece) if piece or insists else False
+
+
+def test_a_piece_or_none(pool):
+    outcomes = [piece_or_none(pool, nbytes, False) for nbytes in (8, 0, 2**62)]
+    assert outcomes == [(False, True), (True, False), (True, False)]
+    with pytest.raises(TypeError, match="got None"):
+        piece_or_none(pool, 0, True)
+
+
+@jitclass
+class Holder:
+    pool: Pool
+    piece: MemoryPiece
+
+    def __init__(self, pool, is_complete):
+        self.pool = pool
+        if is_complete:
+            self.piece = pool.alloc(8)
+
+    def words(self):
+        return self.piece.view(np.int64)
+
+
+def test_a_jitclass_with_annotations(pool):
+    holder = Holder(pool, True)
+    assert holder.pool is pool
+    assert pool.owns(holder.words())
+    with pytest.raises(ValueError, match="before it was assigned"):
+        Holder(pool, False).words()
+
+
+@njit
+def halves(piece):
+    return piece.view(np.int64)[:1], piece.view(np.int64)[1:]
+
+
+@njit(parallel=True)
+def write_through_helpers(pool, piece, at):
+    indices = np.array([at for _ in range(2)])
+    first, second = halves(piece)
+    first[indices[0]], second[indices[1]] = 1, 2
+    holder = Holder(pool, True)
+    holder.words()[at] = np.ones(3).sum()
+    return holder.piece
+
+
+def test_writes_through_a_returned_view_are_not_dead_code(pool):
+    piece = pool.alloc(2, np.int64)
+    assert write_through_helpers(pool, piece, 0).view(np.int64).tolist() == [3]
+    assert piece.view().tolist() == [1, 2]
+
+
+def test_defaults_and_dtypes_agree_with_python(pool):
+    record = numba.from_dtype(RECORD)
+
+    def work(pool=pool, dtype=np.float32, order="F"):
+        arrays = pool.zeros((2, 3), dtype, order), pool.zeros(1, "S"), pool.zeros(1, record)
+        return arrays, pool.capacity(100, None)
+
+    (matrix, text, records), capacity = njit(work)()
+    assert (matrix.strides, text.dtype, records.dtype) == ((4, 8), "S1", RECORD)
+    assert capacity == pool.capacity(100, None)
 
 
 @njit

@@ -1,5 +1,23 @@
 """Numba types and overloads, so that allocators and pieces work inside `@njit`."""
 
-from nballoc.jit import allocators, arenas, boxing, pieces, rewrites
+from nballoc.jit import (
+    advice,
+    allocators,
+    arenas,
+    boxing,
+    operators,
+    pieces,
+    rewrites,
+    shared_marks,
+)
 
-__all__ = ["allocators", "arenas", "boxing", "pieces", "rewrites"]
+__all__ = [
+    "advice",
+    "allocators",
+    "arenas",
+    "boxing",
+    "operators",
+    "pieces",
+    "rewrites",
+    "shared_marks",
+]

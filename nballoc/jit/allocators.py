@@ -4,44 +4,35 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.core.errors import TypingError
 
-from nballoc.jit.arrays import (
-    byte_count,
-    dtype_or,
+from nballoc.jit.arguments import (
     element_type,
     extents,
     layout,
-    require_integer,
-    wrap,
+    mistake,
+    require_size,
 )
-from nballoc.jit.overloading import attribute, helper, method, raise_failure, refuse
+from nballoc.jit.arrays import byte_count, dtype_or, wrap
+from nballoc.jit.heaps import heap_of, open_heap, raise_failure, refuse
+from nballoc.jit.overloading import attribute, helper, method
 from nballoc.jit.types import AnyAllocatorType, ArenaType
 from nballoc.kernels.allocation import ZEROED
 from nballoc.kernels.bumps import bump
-from nballoc.kernels.failures import BAD_SIZE, IS_CLOSED, OVERFLOW
+from nballoc.kernels.failures import BAD_SIZE, OVERFLOW
 from nballoc.kernels.intrinsics import likely
 from nballoc.kernels.pins import new_array
-from nballoc.kernels.tables import aligned, heap_at, pin_from
-
-
-@helper
-def open_heap(owner: Any) -> Any:
-    heap = heap_at(owner._heap)
-    if not likely(heap.serial == owner._serial):
-        refuse(owner, IS_CLOSED, 0, 0)
-    return heap
+from nballoc.kernels.tables import aligned, pin_from
 
 
 def _pinned_array(self: Any, shape: Any, dtype: Any, order: Any, flags: int) -> Any:
-    pin = new_array(heap_at(self._heap), self._serial, byte_count(shape, dtype), flags)
+    pin = new_array(heap_of(self), self._serial, byte_count(shape, dtype), flags)
     if not likely(pin != 0):
         raise_failure(self)
     return wrap(pin_from(pin).data, pin, shape, dtype, order)
 
 
 def _stacked_array(self: Any, shape: Any, dtype: Any, order: Any, flags: int) -> Any:
-    address = bump(heap_at(self._heap), self._serial, byte_count(shape, dtype), flags)
+    address = bump(heap_of(self), self._serial, byte_count(shape, dtype), flags)
     if not likely(address != 0):
         raise_failure(self)
     return wrap(address, 0, shape, dtype, order)
@@ -60,7 +51,9 @@ def _check_array(shape: Any, dtype: Any, order: Any) -> None:
 
 def _check_prototype(array: Any, dtype: Any) -> None:
     if not isinstance(array, types.Array):
-        raise TypingError(f"the prototype must be an array, not {array}")
+        raise mistake(
+            "the first argument must be an array", array, "write `empty(shape, dtype)` or `zeros`"
+        )
     element_type(dtype)
 
 
@@ -114,15 +107,19 @@ def _aligned_or_raise(self: Any, nbytes: int) -> int:
 
 @method(AnyAllocatorType, "aligned_size")
 def _aligned_size(self: Any, nbytes: Any) -> Any:
-    require_integer(nbytes, "nbytes")
+    require_size(nbytes)
     return lambda self, nbytes: _aligned_or_raise(self, byte_count(nbytes, None))
 
 
 @method(AnyAllocatorType, "capacity")
 def _capacity(self: Any, count: Any, dtype: Any) -> Any:
-    require_integer(count, "count")
+    require_size(count)
     element_type(dtype)
-    return lambda self, count, dtype: _aligned_or_raise(self, byte_count(count, dtype))
+
+    def capacity(self: Any, count: int, dtype: Any) -> int:
+        return _aligned_or_raise(self, byte_count(count, dtype_or(dtype, np.float64)))
+
+    return capacity
 
 
 @attribute(AnyAllocatorType, "limit")

@@ -1,65 +1,19 @@
-"""Shapes, dtypes and orders at compile time, and arrays over raw addresses."""
+"""The code that sizes an array, and that builds one over a raw address."""
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
-from numba import from_dtype, types
+from numba import types
 from numba.core import cgutils
-from numba.core.errors import TypingError
 from numba.extending import intrinsic
 from numba.np.numpy_support import as_dtype
 
 from nballoc.allocators.arrays import describe
+from nballoc.jit.arguments import element_type, extents, is_absent, layout
 from nballoc.kernels.failures import NEGATIVE, OVERFLOW
 from nballoc.kernels.intrinsics import build_array
 
 _WORD = ir.IntType(64)
-_PYTHON_NUMBERS = (bool, int, float, complex)
-
-
-def is_absent(argument: Any) -> bool:
-    return argument is None or isinstance(argument, types.NoneType | types.Omitted)
-
-
-def require_integer(argument: Any, what: str) -> None:
-    if not isinstance(argument, types.Integer):
-        raise TypingError(f"{what} must be an integer, not {argument}")
-
-
-def element_type(dtype: Any, default: Any = types.float64) -> Any:
-    """The Numba type of the items that a `dtype` argument names."""
-    if is_absent(dtype):
-        return default
-    if isinstance(dtype, types.DTypeSpec):
-        element = dtype.dtype
-    elif isinstance(dtype, types.StringLiteral):
-        element = from_dtype(np.dtype(dtype.literal_value))
-    elif isinstance(dtype, types.Function) and dtype.typing_key in _PYTHON_NUMBERS:
-        element = from_dtype(np.dtype(dtype.typing_key))
-    else:
-        raise TypingError(f"dtype must be a NumPy dtype that is known when compiling, not {dtype}")
-    if as_dtype(element).hasobject:
-        raise TypingError("this dtype holds Python objects, which raw memory cannot")
-    return element
-
-
-def layout(order: Any) -> str:
-    """The "C" or "F" that an `order` argument, or an array to imitate, stands for."""
-    if isinstance(order, types.Array):
-        return "F" if order.layout == "F" else "C"
-    value = "C" if is_absent(order) else getattr(order, "literal_value", order)
-    if value not in ("C", "F"):
-        raise TypingError(f"order must be the literal 'C' or 'F', not {value}")
-    return str(value)
-
-
-def extents(shape: Any) -> list[Any]:
-    """The types of a shape's dimensions."""
-    members = list(shape) if isinstance(shape, types.BaseTuple) else [shape]
-    if not all(isinstance(member, types.Integer) for member in members):
-        raise TypingError(f"shape must be an integer or a tuple of integers, not {shape}")
-    return members
 
 
 def _unpack(context: Any, builder: Any, shape: Any, value: Any) -> list[Any]:
@@ -106,9 +60,16 @@ def byte_count(_: Any, shape: Any, dtype: Any) -> Any:
     return types.int64(shape, dtype), codegen
 
 
+def _layout_of(order: Any) -> str:
+    """`order` may also be an array to imitate."""
+    if isinstance(order, types.Array):
+        return "F" if order.layout == "F" else "C"
+    return layout(order)
+
+
 def _wrapper(readonly: bool) -> Any:
     def wrap(_: Any, address: Any, pin: Any, shape: Any, dtype: Any, order: Any) -> Any:
-        kind = types.Array(element_type(dtype), len(extents(shape)), layout(order), readonly)
+        kind = types.Array(element_type(dtype), len(extents(shape)), _layout_of(order), readonly)
 
         def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
             dimensions = _unpack(context, builder, shape, args[2])

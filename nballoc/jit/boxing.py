@@ -7,22 +7,29 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import lower_constant
-from numba.extending import NativeValue, box, typeof_impl, unbox
+from numba.extending import NativeValue, as_numba_type, box, typeof_impl, unbox
 
+from nballoc.allocators.allocator import Allocator
 from nballoc.allocators.arena import Arena
 from nballoc.allocators.base import BaseAllocator, by_serial
 from nballoc.allocators.failures import closed
 from nballoc.allocators.piece import MemoryPiece, make_piece
 from nballoc.allocators.pieces import PieceAllocator
+from nballoc.allocators.pool import Pool
 from nballoc.jit.types import ARENA, PIECE, PIECE_ALLOCATOR, AnyAllocatorType, PieceType
 from nballoc.kernels.compiler import immortal, symbol_pointer
 from nballoc.kernels.tables import HEAP
+
+CLASSES = {PIECE_ALLOCATOR: (Pool, Allocator), ARENA: (Arena,), PIECE: (MemoryPiece,)}
 
 _WORD = ir.IntType(64)
 _IDENTITY_OFFSET = HEAP.fields["identity"][1]  # type: ignore[index]
 
 typeof_impl.register(PieceAllocator, lambda *_: PIECE_ALLOCATOR)
 typeof_impl.register(Arena, lambda *_: ARENA)
+for _kind, _classes in CLASSES.items():
+    for _class in _classes:
+        as_numba_type.register(_class, _kind)  # for the annotations of a jitclass
 MemoryPiece._numba_type_ = PIECE  # the dispatcher reads this in C, which is faster than `typeof`
 
 

@@ -2,22 +2,20 @@
 
 from typing import Any
 
-import numpy as np
-from numba.extending import overload
+from numba import types
+from numba.core.errors import TypingError
 
-from nballoc.jit.allocators import open_heap
-from nballoc.jit.arrays import (
-    byte_count,
-    dtype_or,
+from nballoc.jit.arguments import (
     element_type,
     extents,
     is_absent,
-    label_for,
+    mistake,
     require_integer,
-    wrap,
-    wrap_readonly,
+    require_size,
 )
-from nballoc.jit.overloading import attribute, helper, method, raise_failure, refuse
+from nballoc.jit.arrays import byte_count, label_for, wrap, wrap_readonly
+from nballoc.jit.heaps import heap_of, open_heap, raise_failure, refuse
+from nballoc.jit.overloading import attribute, helper, method
 from nballoc.jit.types import PieceAllocatorType, PieceType, make_piece
 from nballoc.kernels.allocation import take
 from nballoc.kernels.census import available
@@ -29,7 +27,6 @@ from nballoc.kernels.tables import (
     PIECE,
     aligned,
     block_at,
-    heap_at,
     kind_of,
     pin_from,
     row_of,
@@ -41,7 +38,7 @@ _PARAMETER, _CONSTANT = int(BufferKind.PARAMETER), int(BufferKind.CONSTANT)
 
 @helper
 def _take_piece(self: Any, nbytes: int, label: int, may_be_null: bool) -> Any:
-    heap = heap_at(self._heap)
+    heap = heap_of(self)
     handle = take(heap, self._serial, nbytes, PIECE | (LABELLED if label != 0 else 0))
     if not likely(handle != 0):
         if not may_be_null or nbytes < 0 or heap.serial != self._serial:
@@ -55,7 +52,7 @@ def _take_piece(self: Any, nbytes: int, label: int, may_be_null: bool) -> Any:
 
 @method(PieceAllocatorType, "alloc")
 def _alloc(self: Any, nbytes: Any, dtype: Any = None) -> Any:
-    require_integer(nbytes, "a size")
+    require_size(nbytes)
     element_type(dtype)
 
     def alloc(self: Any, nbytes: int, dtype: Any = None) -> Any:
@@ -66,7 +63,7 @@ def _alloc(self: Any, nbytes: Any, dtype: Any = None) -> Any:
 
 @method(PieceAllocatorType, "try_alloc")
 def _try_alloc(self: Any, nbytes: Any, dtype: Any = None) -> Any:
-    require_integer(nbytes, "a size")
+    require_size(nbytes)
     element_type(dtype)
 
     def try_alloc(self: Any, nbytes: int, dtype: Any = None) -> Any:
@@ -76,7 +73,7 @@ def _try_alloc(self: Any, nbytes: Any, dtype: Any = None) -> Any:
 
 
 def _free_handle(self: Any, piece: int) -> bool:
-    outcome = free(heap_at(self._heap), self._serial, piece)
+    outcome = free(heap_of(self), self._serial, piece)
     if not likely(outcome != FAILED):
         raise_failure(self)
     return outcome == FREED
@@ -90,13 +87,18 @@ def _free_piece(self: Any, piece: Any) -> bool:
 def _free(self: Any, piece: Any) -> Any:
     if isinstance(piece, PieceType):
         return _free_piece
-    require_integer(piece, "a piece or its handle")
+    if isinstance(piece, types.Array):
+        advice = "an array frees itself with its last reference, so leave the call out"
+    else:
+        advice = "pass what `alloc` gave"
+    if not isinstance(piece, types.Integer):
+        raise mistake("this takes a piece or its handle", piece, advice)
     return _free_handle
 
 
 @method(PieceAllocatorType, "piece")
 def _piece(self: Any, handle: Any) -> Any:
-    require_integer(handle, "a handle")
+    require_integer(handle, "a handle", "pass `piece.handle`")
 
     def piece(self: Any, handle: int) -> Any:
         heap = open_heap(self)
@@ -119,7 +121,7 @@ def _device_size(self: Any) -> int:
 
 @attribute(PieceAllocatorType, "available")
 def _available(self: Any) -> int:
-    nbytes = available(heap_at(self._heap), self._serial)
+    nbytes = available(heap_of(self), self._serial)
     if nbytes < 0:
         refuse(self, IS_CLOSED, 0, 0)
     return nbytes
@@ -147,7 +149,7 @@ def _offset(self: Any) -> int:
 
 @attribute(PieceType, "address")
 def _address(self: Any) -> int:
-    return self.offset + heap_at(self._heap).base if self._handle != 0 else 0
+    return self.offset + heap_of(self).base if self._handle != 0 else 0
 
 
 @attribute(PieceType, "kind")
@@ -165,11 +167,6 @@ def _is_readonly(self: Any) -> bool:
 @attribute(PieceType, "is_constant")
 def _is_constant(self: Any) -> bool:
     return self._kind == _CONSTANT
-
-
-@overload(bool, strict=False)
-def _truth(piece: Any) -> Any:
-    return (lambda piece: piece._handle != 0) if isinstance(piece, PieceType) else None
 
 
 def _flat_shape(self: Any, dtype: Any, shape: Any) -> int:
@@ -193,30 +190,33 @@ def _shape(self: Any, dtype: Any, shape: Any) -> Any:
 
 @helper
 def _pin(self: Any) -> int:
-    pin = pin_piece(heap_at(self._heap), self._serial, self._handle)
+    pin = pin_piece(heap_of(self), self._serial, self._handle)
     if not likely(pin != 0):
         raise_failure(self)
     return pin
 
 
 def _check_view(dtype: Any, shape: Any) -> None:
+    if is_absent(dtype):
+        raise TypingError(
+            "compiled code cannot know the dtype that a piece was made with; "
+            "name it, as in `view(np.float64)`, or `np.uint8` for bytes"
+        )
     element_type(dtype)
     if not is_absent(shape):
         extents(shape)
 
 
 @method(PieceType, "view")
-@method(PieceType, "_view")  # see rewrites.py
 def _view(self: Any, dtype: Any = None, shape: Any = None) -> Any:
     _check_view(dtype, shape)
 
     def view(self: Any, dtype: Any = None, shape: Any = None) -> Any:
         if self.is_readonly:
             refuse(self, READ_ONLY, 0, 0)
-        items = dtype_or(dtype, np.uint8)
-        checked = self._shape(items, shape)
+        checked = self._shape(dtype, shape)
         pin = _pin(self)
-        return wrap(pin_from(pin).data, pin, checked, items, None)
+        return wrap(pin_from(pin).data, pin, checked, dtype, None)
 
     return view
 
@@ -226,9 +226,8 @@ def _readonly_view(self: Any, dtype: Any = None, shape: Any = None) -> Any:
     _check_view(dtype, shape)
 
     def readonly_view(self: Any, dtype: Any = None, shape: Any = None) -> Any:
-        items = dtype_or(dtype, np.uint8)
-        checked = self._shape(items, shape)
+        checked = self._shape(dtype, shape)
         pin = _pin(self)
-        return wrap_readonly(pin_from(pin).data, pin, checked, items, None)
+        return wrap_readonly(pin_from(pin).data, pin, checked, dtype, None)
 
     return readonly_view

@@ -13,14 +13,14 @@ from numba.extending import intrinsic, make_attribute_wrapper, models, register_
 from nballoc.kernels.caching import SOURCE_DIGEST
 
 
-class _Integers(types.Type):
+class Integers(types.Type):
     fields: tuple[str, ...] = ("heap", "serial")
 
     def __init__(self, name: str) -> None:
         super().__init__(f"nballoc.{name}[{SOURCE_DIGEST}]")
 
 
-class AnyAllocatorType(_Integers):
+class AnyAllocatorType(Integers):
     pass
 
 
@@ -32,12 +32,12 @@ class ArenaType(AnyAllocatorType):
     pass
 
 
-class PieceType(_Integers):
-    fields = (*_Integers.fields, "handle", "offset", "nbytes", "kind")
+class PieceType(Integers):
+    fields = (*Integers.fields, "handle", "offset", "nbytes", "kind")
 
 
 class _Model(models.StructModel):
-    def __init__(self, manager: Any, kind: _Integers) -> None:
+    def __init__(self, manager: Any, kind: Integers) -> None:
         super().__init__(manager, kind, [(field, types.int64) for field in kind.fields])
 
 
@@ -46,9 +46,14 @@ for _kind in (PieceAllocatorType, ArenaType, PieceType):
     for _field in _kind.fields:
         make_attribute_wrapper(_kind, _field, f"_{_field}")
 
-PIECE_ALLOCATOR = PieceAllocatorType("Allocator")
+PIECE_ALLOCATOR = PieceAllocatorType("PoolOrAllocator")
 ARENA = ArenaType("Arena")
 PIECE = PieceType("MemoryPiece")
+
+
+def unless_none(kind: Any) -> Any:
+    """The type of a variable for as long as it does not hold None."""
+    return kind.type if isinstance(kind, types.Optional) else kind
 
 
 @intrinsic

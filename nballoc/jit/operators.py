@@ -1,0 +1,59 @@
+"""Truth, equality and identity in compiled code."""
+
+import operator
+from typing import Any
+
+from numba.extending import lower_builtin, overload
+
+from nballoc.jit.types import Integers, PieceType, unless_none
+
+
+def _is_not_null(piece: Any) -> bool:
+    return piece is not None and piece._handle != 0
+
+
+def _is_null(piece: Any) -> bool:
+    return piece is None or piece._handle == 0
+
+
+def _same_allocator(first: Any, second: Any) -> bool:
+    return first._serial == second._serial
+
+
+def _same_piece(first: Any, second: Any) -> bool:
+    return first._serial == second._serial and first._handle == second._handle
+
+
+def _different(first: Any, second: Any) -> bool:
+    return not first == second  # noqa: SIM201
+
+
+@overload(bool, strict=False)
+def _truth(piece: Any) -> Any:
+    return _is_not_null if isinstance(unless_none(piece), PieceType) else None
+
+
+@overload(operator.not_, strict=False)
+def _negation(piece: Any) -> Any:
+    return _is_null if isinstance(unless_none(piece), PieceType) else None
+
+
+@overload(operator.eq, strict=False)
+def _equality(first: Any, second: Any) -> Any:
+    if not isinstance(first, Integers) or first != second:
+        return None
+    return _same_piece if isinstance(first, PieceType) else _same_allocator
+
+
+@overload(operator.ne, strict=False)
+def _inequality(first: Any, second: Any) -> Any:
+    return _different if isinstance(first, Integers) and first == second else None
+
+
+@lower_builtin(operator.is_, Integers, Integers)
+def _identity(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """These are values here, so `is` means `==`. Numba's default would always say False."""
+    equal = _equality(*signature.args)
+    if equal is None:
+        return context.get_constant(signature.return_type, False)
+    return context.compile_internal(builder, equal, signature, args)
