@@ -18,6 +18,8 @@ from nballoc.jit.types import ARENA, PIECE, PIECE_ALLOCATOR, Integers
 _PREFIX = "\nnballoc: "
 _TYPES = {str(kind): kind for kind in CLASSES}
 _ANY_TYPE = "|".join(map(re.escape, _TYPES))
+_ATTRIBUTE = r"Unknown attribute '(\w+)' of type "
+# A call that has no implementation, except those that a piece may take part in.
 _CALL = r"(?:>>> (?!_|eq\(|ne\(|contains\(|impl_)\w+|use of getiter with parameters )\("
 # The second is how Numba fails on an operator such as `+=`.
 _READ_ONLY = r">>> setitem\(readonly array|'NoneType' object has no attribute 'args'"
@@ -88,11 +90,9 @@ def _mentions_nballoc(function: Callable[..., Any], arguments: Any) -> bool:
 
 def _advice_for(text: str, function: Any, arguments: Any) -> Iterator[tuple[re.Match[str], str]]:
     """The places in a message that deserve advice, each with its advice."""
-    if found := re.search(
-        rf"Unknown attribute '(\w+)' of type (?:OptionalType\()?({_ANY_TYPE})", text
-    ):
+    if found := re.search(rf"{_ATTRIBUTE}(?:OptionalType\()?({_ANY_TYPE})", text):
         yield found, _for_attribute(found[1], _TYPES[found[2]])
-    if found := re.search(r"Unknown attribute '(\w+)' of type Module\(<module 'nballoc'", text):
+    if found := re.search(rf"{_ATTRIBUTE}Module\(<module 'nballoc'", text):
         yield found, _for_global(found[1])
     found = re.search(r"Untyped global name '(\w+)'", text)
     if found and _is_ours(function.__globals__.get(found[1])):

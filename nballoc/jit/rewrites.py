@@ -1,4 +1,4 @@
-"""Two corrections to Numba's passes, which assume that only arrays have a method `view`."""
+"""Two corrections to Numba's passes, which know `view` only as a method of arrays."""
 
 from typing import Any
 

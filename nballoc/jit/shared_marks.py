@@ -34,21 +34,28 @@ def _parallel_body(function: Any, block: Any) -> list[Any]:
     return max(around, key=len, default=[])
 
 
+def _releases_a_shared_mark(function: Any, block: Any, call: Any) -> bool:
+    body = _parallel_body(function, block)
+    own = {each.target.name for part in body for each in part.find_insts(ir.Assign)}
+    marks = *call.args, *dict(call.kws).values()
+    return bool(body) and any(mark.name not in own for mark in marks)
+
+
 @register_rewrite("after-inference")
 class _RefuseSharedMarks(Rewrite):
     def __init__(self, state: Any) -> None:
-        self._is_parallel = state.flags.auto_parallel.enabled
+        self._state = state
 
     def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
-        for call in block.find_exprs("call") if self._is_parallel else ():
-            if is_method(typemap[call.func.name], ArenaType, "release"):
-                body = _parallel_body(function, block)
-                own = {each.target.name for part in body for each in part.find_insts(ir.Assign)}
-                marks = [*call.args, *dict(call.kws).values()]
-                if body and any(mark.name not in own for mark in marks):
-                    raise TypingError(
-                        "release: this mark is from outside the prange loop, and each thread has "
-                        "its own stack; write `mark = arena.mark()` inside the loop's body",
-                        loc=call.loc,
-                    )
+        for call in block.find_exprs("call"):
+            if (
+                is_method(typemap.get(call.func.name), ArenaType, "release")
+                and self._state.flags.auto_parallel.enabled
+                and _releases_a_shared_mark(function, block, call)
+            ):
+                raise TypingError(
+                    "release: this mark is from outside the prange loop, and each thread has "
+                    "its own stack; write `mark = arena.mark()` inside the loop's body",
+                    loc=call.loc,
+                )
         return False
