@@ -1,6 +1,7 @@
 """The density of a particle fluid (SPH), in plain Numba and then with nballoc.
 
-Each particle needs two scratch arrays for its neighbours, whose length varies.
+Each particle needs two scratch arrays for its neighbours, whose length varies. Most of the time
+goes into the arithmetic, so expect a modest gain: an allocator saves only the allocating.
 
     python examples/particles.py [PARTICLES]
 """
