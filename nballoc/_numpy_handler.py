@@ -35,13 +35,14 @@ def set_fallback(capsule: Any) -> None:
     """Make `capsule` the handler of every thread and task that has not set one of its own.
 
     That is the variable's default value, which Python offers no call to change. The word that
-    holds it is found by comparing, not assumed. Every capsule is immortal.
+    holds it is found by comparing, not assumed.
     """
     variable, _ = variable_and_default()
     current = contextvars.Context().run(variable.get)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(capsule))
     words = (ctypes.c_int64 * (type(variable).__basicsize__ // _WORD)).from_address(id(variable))
     words[list(words).index(id(current))] = id(capsule)
+    ctypes.pythonapi.Py_DecRef(ctypes.py_object(current))
 
 
 def unhooked(function: Callable[_P, _T]) -> Callable[_P, _T]:

@@ -5,7 +5,7 @@ from typing import Any
 from nballoc._units import format_bytes
 
 _ADVICE = {
-    "limit": "Free some blocks, or raise `limit`.",
+    "limit": "Free some blocks (in an Arena, release a mark), or raise `limit`.",
     "fragmentation": (
         "Enough bytes are free, but not in one gap. "
         "Call `compact()` on an Allocator, ask for less at once, or raise `limit`."

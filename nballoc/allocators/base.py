@@ -1,7 +1,9 @@
 """What `Allocator`, `Pool` and `Arena` have in common."""
 
+import atexit
 import ctypes
 import gc
+import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +18,13 @@ from nballoc.activity.bus import LISTENERS
 from nballoc.allocators.arrays import Array, as_dtype, as_shape, byte_count, order_of
 from nballoc.allocators.displays import key_figures, memory_map
 from nballoc.allocators.events import EventQueue, deliver
-from nballoc.allocators.failures import closed, error_for, last_error, too_big
+from nballoc.allocators.failures import (
+    closed,
+    describe_lost_error,
+    last_error,
+    take_lost_error,
+    too_big,
+)
 from nballoc.allocators.listings import list_allocations, list_gaps
 from nballoc.allocators.stats import AllocatorStats
 from nballoc.allocators.storage import Storage
@@ -35,15 +43,28 @@ _LARGEST_ALIGNMENT = 1 << 30
 by_serial: "weakref.WeakValueDictionary[int, BaseAllocator]" = weakref.WeakValueDictionary()
 
 
+def _living() -> list["BaseAllocator"]:
+    return [each for reference in by_serial.valuerefs() if (each := reference()) is not None]
+
+
 def _abandon(storage: Storage, queue: EventQueue) -> None:
     queue.collect()
+    lost = describe_lost_error(storage.heap)
     storage.abandon()
+    if lost:
+        warnings.warn(lost, RuntimeWarning, stacklevel=1)
+
+
+@atexit.register
+def _report_lost_errors() -> None:
+    for allocator in _living():
+        if lost := describe_lost_error(allocator._heap):
+            warnings.warn(lost, RuntimeWarning, stacklevel=1)
 
 
 def _deliver_for_all() -> None:
-    for reference in by_serial.valuerefs():
-        if (allocator := reference()) is not None:
-            allocator._events.collect()
+    for allocator in _living():
+        allocator._events.collect()
     deliver()
 
 
@@ -200,11 +221,8 @@ class BaseAllocator(ctypes.Structure):
     def raise_if_failed(self) -> None:
         """Raise, once, the first error that was lost on a `prange` worker."""
         self._deliver()
-        pending = self._heap["pending"]
-        failure = pending[: tables.FAILURE_FIELDS].tolist()
-        if failure[0]:
-            pending[0] = 0
-            raise error_for(*failure)
+        if error := take_lost_error(self._heap):
+            raise error
 
     def close(self) -> None:
         """Release the memory. Arrays that are still alive stay valid."""
@@ -235,7 +253,10 @@ class BaseAllocator(ctypes.Structure):
         self.raise_if_failed()
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError(f"{self._name} cannot be copied or pickled; make one in each process")
+        raise TypeError(
+            f"{self._name} cannot be copied or pickled; make one in each process, "
+            "and pass it to a cached function as an argument"
+        )
 
     def __repr__(self) -> str:
         title = f"{type(self).__name__} {self._name!r}"

@@ -15,7 +15,10 @@ _SHORTAGES = {
 
 # A record's two numbers go into the message as {0} and {1}.
 _MISUSES: dict[int, tuple[type[Exception], str]] = {
-    failures.IS_CLOSED: (ValueError, "the allocator is closed"),
+    failures.IS_CLOSED: (
+        ValueError,
+        "the allocator is closed: by `close`, by leaving `with`, or because Python dropped it",
+    ),
     failures.BAD_SIZE: (ValueError, "a size or dimension must not be negative"),
     failures.STALE: (
         ValueError,
@@ -65,6 +68,24 @@ def closed() -> Exception:
 def last_error() -> Exception:
     """The exception for the call that has just failed on this thread."""
     return error_for(*view(system.thread_failure(), FAILURE).item()[:FAILURE_FIELDS])
+
+
+def take_lost_error(heap: Any) -> Exception | None:
+    """The first error that Numba has dropped on a `prange` worker, once."""
+    pending = heap["pending"]
+    failure = pending[:FAILURE_FIELDS].tolist()
+    if not failure[0]:
+        return None
+    pending[0] = 0
+    return error_for(*failure)
+
+
+def describe_lost_error(heap: Any) -> str | None:
+    """`take_lost_error`, for when it is too late to raise it."""
+    error = take_lost_error(heap)
+    if error is None:
+        return None
+    return f"a prange worker failed, so results may be wrong: {type(error).__name__}: {error}"
 
 
 class CompiledFailure(Exception):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nballoc._interrupts import Turn
+from nballoc._interrupts import Turn, deferring_ctrl_c
 from nballoc._numpy_handler import unhooked
 from nballoc._units import INT64_MAX
 from nballoc.devices import calls, mapping
@@ -168,9 +168,9 @@ def _reap_after_collection(phase: str, info: dict[str, int]) -> None:
 def _prepare_process() -> None:
     global _is_prepared
     if not _is_prepared:
-        with compile_lock:
+        link(lifecycle.close, lifecycle.is_idle)  # a finalizer must never compile
+        with deferring_ctrl_c(), compile_lock:  # a second set of fork handlers would deadlock
             if not _is_prepared:
-                link(lifecycle.close, lifecycle.is_idle)  # a finalizer must never compile
-                gc.callbacks.append(_reap_after_collection)
                 calls.prepare_process()
+                gc.callbacks.append(_reap_after_collection)
                 _is_prepared = True

@@ -18,9 +18,9 @@ from nballoc import install, record
 from nballoc._files import require_folder_of
 from nballoc._numpy_handler import unhooked
 from nballoc._units import format_bytes
+from nballoc.allocators.failures import describe_lost_error
 from nballoc.cli.common import FAILED, SUCCESS, complain
 from nballoc.devices.mapping import process_usage
-from nballoc.hooks.scopes import lost_error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     with _recording_to(arguments.record, allocator) if arguments.record else nullcontext():
         status = _run_program(command, is_module)
         _join_threads()
-    if message := lost_error(allocator):
+    if message := describe_lost_error(allocator._heap):
         complain(message)
         status = status or FAILED
     if os.getpid() == process and not allocator.closed:

@@ -107,15 +107,12 @@ def _register_fork_handlers() -> None:
     addresses = [ctypes.c_void_p(handler.link()) for handler in handlers]
     # glibc has `pthread_atfork` only in its static part.
     register: Any = getattr(libc, "__register_atfork", None) or libc.pthread_atfork
-    if not PROCESS_TABLE["handles_fork"][0]:
-        PROCESS_TABLE["handles_fork"] = 1  # first, since a second set of handlers would deadlock
-        if register(*addresses, None) != 0:
-            PROCESS_TABLE["handles_fork"] = 0
-            raise MemoryError("cannot register nballoc's fork handlers")
+    if register(*addresses, None) != 0:
+        raise MemoryError("cannot register nballoc's fork handlers")
 
 
 def prepare_process() -> None:
-    """Hook the end of each thread, and `fork`. It must finish once before a heap is made."""
+    """Hook the end of each thread, and `fork`. Call it once, before the first heap is made."""
     key = ctypes.c_ulong()
     on_exit = ctypes.c_void_p(lifecycle.on_thread_exit.link())
     if libc.pthread_key_create(ctypes.byref(key), on_exit) != 0:

@@ -1,6 +1,7 @@
 """Reserve and return address space."""
 
 import ctypes
+import functools
 import mmap
 import os
 import sys
@@ -25,6 +26,7 @@ _ADDRESS_BUDGET = 1 << 46  # half of what a process has
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.restype = ctypes.c_int64
 libc.mmap.argtypes = [ctypes.c_int64] * 2 + [ctypes.c_int] * 3 + [ctypes.c_int64]
+libc.malloc.restype = ctypes.c_void_p
 libc.munmap.argtypes = [ctypes.c_int64] * 2
 libc.madvise.argtypes = [ctypes.c_int64] * 2 + [ctypes.c_int]
 
@@ -107,3 +109,13 @@ def zeroed(nbytes: int) -> int:
 
 def unmap(address: int) -> None:
     libc.munmap(address, _mapped.pop(address))
+
+
+@functools.cache
+def let_malloc_keep_pages() -> None:
+    """Do to glibc what freeing one large array does.
+
+    It maps and unmaps every block that is larger than any it has seen freed, up to 32 MiB. Once
+    the arrays go elsewhere it sees none, and C libraries would fault their pages in at each call.
+    """
+    libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(31 << 20))))

@@ -5,15 +5,17 @@ the row of each array, so there is no header in front of the data for an underru
 """
 
 import ctypes
+import weakref
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from nballoc._numpy_handler import CAPSULE_NAME, capsule_pointer, unhooked, variable_and_default
 from nballoc._units import INT64_MAX
-from nballoc.hooks.targets import TARGET, Hook, Target, must_fail
+from nballoc.hooks.targets import TARGET, Hook, Target, must_fail, target_at
 from nballoc.kernels.allocation import give_back, take
-from nballoc.kernels.compiler import compile_lock, immortal, kernel, routine
+from nballoc.kernels.compiler import c_function, immortal, kernel, link, routine
 from nballoc.kernels.intrinsics import array_at, below, call_pointer, likely, move_bytes, words_at
 from nballoc.kernels.pins import take_zeroed
 from nballoc.kernels.resizing import resize
@@ -25,7 +27,9 @@ _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
     ("PyCapsule_New", ctypes.pythonapi)
 )
 _NAME = immortal(ctypes.create_string_buffer(CAPSULE_NAME))
-_capsules: dict[int, Any] = {}
+_capsule_name = c_function("PyCapsule_GetName", types.int64, types.int64)
+_capsule_pointer = c_function("PyCapsule_GetPointer", types.int64, types.int64, types.int64)
+_capsules: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # by allocator
 
 
 @kernel
@@ -95,20 +99,30 @@ def _realloc(target: Target, address: int, nbytes: int) -> int:
     return moved
 
 
+@routine
+def _on_capsule_death(capsule: int) -> None:
+    target_at(_capsule_pointer(capsule, _capsule_name(capsule))).has_capsule = 0
+
+
+_HANDLER = {"malloc": _malloc, "calloc": _calloc, "realloc": _realloc, "free": _free}
+
+
+def prepare() -> None:
+    link(*_HANDLER.values(), _on_capsule_death)
+
+
 @unhooked
 def capsule_for(hook: Hook) -> Any:
-    """The handler that serves NumPy from this allocator."""
-    functions = {"malloc": _malloc, "calloc": _calloc, "realloc": _realloc, "free": _free}
-    addresses = {name: function.link() for name, function in functions.items()}
-    with compile_lock:
-        if hook.address not in _capsules:
-            allocator, target = hook
-            map_bytes = (allocator.limit // allocator.alignment + 1) * ROW_BYTES
-            allocator._heap["address_map"] = allocator._storage.map_zeroed(map_bytes)
-            default = capsule_pointer(variable_and_default()[1], CAPSULE_NAME)
-            target["fallback"] = default + TARGET.fields["context"][1]  # type: ignore[index]
-            target["name"], target["version"], target["context"] = b"nballoc", 1, hook.address
-            for name, address in addresses.items():
-                target[name] = address
-            _capsules[hook.address] = immortal(_new_capsule(hook.address, _NAME, None))
-    return _capsules[hook.address]
+    """The handler that serves NumPy from this allocator. For callers that hold one lock."""
+    allocator, target = hook
+    if allocator not in _capsules:
+        map_bytes = (allocator.limit // allocator.alignment + 1) * ROW_BYTES
+        allocator._heap["address_map"] = allocator._storage.map_zeroed(map_bytes)
+        default = capsule_pointer(variable_and_default()[1], CAPSULE_NAME)
+        target["fallback"] = default + TARGET.fields["context"][1]  # type: ignore[index]
+        target["name"], target["version"], target["context"] = b"nballoc", 1, hook.address
+        for name, function in _HANDLER.items():
+            target[name] = function.link()
+        target["has_capsule"] = 1
+        _capsules[allocator] = _new_capsule(hook.address, _NAME, _on_capsule_death.link())
+    return _capsules[allocator]

@@ -1,18 +1,19 @@
 """`use`, `install` and `uninstall`: which allocator serves whom, and for how long."""
 
-import atexit
 import os
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from nballoc import _numpy_handler
+from nballoc._interrupts import undoing
 from nballoc.allocators.pool import Pool
 from nballoc.allocators.registry import get_allocator
+from nballoc.devices.mapping import let_malloc_keep_pages
 from nballoc.hooks import numba_hook, numpy_hook
 from nballoc.hooks.targets import Hook, hook_for
 
@@ -24,14 +25,13 @@ class _Scope:
     serves_numba: bool
     thread: int = field(default_factory=threading.get_ident)
     is_open: bool = True
+    tokens: list[Token[Any]] = field(default_factory=list)  # at most one, to restore NumPy with
 
-
-_Nesting = tuple[tuple[_Scope, Token[Any]], ...]
 
 _lock = threading.RLock()
 _blocks: list[_Scope] = []  # open on any thread, oldest first
 _installed: _Scope | None = None
-_nesting: ContextVar[_Nesting] = ContextVar("nballoc.nesting", default=())
+_nesting: ContextVar[tuple[_Scope, ...]] = ContextVar("nballoc.nesting", default=())
 
 
 def _prepare(allocator: Any, limit: int | str | None, numpy: bool, numba: bool) -> _Scope:
@@ -41,9 +41,13 @@ def _prepare(allocator: Any, limit: int | str | None, numpy: bool, numba: bool) 
     if allocator is None:
         allocator = get_allocator() if limit is None else Pool(limit=limit)
     hook = hook_for(allocator)
+    let_malloc_keep_pages()
     if numba:
         numba_hook.prepare()
-    return _Scope(hook, numpy_hook.capsule_for(hook) if numpy else None, bool(numba))
+    if numpy:
+        numpy_hook.prepare()
+    with _lock:
+        return _Scope(hook, numpy_hook.capsule_for(hook) if numpy else None, bool(numba))
 
 
 def _switch_numba() -> None:
@@ -58,14 +62,30 @@ def _switch_numba() -> None:
     )
 
 
+def _begin_numpy(scope: _Scope) -> None:
+    variable, _ = _numpy_handler.variable_and_default()
+    _nesting.set((*_nesting.get(), scope))
+    # One call into C, so that Ctrl-C cannot lose the token.
+    scope.tokens.extend(map(variable.set, [scope.capsule]))
+
+
 def _restore_numpy() -> None:
     """Undo the innermost blocks that have ended. Generators may end them out of order."""
     nesting = _nesting.get()
-    while nesting and not nesting[-1][0].is_open:
-        token, nesting = nesting[-1][1], nesting[:-1]
-        with suppress(ValueError, RuntimeError):  # this context is a copy of the one that began it
-            token.var.reset(token)
+    while nesting and not nesting[-1].is_open:
+        for token in nesting[-1].tokens:
+            with suppress(ValueError, RuntimeError):  # already done, or this context is a copy
+                token.var.reset(token)
+        nesting = nesting[:-1]
     _nesting.set(nesting)
+
+
+def _end(scope: _Scope) -> None:
+    scope.is_open = False
+    _restore_numpy()
+    with _lock:
+        _blocks[:] = [each for each in _blocks if each.is_open]
+        _switch_numba()
 
 
 @contextmanager
@@ -81,21 +101,13 @@ def use(
     each from its own innermost block if it has one, and else from the newest open block.
     """
     scope = _prepare(allocator, limit, numpy, numba)
-    with scope.hook.allocator._raising_lost_errors():
-        try:
-            with _lock:
-                _blocks.append(scope)
-                _switch_numba()
-            if scope.capsule is not None:
-                variable, _ = _numpy_handler.variable_and_default()
-                _nesting.set((*_nesting.get(), (scope, variable.set(scope.capsule))))
-            yield scope.hook.allocator
-        finally:
-            scope.is_open = False
-            _restore_numpy()
-            with _lock:
-                _blocks[:] = [each for each in _blocks if each.is_open]
-                _switch_numba()
+    with scope.hook.allocator._raising_lost_errors(), undoing(partial(_end, scope)):
+        with _lock:
+            _blocks.append(scope)
+            _switch_numba()
+        if scope.capsule is not None:
+            _begin_numpy(scope)
+        yield scope.hook.allocator
 
 
 def _replace_installed(scope: _Scope | None) -> None:
@@ -126,21 +138,6 @@ def install(
 def uninstall() -> None:
     """Undo `install`, if there was one. Raises an error that was lost on a `prange` worker."""
     _replace_installed(None)
-
-
-def lost_error(allocator: Any) -> str | None:
-    """Take the error that a `prange` worker has lost, if any, as a sentence for the user."""
-    try:
-        allocator.raise_if_failed()
-    except Exception as error:
-        return f"a prange worker failed, so results may be wrong: {type(error).__name__}: {error}"
-    return None
-
-
-@atexit.register
-def _report_lost_error() -> None:
-    if _installed is not None and (message := lost_error(_installed.hook.allocator)):
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def _after_fork_in_child() -> None:

@@ -1,6 +1,7 @@
 """A target: the record through which both hooks reach one allocator.
 
-Arrays and copied contexts refer to it for as long as they like, so it is never freed.
+Compiled code may refer to it at any time, so it is never freed. It serves another allocator
+once its own is gone, and no array or context holds its capsule any more.
 """
 
 import ctypes
@@ -26,6 +27,7 @@ _FIELDS = [
     *("heap", "serial", "base"),
     "span",  # the addresses that are the allocator's; 0 once they have been unmapped
     "flags",  # TENTATIVE where the user set no cap
+    "has_capsule",
     "fallback",  # NumPy's own PyDataMem_Allocator
 ]
 TARGET = np.dtype(
@@ -45,6 +47,7 @@ class Hook(NamedTuple):
 
 
 _targets: weakref.WeakKeyDictionary[PieceAllocator, Any] = weakref.WeakKeyDictionary()
+_retired: dict[int, Any] = {}  # by id
 
 
 @kernel
@@ -83,14 +86,22 @@ def _refuse_unfit(allocator: Any) -> None:
         )
 
 
+def _blank_target() -> Any:
+    for key, target in _retired.copy().items():
+        if not target["has_capsule"][0] and _retired.pop(key, None) is not None:
+            return target
+    return immortal(np.zeros(1, TARGET))
+
+
 @unhooked
 def hook_for(allocator: Any) -> Hook:
     _refuse_unfit(allocator)
     if allocator not in _targets:
-        target = immortal(np.zeros(1, TARGET))
+        target = _blank_target()
         target["heap"], target["serial"] = allocator._address, allocator._serial
         target["base"], target["span"] = allocator._base, allocator.limit
         target["flags"] = 0 if allocator._is_capped else TENTATIVE
         allocator._storage.spans.append(memoryview(target["span"]))
+        weakref.finalize(allocator._storage, _retired.setdefault, id(target), target).atexit = False
         _targets.setdefault(allocator, target)
     return Hook(allocator, _targets[allocator])

@@ -32,7 +32,7 @@ def _folder_digest(folder: Path) -> bytes:
 SOURCE_DIGEST = _digest(*(_folder_digest(_PACKAGE / name) for name in (".", "kernels", "jit")))
 
 
-class _ReadOnlyInstall(caching.CacheImpl._locator_classes[1]):  # type: ignore[misc]
+class _ReadOnlyInstall(caching.CacheImpl._locator_classes[1]):
     """The `__pycache__` beside the source, which Numba would not even read unless it can write."""
 
     def ensure_cache_path(self) -> None:

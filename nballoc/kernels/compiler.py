@@ -30,8 +30,7 @@ from nballoc._interrupts import deferring_ctrl_c
 from nballoc.kernels import wrappers
 from nballoc.kernels.caching import cache_for
 
-# The plain lock inside Numba's, whose own `with` runs Python code that Ctrl-C can cut short.
-compile_lock = global_compiler_lock._lock
+compile_lock = global_compiler_lock
 
 _WORD = ir.IntType(64)
 _PYTHON_TYPES = {int: types.int64, float: types.float64, bool: types.boolean, None: types.void}
@@ -213,22 +212,19 @@ class routine(_Compiled):
 
 
 def link(*functions: _Compiled) -> None:
-    """Compile or load every routine that these functions can reach."""
-    if all(function.is_linked for function in functions):
-        return
-    with compile_lock:
-        reached: dict[_Compiled, None] = {}
-        waiting = list(functions)
-        while waiting:
-            function = waiting.pop()
-            if not function.is_linked and function not in reached:
-                reached[function] = None
-                waiting += function.callees()
-        for function in reached:
-            if isinstance(function, routine):
-                function.fill_cell()
-        for function in reached:
-            function.is_linked = True
+    """Compile or load every routine that these functions can reach. Threads may race."""
+    reached: dict[_Compiled, None] = {}
+    waiting = list(functions)
+    while waiting:
+        function = waiting.pop()
+        if not function.is_linked and function not in reached:
+            reached[function] = None
+            waiting += function.callees()
+    for function in reached:
+        if isinstance(function, routine):
+            function.fill_cell()
+    for function in reached:
+        function.is_linked = True
 
 
 def symbol_pointer(builder: Any, name: str) -> Any:

@@ -236,7 +236,6 @@ PROCESS = _record(
         "list_lock",
         "thread_key",
         "has_barrier",
-        "handles_fork",
         "listening",
         "spare_failure",  # address of a FAILURE for threads that cannot get their own
     ]

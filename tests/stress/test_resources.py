@@ -15,6 +15,7 @@ import nballoc
 
 from ..conftest import ALL_ALLOCATORS
 from ..support import GIB, KIB, MIB, address_space, isolated, resident
+from . import workout
 
 
 def first_free_thread_key():
@@ -59,6 +60,7 @@ def make_and_drop(number):
     if kind != "arena":
         with nballoc.use(allocator), nballoc.record(allocator):
             arrays.append(np.ones(100))
+        workout.install(allocator)
         allocator.constant(arrays[0])
     if number % 5 < 2:
         allocator.close()

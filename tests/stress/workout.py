@@ -55,6 +55,13 @@ def use_the_hooks(allocator):
     assert not allocator.owns(array + 1)
 
 
+def install(allocator):
+    nballoc.install(allocator)
+    array = np.arange(1000)
+    nballoc.uninstall()
+    assert allocator.owns(array)
+
+
 def record(allocator):
     with nballoc.record(allocator) as recording:
         allocator.empty(125)
@@ -77,7 +84,7 @@ def compiled(pool, arena):
 def everything():
     pool, arena = nballoc.Pool(), nballoc.Arena()
     for allocator in (pool, nballoc.Allocator(step=MIB)):
-        for step in (use_pieces, use_arrays, use_the_hooks, record, inspect):
+        for step in (use_pieces, use_arrays, use_the_hooks, install, record, inspect):
             step(allocator)
     use_an_arena(arena)
     compiled(pool, arena)
