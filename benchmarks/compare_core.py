@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 import timeit
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -130,6 +131,29 @@ def small_arrays():
         "two threads / one (≥ 1.7)",
     ]
     print_table("Arrays inside @njit", header, rows)
+
+
+def _on_threads(executor, count, loop, slots, sizes, *allocator):
+    held = np.zeros((count, int(slots.max()) + 1), np.int64)
+    list(executor.map(lambda own: loop(slots, sizes, own, *allocator), held))
+
+
+def threads():
+    slots, sizes = workloads.load(next(iter(workloads.CHURN)))
+    counts, rows = (1, os.cpu_count(), 4 * os.cpu_count(), 16 * os.cpu_count()), []
+    for name in ("glibc", *workloads.ALLOCATORS):
+        row = [name]
+        for count in counts:
+            if name == "glibc":
+                work = workloads.run_malloc, slots, sizes
+            else:
+                work = workloads.run_nballoc, slots, sizes, workloads.ALLOCATORS[name]()
+            with ThreadPoolExecutor(count) as executor:
+                seconds = warm_time(partial(_on_threads, executor, count, *work), 0.5)
+            row.append(f"{count * len(slots) / 2e6 / seconds:.1f}")
+        rows.append(row)
+    header = ["allocator", *(f"{count} thread{'s' * (count > 1)}" for count in counts)]
+    print_table("Small churn: million allocations a second, of all threads together", header, rows)
 
 
 def _recorded(allocator, run):

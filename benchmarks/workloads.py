@@ -67,7 +67,7 @@ def load(name):
 # Both loops store what they get in an array that the caller sees, so no call can be removed.
 
 
-@njit
+@njit(nogil=True)
 def run_malloc(slots, sizes, held):
     for step in range(len(slots)):
         if sizes[step] < 0:
@@ -76,7 +76,7 @@ def run_malloc(slots, sizes, held):
             held[slots[step]] = _malloc(sizes[step])
 
 
-@njit
+@njit(nogil=True)
 def run_nballoc(slots, sizes, held, allocator):
     for step in range(len(slots)):
         if sizes[step] < 0:

@@ -112,16 +112,19 @@ def interrupt_by_timer(count, seed):
     """Real signals. The first ones arrive while the kernels are being loaded."""
     allow_lost_interrupts()
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
-    delays = random.Random(seed)
+    signal.signal(signal.SIGALRM, lambda *_: is_due and signal.raise_signal(signal.SIGINT))
+    delays, is_due = random.Random(seed), False
 
     def interrupt_within(seconds, call):
+        nonlocal is_due
         with contextlib.suppress(KeyboardInterrupt):
             try:
                 signal.setitimer(signal.ITIMER_REAL, delays.uniform(1e-6, seconds))
+                is_due = True
                 call()
             finally:
-                signal.setitimer(signal.ITIMER_REAL, 0)
+                is_due = False
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
     for _ in range(60):
         interrupt_within(0.1, workout.outlive_allocators)
