@@ -1,9 +1,13 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from numba import njit, prange
 
-from nballoc import Allocator, Lifetimes, Pool, record, replay, use
+from nballoc import Allocator, Arena, Lifetimes, Pool, record, replay, use
 
+from .stress.traffic import churn
 from .support import MIB, in_threads, python
 
 
@@ -58,6 +62,57 @@ def test_threads_and_prange_lose_nothing(allocator):
     assert np.bincount(table.size).tolist() == [5000] * 100
     assert len({*table.lower, *table.upper}) == 1_000_000
     assert table.lower_bound < 100 * 64
+
+
+def test_threads_that_take_turns_keep_their_order(any_allocator):
+    """Live threads hand over to each other, and in the end only one is left."""
+    sizes = range(1, 601)
+
+    def allocate(size):
+        with getattr(any_allocator, "scope", nullcontext)():
+            any_allocator.empty(size, np.uint8)
+
+    with record(any_allocator) as recording:
+        with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+            for size in sizes[:500]:
+                (first, second)[size % 2].submit(allocate, size).result()
+        for size in sizes[500:]:
+            allocate(size)
+    table = recording.lifetimes
+    assert table.size.tolist() == list(sizes)
+    assert (table.upper[:-1] < table.lower[1:]).all()
+
+
+def test_pieces_that_change_threads_are_paired(allocator):
+    mailboxes, arena = np.zeros(2, np.int64), Arena()
+    with record(allocator) as recording:
+        in_threads(lambda seed: churn(allocator, arena, mailboxes, seed, 10_000), 3)
+        allocator.clear()
+    table = recording.lifetimes
+    assert len({*table.lower, *table.upper}) == 2 * len(table.size) > 100_000
+
+
+@njit
+def bump_and_release(arena, count):
+    for i in range(count):
+        outer = arena.mark()
+        arena.empty(1 + i % 7, np.uint8)
+        inner = arena.mark()
+        for _ in range(2):
+            arena.empty(100, np.uint8)
+            arena.release(inner)
+        arena.release(outer)
+
+
+def test_an_arena_in_compiled_code(arena):
+    bump_and_release(arena, 1)
+    with record(arena) as recording:
+        bump_and_release(arena, 1000)
+    expected = [
+        [[6 * i, 6 * i + 5, 1 + i % 7], [6 * i + 1, 6 * i + 2, 100], [6 * i + 3, 6 * i + 4, 100]]
+        for i in range(1000)
+    ]
+    assert rows(recording) == [row for three in expected for row in three]
 
 
 def test_a_replay_repeats_the_placement():

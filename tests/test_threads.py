@@ -1,4 +1,6 @@
 import contextlib
+import re
+import textwrap
 import threading
 import time
 
@@ -7,7 +9,7 @@ from numba import njit
 
 from nballoc import Pool
 
-from .support import MIB, in_thread, in_threads, run_script
+from .support import MIB, in_thread, in_threads, python, run_script
 
 
 @njit(nogil=True)
@@ -104,3 +106,20 @@ def test_fork_while_another_thread_allocates():
         print(mine.sum())
     """
     assert run_script(code) == "0.0\n"
+
+
+def test_an_error_lost_on_a_worker_is_a_warning_at_the_latest():
+    code = """
+        import numba, nballoc
+
+        @numba.njit(parallel=True)
+        def fail_on_a_worker(pool):
+            for i in numba.prange(2):
+                pool.empty(i * 10**6)
+
+        kept = nballoc.Pool(limit=2**20)
+        fail_on_a_worker(kept)
+        fail_on_a_worker(nballoc.Pool(limit=2**21))
+    """
+    errors = python("-c", textwrap.dedent(code), NUMBA_NUM_THREADS="2").stderr
+    assert re.findall(r"prange worker failed.*limit (. MiB)", errors) == ["2 MiB", "1 MiB"]

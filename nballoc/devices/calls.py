@@ -34,9 +34,10 @@ _CLOCK_MONOTONIC = time.CLOCK_MONOTONIC
 _MEMBARRIER = {"x86_64": 324, "aarch64": 283}.get(platform.machine(), 0) if IS_LINUX else 0
 _PRIVATE_EXPEDITED, _REGISTER_PRIVATE_EXPEDITED = 8, 16
 
-# A lock is held for tens of nanoseconds, so spin first. If that fails, its holder is probably
-# not running, and waiting threads must get out of its way.
-_SPINS, _YIELDS = 64, 80
+# A lock is held for tens of nanoseconds, so spin first, for twice as long each time: its holder
+# then makes many calls in a row with the tables in its own cache. If that fails, the holder is
+# probably not running, and waiting threads must get out of its way.
+_SPINS, _YIELDS, _FIRST_SPIN_NS = 6, 22, 256
 
 
 @system.commit.body
@@ -57,6 +58,10 @@ def pause(attempt: int) -> None:
         _usleep(min(attempt - _YIELDS, 20) * 50)
     elif attempt > _SPINS:
         _sched_yield()
+    else:
+        end = system.clock() + (_FIRST_SPIN_NS << attempt)
+        while system.clock() < end:
+            pass
 
 
 @system.barrier.body

@@ -83,10 +83,10 @@ def _map(nbytes: int, protection: int, flags: int) -> int:
     return address
 
 
-def reserve(nbytes: int, alignment: int = 1) -> int:
+def reserve(nbytes: int, alignment: int = 1, small_bytes: int = HUGE_PAGE) -> int:
     """Addresses that cost no memory and cannot be used until they are committed.
 
-    All but the first 2 MiB get huge pages, so a small allocator stays small.
+    All but the first `small_bytes` get huge pages, so a small allocator stays small.
     """
     nbytes, alignment = round_up(max(nbytes, 1), mmap.PAGESIZE), max(alignment, HUGE_PAGE)
     start = _map(nbytes + alignment, 0, PRIVATE)
@@ -94,8 +94,8 @@ def reserve(nbytes: int, alignment: int = 1) -> int:
     if address != start:
         libc.munmap(start, address - start)
     libc.munmap(address + nbytes, start + alignment - address)
-    if IS_LINUX and nbytes > HUGE_PAGE and os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0":
-        libc.madvise(address + HUGE_PAGE, nbytes - HUGE_PAGE, mmap.MADV_HUGEPAGE)
+    if IS_LINUX and nbytes > small_bytes and os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0":
+        libc.madvise(address + small_bytes, nbytes - small_bytes, mmap.MADV_HUGEPAGE)
     _mapped[address] = nbytes
     return address
 

@@ -19,7 +19,7 @@ from nballoc.kernels.compiler import c_function, immortal, kernel, link, routine
 from nballoc.kernels.intrinsics import array_at, below, call_pointer, likely, move_bytes, words_at
 from nballoc.kernels.pins import take_zeroed
 from nballoc.kernels.resizing import resize
-from nballoc.kernels.tables import ARRAY, ROW_BYTES, Heap, Row, block_at, heap_at, row_of
+from nballoc.kernels.tables import ARRAY, ROW_BYTES, Heap, Row, block_at, handle_of, heap_at, row_of
 
 _MALLOC, _CALLOC, _REALLOC, _FREE = range(1, 5)  # words of a PyDataMem_Allocator
 _rows_at = array_at(np.dtype(np.uint32))
@@ -75,7 +75,7 @@ def _calloc(target: Target, count: int, itemsize: int) -> int:
 def _free(target: Target, address: int, nbytes: int) -> None:
     if likely(below(address - target.base, target.span)):
         heap = heap_at(target.heap)
-        give_back(heap, _row_at(heap, address))
+        give_back(heap, handle_of(heap, _row_at(heap, address)))
     else:
         _ask_numpy(target, _FREE, address, nbytes)
 

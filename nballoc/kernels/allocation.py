@@ -1,11 +1,13 @@
 """Allocate and free one block: a short path through the thread's cache, and one slow path each."""
 
+import numpy as np
+
 from nballoc.kernels.caches import fits, pop, push, shed
 from nballoc.kernels.coalesce import coalesce
 from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.debugging import inspect_and_poison, write_padding
 from nballoc.kernels.failures import BAD_SIZE, IS_CLOSED, NO_BYTES, fail, fail_request
-from nballoc.kernels.intrinsics import index, likely, prefetch
+from nballoc.kernels.intrinsics import Pair, index, likely, prefetch
 from nballoc.kernels.log import log_block, log_block_rarely
 from nballoc.kernels.pages import dirty_prefix, touch
 from nballoc.kernels.placement import empty_caches, place, place_rarely
@@ -17,6 +19,7 @@ from nballoc.kernels.tables import (
     DETAIL_MASK,
     GENERATION_STEP,
     NAME_MASK,
+    ROW_MASK,
     STATE_MASK,
     Block,
     Heap,
@@ -130,23 +133,32 @@ def _take_cached(heap: Heap, thread: Thread, size_class: Row, nbytes: int, use: 
 
 @routine
 def _take_slowly(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int) -> int:
-    if heap.log and enter_logging(thread, serial) and thread.heads[class_of(nbytes)] != 0:
-        handle = _take_cached(heap, thread, class_of(nbytes), nbytes, use)
-        log_block(heap, thread, row_of(handle), nbytes)
+    size_class = class_of(nbytes)
+    if enter_logging(thread, serial) and thread.heads[size_class] != 0:
+        log_block(heap, thread, thread.heads[size_class], nbytes)
+        handle = _take_cached(heap, thread, size_class, nbytes, use)
         leave(thread)
         return handle
     return take_locked(heap, thread, serial, nbytes, use)
 
 
 @kernel
-def take(heap: Heap, serial: int, nbytes: int, use: int) -> int:
-    """Allocate. Returns a handle, or 0 with a failure noted. O(1) but for best fit."""
+def take_with_row(heap: Heap, serial: int, nbytes: int, use: int) -> Pair:
+    """`take`, and the row. That arrives from memory a few cycles before the handle does."""
     thread, size_class = this_thread(heap), class_of(nbytes)
     if enter(thread, serial) and likely(thread.heads[size_class] != 0):
+        row = np.int64(thread.heads[size_class])
         handle = _take_cached(heap, thread, size_class, nbytes, use)
         leave(thread)
-        return handle
-    return _take_slowly(heap, thread, serial, nbytes, use)
+        return handle, row
+    handle = _take_slowly(heap, thread, serial, nbytes, use)
+    return handle, handle & ROW_MASK
+
+
+@kernel
+def take(heap: Heap, serial: int, nbytes: int, use: int) -> int:
+    """Allocate. Returns a handle, or 0 with a failure noted. O(1) but for best fit."""
+    return take_with_row(heap, serial, nbytes, use)[0]
 
 
 @kernel
@@ -193,15 +205,22 @@ def give_back_inside(heap: Heap, thread: Thread, row: Row, block: Block, name: i
         _lock_and_give_back(heap, thread, row)
 
 
-@kernel
-def give_back(heap: Heap, row: Row) -> None:
-    """Free a block that nothing refers to any more. Works on a closed heap, and cannot fail."""
-    thread, block = this_thread(heap), block_at(heap, row)
-    if enter(thread, heap.identity):
-        give_back_inside(heap, thread, row, block, block.stamp)
-    elif enter_logging(thread, heap.identity) and likely(fits(heap, thread, block, block.stamp)):
+@routine
+def _give_back_slowly(heap: Heap, thread: Thread, row: Row) -> None:
+    block = block_at(heap, row)
+    if enter_logging(thread, heap.identity) and likely(fits(heap, thread, block, block.stamp)):
         log_block(heap, thread, row, ~block.nbytes)
         push(thread, row, block, block.stamp)
         leave(thread)
     else:
         _lock_and_give_back(heap, thread, row)
+
+
+@kernel
+def give_back(heap: Heap, handle: int) -> None:
+    """Free a block that nothing refers to any more. Works on a closed heap, and cannot fail."""
+    thread, row = this_thread(heap), row_of(handle)
+    if enter(thread, heap.identity):
+        give_back_inside(heap, thread, row, block_at(heap, row), handle)
+    else:
+        _give_back_slowly(heap, thread, row)

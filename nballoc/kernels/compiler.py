@@ -142,6 +142,7 @@ def _typeof_kernel(value: kernel, _: Any) -> Any:
 class entry(_Compiled):
     """A function for Python to call as `.call(...)`. It does not check the types of arrays."""
 
+    __slots__ = ("call",)  # quicker to read
     pipeline = _pipeline(wrappers.add_python_wrapper)
 
     def __init__(self, function: Callable[..., Any]) -> None:

@@ -13,7 +13,6 @@ from nballoc.kernels.stacks import end_lease, freeze_stacks, settle_chunk, shrin
 from nballoc.kernels.tables import (
     CLOSED,
     GUEST_OFFSET,
-    NAME_MASK,
     PIECE,
     SLOT_BYTES,
     THREAD_SLOTS,
@@ -22,6 +21,7 @@ from nballoc.kernels.tables import (
     Heap,
     Thread,
     block_at,
+    handle_of,
     heap_at,
     process,
     state_of,
@@ -146,9 +146,8 @@ def free_pieces(heap: Heap, last_state: int) -> None:
     """With the heap stopped, free every piece whose state is at most `last_state`."""
     budget, heap.cache_budget = heap.cache_budget, 0
     for row in range(1, heap.row_count):
-        block = block_at(heap, row)
-        state = state_of(block)
-        if PIECE <= state <= last_state and drop_piece(heap, block.stamp & NAME_MASK | row, state):
+        state = state_of(block_at(heap, row))
+        if PIECE <= state <= last_state and drop_piece(heap, handle_of(heap, row), state):
             give_back_rarely(heap, row)
     heap.cache_budget = budget
 

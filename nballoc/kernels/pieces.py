@@ -7,6 +7,7 @@ before it acts on it.
 
 from nballoc.kernels import system
 from nballoc.kernels.allocation import give_back, give_back_inside
+from nballoc.kernels.caches import fits, push
 from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.debugging import found_overrun
 from nballoc.kernels.failures import IS_CLOSED, NO_BYTES, STALE, fail
@@ -18,6 +19,7 @@ from nballoc.kernels.intrinsics import (
     compare_and_swap,
     likely,
 )
+from nballoc.kernels.log import log_block
 from nballoc.kernels.pins import start_pin
 from nballoc.kernels.tables import (
     ARRAY,
@@ -28,11 +30,20 @@ from nballoc.kernels.tables import (
     VIEWED,
     WHOLE,
     Heap,
+    Thread,
     block_at,
     pin_at,
     row_of,
 )
-from nballoc.kernels.threads import enter_alone, this_thread, unlock, visit
+from nballoc.kernels.threads import (
+    enter,
+    enter_alone,
+    enter_logging,
+    leave,
+    this_thread,
+    unlock,
+    visit,
+)
 
 # What `free` returns.
 REFUSED, FREED, FAILED = 0, 1, -1
@@ -86,7 +97,7 @@ def drop_piece(heap: Heap, handle: int, state: int) -> bool:
 
 
 @routine
-def free_slowly(heap: Heap, serial: int, handle: int) -> int:
+def _free_any(heap: Heap, serial: int, handle: int) -> int:
     outcome, is_last = REFUSED, False
     thread = visit(heap, serial)
     if serial != heap.serial:
@@ -101,8 +112,29 @@ def free_slowly(heap: Heap, serial: int, handle: int) -> int:
             is_last = drop_piece(heap, handle, state)
     unlock(heap, thread)
     if is_last:
-        give_back(heap, row_of(handle))
+        give_back(heap, handle)
     return outcome
+
+
+@routine
+def _free_slowly(heap: Heap, thread: Thread, serial: int, handle: int) -> int:
+    """The common case again, for a thread that is not alone or is being recorded."""
+    row = row_of(handle)
+    is_inside = enter(thread, serial) or enter_logging(thread, serial)
+    if is_inside and likely(row < atomic_load(heap, "row_count")):
+        block = block_at(heap, row)
+        stamp = atomic_load(block, "stamp")
+        if (
+            likely(_state_for(handle, stamp) == PIECE)
+            and fits(heap, thread, block, handle)
+            and (not heap.crowded or compare_and_swap(block, "stamp", stamp, stamp ^ PIECE ^ ARRAY))
+        ):
+            if heap.log:
+                log_block(heap, thread, row, ~block.nbytes)
+            push(thread, row, block, handle)
+            leave(thread)
+            return FREED
+    return _free_any(heap, serial, handle)
 
 
 @kernel
@@ -114,7 +146,7 @@ def free(heap: Heap, serial: int, handle: int) -> int:
         if likely(_state_for(handle, block.stamp) == PIECE):
             give_back_inside(heap, thread, row, block, handle)
             return FREED
-    return free_slowly(heap, serial, handle)
+    return _free_slowly(heap, thread, serial, handle)
 
 
 @routine
@@ -132,7 +164,7 @@ def pin_piece(heap: Heap, serial: int, handle: int) -> int:
             fail(STALE, handle, 0)
         else:
             if state == PIECE:
-                start_pin(heap, row_of(handle), 1)
+                start_pin(heap, row_of(handle), handle, block_at(heap, row_of(handle)).nbytes)
             pin = pin_at(heap, row_of(handle))
             if state == WHOLE:
                 pin.size = heap.size

@@ -93,7 +93,7 @@ BLOCK = _record(
 
 # The first six words are a MemInfo. When the count falls to 0, Numba calls `allocator.free`.
 # It reads the third word only for a destructor, and there is none.
-PIN = _record(["count", "dtor", "logged_at", "data", "size", "allocator", "row", "dirty"])
+PIN = _record(["count", "dtor", "logged_at", "data", "size", "allocator", "handle", "dirty"])
 
 # Why a call failed. The byte counts are those of `AllocationError`.
 # A thread's own record also says which hook target that thread has chosen.
@@ -302,6 +302,11 @@ def kind_of(block: Block) -> int:
 @kernel
 def row_of(handle: int) -> Row:
     return index(handle & ROW_MASK)
+
+
+@kernel
+def handle_of(heap: Heap, row: Row) -> int:
+    return block_at(heap, row).stamp & NAME_MASK | row
 
 
 @kernel

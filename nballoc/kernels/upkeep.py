@@ -68,7 +68,7 @@ def expose(heap: Heap, serial: int) -> int:
     stop(heap)
     if heap.whole == 0 and serial == heap.serial:
         heap.whole, heap.fresh_is_zero = spare, 0
-        start_pin(heap, row_of(spare), 1)
+        start_pin(heap, row_of(spare), spare, 0)
         set_state(block_at(heap, row_of(spare)), WHOLE)
     else:
         give_back_rarely(heap, row_of(spare))

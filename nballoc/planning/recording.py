@@ -63,7 +63,7 @@ class Recording:
             _running.add(self)
             if not allocator._heap["log"]:
                 room = min(mapping.machine_memory() // 2, mapping.fair_share())
-                upkeep.set_log(allocator._address, mapping.reserve(room), room)
+                upkeep.set_log(allocator._address, mapping.reserve(room, small_bytes=0), room)
             self._start = upkeep.cut_log(allocator._address)
 
     def _copy_log(self) -> None:
