@@ -16,7 +16,7 @@ from .support import MIB, in_thread, in_threads, python, run_script
 def churn(allocator, rounds):
     for i in range(rounds):
         piece = allocator.alloc(i % 2000)
-        piece.view()[:] = allocator.zeros(1)[0]
+        piece.view(np.uint8)[:] = allocator.zeros(1)[0]
         allocator.free(piece)
 
 

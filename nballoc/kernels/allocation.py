@@ -1,5 +1,7 @@
 """Allocate and free one block: a short path through the thread's cache, and one slow path each."""
 
+from typing import Any
+
 import numpy as np
 
 from nballoc.kernels.caches import fits, pop, push, shed
@@ -147,7 +149,7 @@ def take_with_row(heap: Heap, serial: int, nbytes: int, use: int) -> Pair:
     """`take`, and the row. That arrives from memory a few cycles before the handle does."""
     thread, size_class = this_thread(heap), class_of(nbytes)
     if enter(thread, serial) and likely(thread.heads[size_class] != 0):
-        row = np.int64(thread.heads[size_class])
+        row: Any = np.int64(thread.heads[size_class])
         handle = _take_cached(heap, thread, size_class, nbytes, use)
         leave(thread)
         return handle, row
