@@ -104,6 +104,31 @@ class ServiceContract:
                         call(handle)
             assert held(service) == (1, 1)
 
+    def test_data_in_place_of_a_handle_and_the_reverse(self, service):
+        with service.put([1]) as data:
+            for call in (service.get, service.acquire, lambda each: GlobalData(service, each)):
+                with pytest.raises(UnknownHandleError, match=r"not GlobalData.*`handle`"):
+                    call(data)
+            with pytest.raises(UnknownHandleError, match="expected a handle, not ndarray;"):
+                service.get(CUBE)
+            for stored in (data, data.handle):
+                with pytest.raises(TypeError, match="acquire"):
+                    service.put(stored)
+            with pytest.raises(TypeError, match="unregister"):
+                GlobalData.release_all([data.handle])
+            assert held(service) == (1, 1)
+
+    def test_the_public_attributes(self, service):
+        def public(value):
+            return " ".join(name for name in dir(value) if name[0] != "_" and name != "close")
+
+        with service.create(1) as draft:
+            assert public(service) == "acquire create get put stats unregister"
+        with draft.data as data:
+            assert public(draft) == "array data"
+            assert public(data) == "detach handle release release_all"
+            assert public(data.handle) == "home"
+
     def test_only_the_handle_can_be_pickled(self, service):
         with service.put([5]) as data:
             for duplicate in (copy.copy, copy.deepcopy, pickle.dumps):
@@ -162,6 +187,21 @@ class ServiceContract:
         with pytest.raises(ReleasedHandleError):
             service.unregister([stale.handle, live])
         assert held(service) == (0, 0)
+
+    def test_an_error_keeps_no_array_alive(self, service):
+        def fail():
+            data = service.put([1])
+            _array = service.get(data.handle)
+            service.unregister([data.handle])
+            GlobalData.release_all([data])
+
+        gc.disable()
+        try:
+            with suppress(ReleasedHandleError):
+                fail()
+            eventually(lambda: service.stats().used_bytes == 0)
+        finally:
+            gc.enable()
 
     def test_release_all_asks_each_service_once_even_if_one_fails(self, service):
         broken = LocalService()

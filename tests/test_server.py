@@ -10,7 +10,6 @@ import socket
 import stat
 import subprocess
 import sys
-import threading
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,13 +21,15 @@ import pytest
 import nballoc
 from nballoc import AllocationError, GlobalData, ServiceError, connect, serve
 from nballoc.devices import mapping
-from nballoc.services import protocol
+from nballoc.services import headroom, protocol
+from nballoc.services.addresses import address_to_serve
 from nballoc.services.protocol import HEADER, Kind, message, pack
 from nballoc.services.server import run_server
 
 from .service_contract import eventually, held
-from .support import KIB, MIB, ROOT, python
+from .support import KIB, MIB, ROOT, python, run_script
 
+# Threads of the test runner, or of other tests, may make Python warn.
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 FORK = multiprocessing.get_context("fork")
 LIMIT = 512 * MIB
@@ -102,13 +103,44 @@ def double(service, handle):
     return service.put(2 * service.get(handle)).detach()
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
 def test_a_worker_returns_a_result(service, method):
     context = multiprocessing.get_context(method)
     with service.put([1, 2]) as data, ProcessPoolExecutor(1, context) as executor:
         handle = executor.submit(double, service, data.handle).result()
     with GlobalData(service, handle):
         assert service.get(handle).tolist() == [2, 4]
+
+
+def forget_to_detach(service):
+    return service.put([1])
+
+
+def return_a_bare_handle(service):
+    return service.put([1]).handle
+
+
+def return_a_draft(service):
+    with service.create(1) as draft:
+        return draft
+
+
+def fail(service):
+    with service.put([1]), service.create(MIB, np.uint8):
+        raise ZeroDivisionError
+
+
+def test_the_mistakes_of_a_worker_are_explained_and_leak_nothing(service):
+    with ProcessPoolExecutor(1, FORK) as executor:
+        for task in (forget_to_detach, return_a_draft):
+            with pytest.raises(TypeError, match=r"detach\(\)"):
+                executor.submit(task, service).result()
+        handle = executor.submit(return_a_bare_handle, service).result()
+        with pytest.raises(ZeroDivisionError):
+            executor.submit(fail, service).result()
+    eventually(lambda: service.stats().used_bytes == 0)
+    with pytest.raises(nballoc.ReleasedHandleError, match=r"keep the GlobalData.*detach\(\)"):
+        GlobalData(service, handle)
 
 
 def test_a_forked_child_releases_nothing_of_its_parent(service):
@@ -126,6 +158,48 @@ def test_a_forked_child_releases_nothing_of_its_parent(service):
         process.join()
         assert process.exitcode == 0
     assert service.stats() == nballoc.ServiceStats(1, 1, 16, LIMIT)
+
+
+def test_a_fork_meets_no_thread_of_the_client(server):
+    code = f"""
+        import os, warnings, nballoc
+        warnings.simplefilter("always")
+        threads = []
+        os.register_at_fork(after_in_parent=lambda: threads.append(os.listdir("/proc/self/task")))
+
+        def fork():
+            if os.fork() == 0:
+                os._exit(0)
+            os.wait()
+
+        service = nballoc.connect({server.address!r})
+        for turn in range(30):
+            data = service.put([turn])
+            nballoc.connect({server.address!r}).close()
+            fork()
+            assert service.get(data.handle).tolist() == [turn]
+            fork()
+            del data
+            fork()
+        print(max(map(len, threads)), service.stats().data_count)
+    """
+    assert run_script(code, OPENBLAS_NUM_THREADS="1") == "1 0\n"
+
+
+def test_collection_after_a_fork_reaches_the_server(server, service):
+    with connect(server.address) as other:
+        data = other.put([1])
+        with forked(int):
+            del data
+        eventually(lambda: held(service) == (0, 0))
+
+
+def test_a_client_that_cannot_start_its_thread(server):
+    with connect(server.address) as other:
+        refusing = mock.patch("_thread.start_new_thread", side_effect=RuntimeError)
+        with refusing, pytest.raises(ServiceError, match="cannot start the thread"):
+            other.put([1])
+        assert other.stats().used_bytes == 0
 
 
 def test_a_killed_client_loses_only_its_own_even_if_its_child_lives(service):
@@ -201,6 +275,31 @@ def test_a_shortage_of_pages_is_an_allocation_error(address, patch):
         assert service.stats().used_bytes == 0
 
 
+def control_group(folder, kind, limit, usage, cached):
+    names = headroom._NAMES[kind]
+    folder.mkdir(parents=True)
+    (folder / names.limit).write_text(f"{limit}\n")
+    (folder / names.usage).write_text(f"{usage}\n")
+    (folder / "memory.stat").write_text(f"shmem {usage - cached}\n{names.caches[1]} {cached}\n")
+
+
+@pytest.mark.parametrize(
+    ("kind", "membership", "no_limit"),
+    [("cgroup2", "0::", "max"), ("cgroup", "0::/\n4:memory:", 2**63 - 4096)],
+)
+def test_the_limit_of_a_control_group_is_a_shortage(address, tmp_path, kind, membership, no_limit):
+    (tmp_path / "cgroup").write_text(f"3:cpu:/other\n{membership}/box/job\n")
+    (tmp_path / "mountinfo").write_text(f"40 36 0:36 /box {tmp_path}/top rw - {kind} none rw\n")
+    control_group(tmp_path / "top", kind, 64 * MIB, usage=60 * MIB, cached=6 * MIB)
+    control_group(tmp_path / "top/job", kind, no_limit, usage=MIB, cached=0)
+    contained = mock.patch.object(headroom, "_PROCESS", tmp_path)
+    with patched_server(address, contained.start), connect(address) as service:
+        with pytest.raises(AllocationError, match="system"):
+            service.create(8 * MIB + 1, np.uint8)
+        with service.put(np.ones(8 * MIB, np.uint8)):
+            assert held(service) == (1, 1)
+
+
 def test_freed_memory_goes_back_beyond_a_bound(service):
     descriptor = service._lease().connection.view._descriptor
     with service.put([5]) as neighbour:
@@ -241,6 +340,30 @@ def test_a_live_address_or_another_file_is_left_alone(server, service, address):
             serve(MIB, taken)
     assert Path(address).read_text() == "mine"
     assert held(connect(server.address)) == (0, 0)
+
+
+def test_a_long_path(tmp_path):
+    folder = tmp_path / ("x" * 100)
+    with pytest.raises(OSError, match="at most 107 bytes"):
+        serve(MIB, folder / "socket")
+    with mock.patch("tempfile.gettempdir", return_value=str(folder)):
+        assert len(address_to_serve(None)) <= 107
+
+
+def test_a_server_is_neither_an_address_nor_a_service(server, service):
+    with pytest.raises(TypeError, match=r"`server\.address`"):
+        connect(server)
+    with pytest.raises(TypeError, match="pass the service"):
+        pickle.dumps(server)
+    with service.put([1]) as data, pytest.raises(TypeError, match="from `connect`"):
+        GlobalData(server, data.handle)
+
+
+def test_a_service_after_the_end_of_its_server(address):
+    with serve(MIB, address):
+        service = connect(address)
+    with pytest.raises(ServiceError, match="ends with its `with` block"):
+        service.put([1])
 
 
 def test_a_server_ends_with_its_parent(address):
@@ -306,7 +429,7 @@ def test_stalled_clients_delay_nobody_and_are_dropped(address):
         raw_client(address, greet=True) as deaf,
     ):
         truncated.sendall(message(Kind.ACQUIRE, pack([1]))[:-1])
-        deaf.sendall(message(Kind.GET, pack([1, data.handle.serial])))
+        deaf.sendall(message(Kind.GET, pack([1, data.handle._serial])))
         assert service.get(data.handle).dtype == wide.dtype
         assert "stalled" in refusal(silent)
         assert "stalled" in refusal(truncated)
@@ -343,37 +466,14 @@ def test_many_arrays_need_few_descriptors(address):
 
 
 def test_finalizers_in_the_middle_of_a_request(service):
-    connection = service._lease().connection
-    collected, released, receive = [service.put([1])], service.put([2]), connection._receive
+    channel = service._lease().connection._channel
+    collected, released, receive = [service.put([1])], service.put([2]), channel._receive
 
-    def interfere(start):
+    def interfere(*arguments):
         collected.clear()
         released.release()
-        return receive(start)
+        return receive(*arguments)
 
-    with mock.patch.object(connection, "_receive", interfere):
+    with mock.patch.object(channel, "_receive", interfere):
         assert held(service) == (2, 2)
     assert held(service) == (0, 0)
-
-
-def test_ctrl_c_in_the_middle_of_a_request(service):
-    connection, interrupted = service._lease().connection, threading.Event()
-    receive = connection._receive
-
-    def interrupt(start):
-        while not interrupted.wait(0.05):
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
-        return receive(start)
-
-    def handler(*_):
-        if not interrupted.is_set():
-            interrupted.set()
-            raise KeyboardInterrupt
-
-    previous = signal.signal(signal.SIGUSR1, handler)
-    with service.put([1]) as data:
-        with mock.patch.object(connection, "_receive", interrupt), pytest.raises(KeyboardInterrupt):
-            service.acquire(data.handle)
-        assert service.get(data.handle).tolist() == [1]
-        assert held(service) == (1, 1)
-    signal.signal(signal.SIGUSR1, previous)

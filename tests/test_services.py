@@ -22,10 +22,13 @@ class TestLocalService(ServiceContract):
         assert np.shares_memory(array, service.get(draft.data.handle))
 
     def test_a_finalizer_inside_a_call_waits_its_turn(self, service):
-        data = service.put([1])
-        with service._store._turn():
-            del data
+        instances = [service.put([1])]
+
+        def call():
+            instances.clear()
             assert held(service) == (1, 1)
+
+        service._store._in_turn(call)
         assert held(service) == (0, 0)
 
     def test_a_failure_in_a_finalizer_is_logged(self, service, caplog):

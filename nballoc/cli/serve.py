@@ -4,7 +4,7 @@ import argparse
 
 from nballoc._units import format_bytes
 from nballoc.cli.common import SUCCESS
-from nballoc.services.addresses import as_address, new_address
+from nballoc.services.addresses import address_to_serve
 from nballoc.services.server import run_server
 
 
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    address = new_address() if arguments.address is None else as_address(arguments.address)
+    address = address_to_serve(arguments.address)
 
     def announce(limit: int) -> None:
         print(f"serving up to {format_bytes(limit)} at {address}", flush=True)

@@ -107,7 +107,7 @@ class Link:
         """Ask each worker once, all at the same time, and then raise the first error."""
         batches: dict[tuple[int, str], list[Handle]] = {}
         for handle in handles:
-            batches.setdefault((handle.origin, handle.home), []).append(handle)
+            batches.setdefault((handle._origin, handle.home), []).append(handle)
         work = map(self._release_batch, batches.values())
         for outcome in await asyncio.gather(*work, return_exceptions=True):
             if outcome is not None:
@@ -138,8 +138,8 @@ class Link:
         first = handles[0]
         if not first.home:
             raise unknown(first)
-        request = Request("release", (handles,), first.origin)
-        if (keeper := keepers.get(first.origin)) is not None:
+        request = Request("release", (handles,), first._origin)
+        if (keeper := keepers.get(first._origin)) is not None:
             keeper.call(self.node.id, request)
         else:
             await self.ask(first.home, request)

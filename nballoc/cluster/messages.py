@@ -6,8 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from nballoc._extras import import_extra
-from nballoc.allocators.arrays import Array, Shape, order_of, raw_bytes
+from nballoc.allocators.arrays import Array
 from nballoc.errors import ServiceError
+from nballoc.services.layouts import Layout
 
 to_serialize = import_extra("distributed.protocol", extra="dask").to_serialize
 
@@ -32,24 +33,22 @@ class Parcel:
     """An array as plain bytes, which pickle sends out of band whatever the dtype."""
 
     memory: Array
-    shape: Shape
-    dtype: np.dtype[Any]
-    order: Any
+    layout: Layout
 
     @classmethod
     def of(cls, array: Array) -> Self:
-        order: Any = order_of(array)
-        flat = np.asarray(array, order=order).reshape(-1, order=order)
-        memory = flat.view(np.uint8) if array.nbytes else np.empty(0, np.uint8)
-        return cls(memory, array.shape, array.dtype, order)
+        layout = Layout.of(array)
+        flat = np.asarray(array, order=layout.order).reshape(-1, order=layout.order)
+        return cls(flat.view(np.uint8) if array.nbytes else np.empty(0, np.uint8), layout)
 
     def open(self) -> Array:
         """An aligned array that cannot be made writable."""
         memory = self.memory
-        if memory.ctypes.data % self.dtype.alignment:
+        if memory.ctypes.data % self.layout.dtype.alignment:
             memory = memory.copy()
-        raw = raw_bytes(memory.ctypes.data, memory.nbytes, memory, readonly=True)
-        return np.ndarray(self.shape, self.dtype, raw, 0, None, self.order)
+        if memory.nbytes != self.layout.nbytes:
+            raise ServiceError("an array arrived with the wrong number of bytes")
+        return self.layout.array_at(memory.ctypes.data, memory, readonly=True)
 
 
 def lost(home: str) -> ServiceError:

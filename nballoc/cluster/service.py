@@ -6,15 +6,15 @@ from contextlib import suppress
 from dataclasses import astuple
 from typing import Any
 
-import numpy as np
 from distributed import Client, get_client, get_worker
 
-from nballoc.allocators.arrays import Array, Shape
+from nballoc.allocators.arrays import Array
 from nballoc.cluster.keeper import NAME, Keeper, KeeperPlugin, RollCallPlugin, keepers
 from nballoc.cluster.link import Link
 from nballoc.cluster.messages import Parcel, Request
 from nballoc.errors import ServiceError
 from nballoc.services.base import Publish, Service
+from nballoc.services.layouts import Layout
 from nballoc.services.records import Handle, ServiceStats, unknown
 
 
@@ -54,10 +54,10 @@ class DaskService(Service):
             return keeper.call(self._link.node.id, Request("put", (array,)))
         return self._link.wait(self._place(Request("put", (Parcel.of(array),))))
 
-    def _create(self, shape: Shape, dtype: np.dtype[Any], order: Any) -> tuple[Array, Publish]:
+    def _create(self, layout: Layout) -> tuple[Array, Publish]:
         if (keeper := self._own_keeper()) is not None:
-            return keeper.call(self._link.node.id, Request("create", (shape, dtype, order)))
-        return super()._create(shape, dtype, order)
+            return keeper.call(self._link.node.id, Request("create", (layout,)))
+        return super()._create(layout)
 
     def _get(self, handle: Handle) -> Array:
         return self._call("get", handle)
@@ -72,7 +72,7 @@ class DaskService(Service):
         self._call("adopt", handle)
 
     def _unregister(self, handles: list[Handle]) -> None:
-        link, origins = self._link, {handle.origin for handle in handles}
+        link, origins = self._link, {handle._origin for handle in handles}
         if len(origins) == 1 and (keeper := keepers.get(origins.pop())) is not None:
             keeper.call(link.node.id, Request("release", (handles,)))
         elif link.is_on_loop:
@@ -90,8 +90,8 @@ class DaskService(Service):
     def _call(self, name: str, handle: Handle) -> Any:
         if not handle.home:
             raise unknown(handle)
-        link, request = self._link, Request(name, (handle,), handle.origin)
-        if (keeper := keepers.get(handle.origin)) is not None:
+        link, request = self._link, Request(name, (handle,), handle._origin)
+        if (keeper := keepers.get(handle._origin)) is not None:
             return keeper.call(link.node.id, request)
         return link.wait(link.ask(handle.home, request))
 

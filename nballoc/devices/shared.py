@@ -6,7 +6,7 @@ import fcntl
 import mmap
 import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, islice
 
 from nballoc._units import round_up
@@ -64,12 +64,12 @@ class SharedDevice(Device):
             os.close(self._descriptor)
         self._descriptor, self._users, self._idle = -1, {}, {}
 
-    def _commit(self, offset: int, nbytes: int) -> None:
+    def _commit(self, offset: int, nbytes: int, spare_memory: Callable[[], int]) -> None:
         """Obtain the pages of a range now, so that no write to it can fault. Raises `OSError`."""
         chunks = _chunks(offset, nbytes)
         missing = [each for each in chunks if each not in self._users and each not in self._idle]
         # Asked for too much, the kernel would sooner kill a process than refuse.
-        if missing and len(missing) * _CHUNK > mapping.spare_memory():
+        if missing and len(missing) * _CHUNK > spare_memory():
             raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
         try:
             for start, length in _runs(missing):
@@ -113,9 +113,14 @@ class SharedView:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         weakref.finalize(self, os.close, descriptor).atexit = False
-        length = os.fstat(descriptor).st_size
+        if not fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
+            raise OSError(errno.EINVAL, "the memory could shrink under its arrays")
+        length = self._length = os.fstat(descriptor).st_size
         self.readable = _map_for(self, length, mmap.PROT_READ, descriptor, 0)
         self.writable = _map_for(self, length, READ_WRITE, descriptor, 0)
+
+    def covers(self, offset: int, nbytes: int) -> bool:
+        return 0 <= offset <= offset + nbytes <= self._length
 
 
 class Window:

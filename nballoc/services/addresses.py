@@ -14,14 +14,31 @@ from typing import TypeAlias
 
 Address: TypeAlias = str | os.PathLike[str]
 _CREDENTIALS = struct.Struct("iII")  # process, user, group
+_LONGEST_PATH = 107
 
 
 def as_address(address: Address) -> str:
+    if not isinstance(address, str | bytes | os.PathLike):
+        raise TypeError(
+            f"address must be a path, such as `server.address`, not {type(address).__name__}"
+        )
     return os.path.abspath(os.fsdecode(address))
 
 
-def new_address() -> str:
-    return os.path.join(tempfile.gettempdir(), f"nballoc-{os.urandom(6).hex()}.sock")
+def address_to_serve(address: Address | None) -> str:
+    """The given address, or else a new one."""
+    if address is None:
+        name = f"nballoc-{os.urandom(6).hex()}.sock"
+        address = os.path.join(tempfile.gettempdir(), name)
+        return address if _fits(address) else os.path.join("/tmp", name)
+    if not _fits(address := as_address(address)):
+        reason = f"a socket's path can have at most {_LONGEST_PATH} bytes"
+        raise OSError(errno.ENAMETOOLONG, reason, address)
+    return address
+
+
+def _fits(address: str) -> bool:
+    return len(os.fsencode(address)) <= _LONGEST_PATH
 
 
 def is_same_user(peer: socket.socket) -> bool:
@@ -39,7 +56,7 @@ def listening(address: str) -> Iterator[socket.socket]:
             try:
                 listener.bind(address)
             except OSError as error:
-                raise OSError(error.errno, error.strerror or str(error), address) from None
+                raise OSError(error.errno, error.strerror, address) from None
             listener.listen(socket.SOMAXCONN)
             ours = os.lstat(address)
         try:

@@ -2,13 +2,14 @@
 
 import abc
 from collections.abc import Callable, Iterable
-from typing import Any, Self, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
-from nballoc.allocators.arrays import Array, Shape, as_dtype, as_shape, byte_count
+from nballoc.allocators.arrays import Array, as_dtype
 from nballoc.services.global_data import GlobalData
-from nballoc.services.records import Handle, ServiceStats, unknown
+from nballoc.services.layouts import Layout
+from nballoc.services.records import Handle, ServiceStats, as_handle, unknown
 
 Publish: TypeAlias = Callable[[], Handle]
 
@@ -48,6 +49,9 @@ class Draft:
         if kind is None:
             self._data = GlobalData._owning(self._service, publish())
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a draft cannot be copied or pickled; return `draft.data.detach()`")
+
 
 class Service(abc.ABC):
     """Holds immutable arrays, each until its last reference and its last array are gone.
@@ -58,29 +62,27 @@ class Service(abc.ABC):
 
     def put(self, array: Any) -> GlobalData:
         """Store a copy of `array`: in Fortran order if it is, and else in C order."""
+        if isinstance(array, GlobalData | Handle):
+            raise TypeError(
+                f"put takes an array, not a {type(array).__name__}; "
+                "for a further reference to stored data, use `acquire(handle)`"
+            )
         array = np.asarray(array)
         as_dtype(array.dtype)
         return GlobalData._owning(self, self._put(array))
 
     def get(self, handle: Handle) -> Array:
         """The data as a read-only array, which stays valid after the data is released."""
-        return self._get(_checked(handle))
+        return self._get(as_handle(handle))
 
     def acquire(self, handle: Handle) -> GlobalData:
         """A further reference to the data, owned by this process."""
-        self._acquire(_checked(handle))
+        self._acquire(as_handle(handle))
         return GlobalData._owning(self, handle)
 
     def create(self, shape: Any, dtype: Any = np.float64, order: str = "C") -> Draft:
         """A context manager: fill its `array` in place, and afterwards take its `data`."""
-        dtype = as_dtype(dtype)
-        shape = as_shape(shape)
-        while dtype.subdtype is not None:
-            shape, dtype = shape + dtype.shape, dtype.subdtype[0]
-        if order not in ("C", "F"):
-            raise ValueError(f"order must be 'C' or 'F', got {order!r}")
-        byte_count(shape, dtype)
-        return Draft(self, *self._create(shape, dtype, order))
+        return Draft(self, *self._create(Layout.checked(shape, dtype, order)))
 
     def unregister(self, handles: Iterable[Handle]) -> None:
         """Release one reference per handle, in one request: this client's, or else a detached one.
@@ -125,13 +127,13 @@ class Service(abc.ABC):
     @abc.abstractmethod
     def _stats(self) -> ServiceStats: ...
 
-    def _create(self, shape: Shape, dtype: np.dtype[Any], order: Any) -> tuple[Array, Publish]:
+    def _create(self, layout: Layout) -> tuple[Array, Publish]:
         """A writable array, and a function that publishes it as `_put` would.
 
         Dropping both discards the draft. No write after publishing may reach the data.
         This default fills a private array and copies it.
         """
-        array = np.empty(shape, dtype, order)
+        array = np.empty(*layout)
         return array, lambda: self._put(array)
 
     def _release_collected(self, handle: Handle) -> None:
@@ -141,9 +143,3 @@ class Service(abc.ABC):
         failure with `warn_unreleased`.
         """
         self.unregister([handle])
-
-
-def _checked(handle: Any) -> Handle:
-    if not isinstance(handle, Handle):
-        raise unknown(handle)
-    return handle

@@ -7,17 +7,23 @@ import weakref
 from contextlib import suppress
 from typing import Any, Self
 
-import numpy as np
-
-from nballoc.allocators.arrays import Array, Shape, byte_count, order_of, raw_bytes
+from nballoc.allocators.arrays import Array
 from nballoc.devices.shared import Window, require_shared_memory
 from nballoc.errors import AllocationError, ServiceError
 from nballoc.services.addresses import Address, as_address
 from nballoc.services.base import Publish, Service
 from nballoc.services.connection import Connection
-from nballoc.services.layouts import decode_layout, encode_layout
-from nballoc.services.protocol import MOST_NUMBERS, Kind, pack, unpack
-from nballoc.services.records import Handle, ServiceStats, unknown
+from nballoc.services.global_data import raise_first
+from nballoc.services.layouts import Layout
+from nballoc.services.protocol import (
+    PARSING_ERRORS,
+    Kind,
+    malformed_reply,
+    pack,
+    pack_in_parts,
+    unpack,
+)
+from nballoc.services.records import Handle, ServiceStats, serial_of, serials_of, unknown
 
 _pin_numbers = itertools.count(1)
 _unpickled: dict[tuple[str, int], "SharedService"] = {}
@@ -70,7 +76,7 @@ class SharedService(Service):
 
     def _lease(self) -> _Lease:
         if self._is_closed:
-            raise ServiceError("this service is closed")
+            raise ServiceError("this service is closed, by `close()` or by the end of its `with`")
         if (lease := self._leases.get(os.getpid())) is None:
             lease = _Lease(self._address)
             if lease.connection.origin != self._origin:
@@ -82,14 +88,12 @@ class SharedService(Service):
         return self._lease().connection.call(kind, pack(numbers))
 
     def _serial(self, handle: Handle) -> int:
-        if handle.origin != self._origin:
-            raise unknown(handle)
-        return handle.serial
+        return serial_of(handle, self._origin)
 
-    def _allocate(self, shape: Shape, dtype: np.dtype[Any], order: str) -> tuple[_Pin, int, int]:
-        """The pin, offset and bytes of a new block, which no one else can see yet."""
-        pin, nbytes = _Pin(self._lease()), byte_count(shape, dtype)
-        request = pack([pin.number, nbytes]) + encode_layout(shape, dtype, order)
+    def _allocate(self, layout: Layout) -> tuple[_Pin, int]:
+        """The pin and the offset of a new block, which no one else can see yet."""
+        pin, nbytes = _Pin(self._lease()), layout.nbytes
+        request = pack([pin.number, nbytes]) + layout.encode()
         try:
             reply = pin.lease.connection.call(Kind.CREATE, request)
         except AllocationError:
@@ -97,7 +101,10 @@ class SharedService(Service):
         if reply is None:
             gc.collect()  # data in reference cycles may be all that stands in the way
             reply = pin.lease.connection.call(Kind.CREATE, request)
-        return pin, unpack(reply)[0], nbytes
+        (offset,) = unpack(reply)
+        if not pin.view.covers(offset, nbytes):
+            raise malformed_reply()
+        return pin, offset
 
     def _publish(self, pin: _Pin) -> Handle:
         if self._lease() is not pin.lease:
@@ -105,32 +112,32 @@ class SharedService(Service):
         return Handle(self._origin, unpack(self._call(Kind.PUBLISH, pin.number))[0])
 
     def _put(self, array: Array) -> Handle:
-        order: Any = order_of(array)
-        pin, offset, nbytes = self._allocate(array.shape, array.dtype, order)
-        memory = raw_bytes(pin.view.writable + offset, nbytes, pin, readonly=False)
-        np.ndarray(array.shape, array.dtype, memory, 0, None, order)[...] = array
+        layout = Layout.of(array)
+        pin, offset = self._allocate(layout)
+        layout.array_at(pin.view.writable + offset, pin, readonly=False)[...] = array
         return self._publish(pin)
 
-    def _create(self, shape: Shape, dtype: np.dtype[Any], order: Any) -> tuple[Array, Publish]:
-        if not byte_count(shape, dtype):
-            return super()._create(shape, dtype, order)
-        pin, offset, nbytes = self._allocate(shape, dtype, order)
-        window = Window(pin.view, offset, nbytes, pin)
-        memory = raw_bytes(window.address, nbytes, window, readonly=False)
+    def _create(self, layout: Layout) -> tuple[Array, Publish]:
+        if not layout.nbytes:
+            return super()._create(layout)
+        pin, offset = self._allocate(layout)
+        window = Window(pin.view, offset, layout.nbytes, pin)
 
         def publish() -> Handle:
             window.cut_off()
             return self._publish(pin)
 
-        return np.ndarray(shape, dtype, memory, 0, None, order), publish
+        return layout.array_at(window.address, window, readonly=False), publish
 
     def _get(self, handle: Handle) -> Array:
         pin = _Pin(self._lease())
         reply = self._call(Kind.GET, pin.number, self._serial(handle))
         offset, nbytes = unpack(reply[:16])
-        shape, dtype, order = decode_layout(reply[16:])
-        memory = raw_bytes(pin.view.readable + offset, nbytes, pin, readonly=True)
-        return np.ndarray(shape, dtype, memory, 0, None, order)
+        with suppress(*PARSING_ERRORS):
+            layout = Layout.decode(reply[16:])
+            if layout.nbytes == nbytes and pin.view.covers(offset, nbytes):
+                return layout.array_at(pin.view.readable + offset, pin, readonly=True)
+        raise malformed_reply()
 
     def _acquire(self, handle: Handle) -> None:
         self._call(Kind.ACQUIRE, self._serial(handle))
@@ -144,21 +151,20 @@ class SharedService(Service):
     def _unregister(self, handles: list[Handle]) -> None:
         if self._is_closed:
             return
-        origin, errors = self._origin, []
-        serials = [handle.serial for handle in handles if handle.origin == origin]
-        for start in range(0, len(serials), MOST_NUMBERS):
+        serials, foreign = serials_of(handles, self._origin)
+        errors: list[Exception] = []
+        for body in pack_in_parts(serials):
             try:
-                self._call(Kind.RELEASE, *serials[start : start + MOST_NUMBERS])
+                self._lease().connection.call(Kind.RELEASE, body)
             except KeyError as error:
                 errors.append(error)
-        if errors:
-            raise errors[0]
-        if len(serials) < len(handles):
-            raise unknown(next(handle for handle in handles if handle.origin != origin))
+        raise_first(errors)
+        if foreign is not None:
+            raise unknown(foreign)
 
     def _release_collected(self, handle: Handle) -> None:
         if (lease := self._leases.get(os.getpid())) is not None:
-            lease.connection.note(Kind.RELEASE, handle.serial)
+            lease.connection.note(Kind.RELEASE, handle._serial)
 
     def _stats(self) -> ServiceStats:
         return ServiceStats(*unpack(self._call(Kind.STATS)))

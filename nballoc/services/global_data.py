@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NoReturn, Self
 
 from nballoc.errors import ReleasedHandleError
-from nballoc.services.records import Handle, unknown
+from nballoc.services.records import Handle, as_handle
 
 if TYPE_CHECKING:
     from nballoc.services.base import Service
@@ -28,10 +28,10 @@ class GlobalData:
 
     def __init__(self, service: "Service", handle: Handle) -> None:
         if not hasattr(service, "_adopt"):
-            raise TypeError(f"service must be a Service, not {type(service).__name__}")
-        if not isinstance(handle, Handle):
-            raise unknown(handle)
-        service._adopt(handle)
+            raise TypeError(
+                f"service must be a Service, as from `connect`, not {type(service).__name__}"
+            )
+        service._adopt(as_handle(handle))
         self._service, self._handle, self._owner = service, handle, os.getpid()
 
     @classmethod
@@ -48,12 +48,12 @@ class GlobalData:
 
     def release(self) -> None:
         """Give the reference up. Further calls do nothing."""
-        if self._disown():
+        if self._disown(os.getpid()):
             self._service.unregister([self._handle])
 
     def detach(self) -> Handle:
         """Leave the reference with the service, where it outlives this client."""
-        if not self._disown():
+        if not self._disown(os.getpid()):
             raise ReleasedHandleError(
                 f"this GlobalData no longer owns {self._handle!r}: "
                 "it was released or detached, or belongs to the parent process"
@@ -70,10 +70,13 @@ class GlobalData:
         instances, process = list(instances), os.getpid()
         for data in instances:
             if not isinstance(data, GlobalData):
-                raise TypeError(f"release_all takes GlobalData, not {type(data).__name__}")
+                raise TypeError(
+                    f"release_all takes GlobalData, not {type(data).__name__}; "
+                    "for handles, use `service.unregister`"
+                )
         batches: dict[int, tuple[Service, list[Handle]]] = {}
         for data in instances:
-            if data.__dict__.pop("_owner", None) == process:
+            if data._disown(process):
                 key = id(data._service)
                 if key not in batches:
                     batches[key] = data._service, []
@@ -84,11 +87,10 @@ class GlobalData:
                 service.unregister(handles)
             except Exception as error:
                 errors.append(error)
-        if errors:
-            raise errors[0]
+        raise_first(errors)
 
-    def _disown(self) -> bool:
-        return bool(self.__dict__.pop("_owner", None) == os.getpid())
+    def _disown(self, process: int) -> bool:
+        return bool(self.__dict__.pop("_owner", None) == process)
 
     def __enter__(self) -> Self:
         return self
@@ -97,18 +99,30 @@ class GlobalData:
         self.release()
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not is_finalizing() and self._disown():
+        if not is_finalizing() and self._disown(os.getpid()):
             try:
                 self._service._release_collected(self._handle)
             except Exception as error:
                 warn_unreleased(self._handle, error)
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a GlobalData cannot be copied or pickled; pass its `handle`")
+        raise TypeError(
+            "a GlobalData cannot be copied or pickled; pass its `handle` while you keep it, "
+            "or give it away with `detach()`, as a worker must for its result"
+        )
 
     def __repr__(self) -> str:
         is_owned = self.__dict__.get("_owner") == os.getpid()
         return f"<GlobalData {self._handle!r}{'' if is_owned else ', not owned'}>"
+
+
+def raise_first(errors: list[Exception]) -> None:
+    """Empties the list, which would keep the callers' arrays in a cycle with the traceback."""
+    try:
+        if errors:
+            raise errors[0]
+    finally:
+        errors.clear()
 
 
 def warn_unreleased(what: object, error: BaseException) -> None:

@@ -1,29 +1,70 @@
-"""The shape, dtype and order of an array as JSON, which the server keeps and never reads."""
+"""`Layout`: how bytes make an array. It travels as JSON, which the server keeps and never reads."""
 
 import json
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nballoc.allocators.arrays import Shape, as_dtype
+from nballoc.allocators.arrays import (
+    Array,
+    Shape,
+    as_dtype,
+    as_shape,
+    byte_count,
+    order_of,
+    raw_bytes,
+)
 from nballoc.services.protocol import LARGEST_BODY
 
-
-def encode_layout(shape: Shape, dtype: np.dtype[Any], order: str) -> bytes:
-    description = _describe(dtype)
-    if _rebuild(description) != dtype:
-        raise TypeError(f"dtype {dtype} is not one of NumPy's own; put a view of its bytes")
-    layout = json.dumps([shape, description, order]).encode()
-    if len(layout) > LARGEST_BODY // 2:
-        raise ValueError("this dtype has too many fields to send to a server")
-    return layout
+# What `dtype.str` gives. NumPy parses far more, and some of that crashes it.
+_TYPE_STRING = re.compile(r"[<>|][biufcmMSUV]\d+(\[([1-9]\d*)?[A-Za-z]+\])?")
 
 
-def decode_layout(layout: bytes) -> tuple[Shape, np.dtype[Any], Any]:
-    shape, description, order = json.loads(layout)
-    dtype = _rebuild(description)
-    as_dtype(dtype)  # refuses Python objects
-    return tuple(shape), dtype, order
+class Layout(NamedTuple):
+    shape: Shape
+    dtype: np.dtype[Any]
+    order: Any
+
+    @classmethod
+    def of(cls, array: Array) -> "Layout":
+        return cls(array.shape, array.dtype, order_of(array))
+
+    @classmethod
+    def checked(cls, shape: Any, dtype: Any, order: Any) -> "Layout":
+        """From the arguments of `np.empty`."""
+        dtype, shape = as_dtype(dtype), as_shape(shape)
+        while dtype.subdtype is not None:
+            shape, dtype = shape + dtype.shape, dtype.subdtype[0]
+        if order not in ("C", "F"):
+            raise ValueError(f"order must be 'C' or 'F', got {order!r}")
+        byte_count(shape, dtype)
+        return cls(shape, dtype, order)
+
+    @property
+    def nbytes(self) -> int:
+        return byte_count(self.shape, self.dtype)
+
+    def array_at(self, address: int, owner: object, *, readonly: bool) -> Array:
+        """An array over memory that `owner` keeps valid. If read-only, it stays so."""
+        memory = raw_bytes(address, self.nbytes, owner, readonly=readonly)
+        return np.ndarray(self.shape, self.dtype, memory, 0, None, self.order)
+
+    def encode(self) -> bytes:
+        description = _describe(self.dtype)
+        if _rebuild(description) != self.dtype:
+            raise TypeError(f"dtype {self.dtype} is not NumPy's own; put a view of its bytes")
+        text = json.dumps([self.shape, description, self.order]).encode()
+        if len(text) > LARGEST_BODY // 2:
+            raise ValueError("this dtype has too many fields to send to a server")
+        return text
+
+    @classmethod
+    def decode(cls, text: bytes) -> "Layout":
+        """Raises one of `protocol.PARSING_ERRORS` for what `encode` would not write."""
+        shape, description, order = json.loads(text)
+        dtype = _rebuild(description)
+        return cls.checked(shape, dtype, order)._replace(dtype=dtype.base)
 
 
 def _describe(dtype: np.dtype[Any]) -> Any:
@@ -44,8 +85,11 @@ def _describe(dtype: np.dtype[Any]) -> Any:
 
 
 def _rebuild(description: Any) -> np.dtype[Any]:
-    if isinstance(description, list):
-        return np.dtype((_rebuild(description[0]), tuple(description[1])))
-    if isinstance(description, dict):
-        description = description | {"formats": list(map(_rebuild, description["formats"]))}
-    return np.dtype(description)
+    match description:
+        case str() if _TYPE_STRING.fullmatch(description):
+            return np.dtype(description)
+        case [base, shape]:
+            return np.dtype((_rebuild(base), tuple(shape)))
+        case {"names": _, "formats": list(formats)}:
+            return np.dtype(description | {"formats": list(map(_rebuild, formats))})
+    raise TypeError(f"dtype {description!r:.80} is not NumPy's own; put a view of its bytes")

@@ -54,7 +54,8 @@ class Ledger(Generic[T]):
         self.value(serial)
         if not self._take(_DETACHED, serial):
             raise ValueError(
-                "this handle has no detached reference to take over; use `service.acquire(handle)`"
+                "this handle has no detached reference to take over: `detach()` leaves one, "
+                "for one taker. For a further reference, use `service.acquire(handle)`"
             )
         self._give(owner, serial)
 
@@ -88,7 +89,10 @@ class Ledger(Generic[T]):
             return unknown(handle)
         if serial in self._values:
             return ReleasedHandleError(f"this client holds no reference to {handle!r}")
-        return ReleasedHandleError(f"{handle!r} has been released")
+        return ReleasedHandleError(
+            f"{handle!r} has been released. A handle keeps nothing alive: "
+            "keep the GlobalData, or pass on the result of its `detach()`"
+        )
 
     def _give(self, owner: Hashable, serial: int) -> None:
         held = self._holdings.setdefault(owner, {})
@@ -98,6 +102,8 @@ class Ledger(Generic[T]):
         held = self._holdings.get(owner)
         if held is None or serial not in held:
             return False
-        if (count := held.pop(serial)) > 1:
-            held[serial] = count - 1
+        if held[serial] > 1:
+            held[serial] -= 1
+        else:
+            del held[serial]
         return True

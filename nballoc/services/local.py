@@ -1,13 +1,12 @@
 """`LocalService`: the service of one process."""
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
-import numpy as np
-
-from nballoc.allocators.arrays import Array, Shape
+from nballoc.allocators.arrays import Array
 from nballoc.allocators.pieces import PieceAllocator
 from nballoc.allocators.registry import get_allocator
 from nballoc.services.base import Publish, Service
+from nballoc.services.layouts import Layout
 from nballoc.services.records import Handle, ServiceStats
 from nballoc.services.store import Store
 
@@ -28,8 +27,8 @@ class LocalService(Service):
     def _put(self, array: Array) -> Handle:
         return self._store.put(_CLIENT, array)
 
-    def _create(self, shape: Shape, dtype: np.dtype[Any], order: Any) -> tuple[Array, Publish]:
-        return self._store.create(_CLIENT, shape, dtype, order)
+    def _create(self, layout: Layout) -> tuple[Array, Publish]:
+        return self._store.create(_CLIENT, layout)
 
     def _get(self, handle: Handle) -> Array:
         return self._store.get(handle)

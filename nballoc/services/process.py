@@ -11,7 +11,7 @@ from typing import NoReturn, Self
 from nballoc._units import parse_bytes
 from nballoc.devices.shared import require_shared_memory
 from nballoc.errors import AllocationError, ServiceError
-from nballoc.services.addresses import Address, as_address, clean_up, new_address
+from nballoc.services.addresses import Address, address_to_serve, clean_up
 from nballoc.services.protocol import decode_error, encode_error
 from nballoc.services.server import run_server
 
@@ -62,7 +62,9 @@ class Server:
         self.close()
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a server cannot be copied or pickled; pass its `address`")
+        raise TypeError(
+            "a server cannot be copied or pickled; pass the service, `connect(server.address)`"
+        )
 
     def __repr__(self) -> str:
         return f"<Server at {self._address}, pid {self.pid}>"
@@ -78,7 +80,7 @@ def serve(limit: int | str | None = None, address: Address | None = None) -> Ser
     """
     require_shared_memory()
     limit = None if limit is None else parse_bytes(limit, "limit")
-    address = new_address() if address is None else as_address(address)
+    address = address_to_serve(address)
     reading, writing = os.pipe()
     with open(reading, "rb") as pipe:
         try:

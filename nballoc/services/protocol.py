@@ -6,17 +6,18 @@ Numbers are little-endian int64. A pin is a number that the client picks for one
 
 import json
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
 from nballoc.errors import AllocationError, ReleasedHandleError, ServiceError, UnknownHandleError
 
 VERSION = 1
 LARGEST_BODY = 1 << 20
-MOST_NUMBERS = LARGEST_BODY // 8
 HEADER = struct.Struct("<4sHHI")  # magic, version, kind, length of the body
+PARSING_ERRORS = (ValueError, TypeError, LookupError, OverflowError, RecursionError, MemoryError)
 
 _MAGIC = b"NBAL"
+_MOST_NUMBERS = LARGEST_BODY // 8
 _ERRORS = (AllocationError, UnknownHandleError, ReleasedHandleError, ValueError, ServiceError)
 
 
@@ -34,6 +35,16 @@ class Kind(IntEnum):
     UNPIN = 10  # pins
     LEAVE = 11  # releases all of the client's references, and none of its pins
     STATS = 12  # -> the fields of `ServiceStats`
+
+
+_NUMBERS_IN_REPLY = {
+    Kind.HELLO: 1,
+    Kind.CREATE: 1,
+    Kind.PUBLISH: 1,
+    Kind.ACQUIRE: 1,
+    Kind.ADOPT: 1,
+    Kind.STATS: 4,
+}
 
 
 def message(kind: Kind, body: bytes = b"") -> bytes:
@@ -55,8 +66,24 @@ def read_header(data: bytes | bytearray) -> tuple[int, int]:
     return kind, length
 
 
+def is_reply_to(request: Kind, body: bytes) -> bool:
+    if request == Kind.GET:
+        return len(body) >= 16
+    return len(body) == 8 * _NUMBERS_IN_REPLY.get(request, 0)
+
+
+def malformed_reply() -> ServiceError:
+    return ServiceError("the server's reply is malformed")
+
+
 def pack(numbers: Sequence[int]) -> bytes:
     return struct.pack(f"<{len(numbers)}q", *numbers)
+
+
+def pack_in_parts(numbers: Sequence[int]) -> Iterator[bytes]:
+    """As many bodies as the numbers need."""
+    for start in range(0, len(numbers), _MOST_NUMBERS):
+        yield pack(numbers[start : start + _MOST_NUMBERS])
 
 
 def unpack(body: bytes) -> tuple[int, ...]:
@@ -70,5 +97,8 @@ def encode_error(error: Exception) -> bytes:
 
 
 def decode_error(body: bytes) -> Exception:
-    index, arguments = json.loads(body)
-    return _ERRORS[index](*arguments)
+    try:
+        index, arguments = json.loads(body)
+        return _ERRORS[index](*(arguments if index == 0 else [str(*arguments)]))
+    except PARSING_ERRORS:
+        raise malformed_reply() from None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from nballoc.allocators.allocator import Allocator
 from nballoc.devices.shared import SharedDevice
 from nballoc.errors import AllocationError, ServiceError
+from nballoc.services.headroom import Headroom
 from nballoc.services.ledger import Ledger
 from nballoc.services.protocol import Kind, pack, unpack
 
@@ -25,6 +26,7 @@ class SharedStore:
     def __init__(self, limit: int | str | None) -> None:
         self._device = SharedDevice()
         self._allocator = Allocator(alignment=64, limit=limit, device=self._device, name="server")
+        self._headroom = Headroom()
         self._ledger: Ledger[_Block] = Ledger()
         self._pins: dict[int, dict[int, _Block]] = {}
         self._used_bytes = 0
@@ -60,7 +62,7 @@ class SharedStore:
             case Kind.PUBLISH, (pin,) if pin in pins and not pins[pin].is_published:
                 block = pins[pin]
                 block.holds, block.is_published = block.holds + 1, True
-                return pack([ledger.add(client, block).serial])
+                return pack([ledger.add(client, block)._serial])
             case Kind.GET, (pin, serial) if pin not in pins:
                 block = pins[pin] = ledger.value(serial)
                 block.holds += 1
@@ -92,7 +94,7 @@ class SharedStore:
         piece = self._allocator.alloc(nbytes)
         block = _Block(piece.handle, piece.offset, nbytes, layout)
         try:
-            self._device._commit(block.offset, nbytes)
+            self._device._commit(block.offset, nbytes, self._headroom.measure)
         except OSError:
             self._allocator.free(piece)
             gap = self._allocator.stats().largest_gap

@@ -4,31 +4,28 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from nballoc.allocators.arrays import Array, Shape, byte_count, order_of, raw_bytes
+from nballoc.allocators.arrays import Array
 from nballoc.allocators.pieces import PieceAllocator
 from nballoc.services.global_data import warn_unreleased
+from nballoc.services.layouts import Layout
 from nballoc.services.ledger import Ledger
-from nballoc.services.records import Handle, ServiceStats, unknown
+from nballoc.services.records import Handle, ServiceStats, serial_of, serials_of, unknown
 
+T = TypeVar("T")
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
 
 class _Stored(NamedTuple):
     memory: Array  # bytes, which pin their block
-    shape: Shape
-    dtype: np.dtype[Any]
-    order: Any
+    layout: Layout
 
     def view(self, *, readonly: bool) -> Array:
-        address = self.memory.ctypes.data
-        raw = raw_bytes(address, self.memory.nbytes, self.memory, readonly=readonly)
-        return np.ndarray(self.shape, self.dtype, raw, 0, None, self.order)
+        return self.layout.array_at(self.memory.ctypes.data, self.memory, readonly=readonly)
 
 
 class Store:
@@ -53,15 +50,13 @@ class Store:
         return self._ledger.origin
 
     def put(self, owner: Hashable, array: Array) -> Handle:
-        stored = self._allocate(array.shape, array.dtype, order_of(array))
+        stored = self._allocate(Layout.of(array))
         stored.view(readonly=False)[...] = array
         return self._add(owner, stored)
 
-    def create(
-        self, owner: Hashable, shape: Shape, dtype: np.dtype[Any], order: str
-    ) -> tuple[Array, Callable[[], Handle]]:
+    def create(self, owner: Hashable, layout: Layout) -> tuple[Array, Callable[[], Handle]]:
         """A writable array, and the function that publishes it."""
-        stored = self._allocate(shape, dtype, order)
+        stored = self._allocate(layout)
         array = stored.view(readonly=False)
         unshared = sys.getrefcount(array.base)  # every slice of `array` has this base too
 
@@ -76,73 +71,60 @@ class Store:
         return array, publish
 
     def get(self, handle: Handle) -> Array:
-        with self._turn():
-            stored = self._ledger.value(self._serial(handle))
-        return stored.view(readonly=True)
+        return self._in_turn(self._ledger.value, self._serial(handle)).view(readonly=True)
 
     def acquire(self, owner: Hashable, handle: Handle) -> None:
-        with self._turn():
-            self._ledger.acquire(owner, self._serial(handle))
+        self._in_turn(self._ledger.acquire, owner, self._serial(handle))
 
     def detach(self, owner: Hashable, handle: Handle) -> None:
-        with self._turn():
-            self._ledger.detach(owner, self._serial(handle))
+        self._in_turn(self._ledger.detach, owner, self._serial(handle))
 
     def adopt(self, owner: Hashable, handle: Handle) -> None:
-        with self._turn():
-            self._ledger.adopt(owner, self._serial(handle))
+        self._in_turn(self._ledger.adopt, owner, self._serial(handle))
 
     def release(self, owner: Hashable, handles: list[Handle]) -> None:
         """Release a reference for every good handle, and then raise for a bad one."""
         with self._lock:
             if self._is_busy:  # a finalizer has interrupted this very thread
                 self._postponed.append((owner, handles))
-                return
-            with self._turn():
-                self._release(owner, handles)
+            else:
+                self._in_turn(self._release, owner, handles)
 
     def release_owner(self, owner: Hashable) -> None:
         """Release every reference of a client that is gone."""
-        with self._turn():
-            self._ledger.release_owner(owner)
+        self._in_turn(self._ledger.release_owner, owner)
 
     def stats(self) -> ServiceStats:
-        with self._turn():
-            counts = self._ledger.counts()
+        counts = self._in_turn(self._ledger.counts)
         used = sum(nbytes for nbytes, _ in self._sizes.copy().values())
         return ServiceStats(*counts, used, self._allocator.limit)
 
-    def _allocate(self, shape: Shape, dtype: np.dtype[Any], order: str) -> _Stored:
-        memory = self._allocator.empty(byte_count(shape, dtype), np.uint8)
+    def _allocate(self, layout: Layout) -> _Stored:
+        memory = self._allocator.empty(layout.nbytes, np.uint8)
         key, sizes = id(memory), self._sizes
         sizes[key] = memory.nbytes, weakref.ref(memory, lambda _: sizes.pop(key, None))
-        return _Stored(memory, shape, dtype, order)
+        return _Stored(memory, layout)
 
     def _add(self, owner: Hashable, stored: _Stored) -> Handle:
-        with self._turn():
-            return self._ledger.add(owner, stored)
+        return self._in_turn(self._ledger.add, owner, stored)
 
     def _serial(self, handle: Handle) -> int:
-        if handle.origin != self.origin:
-            raise unknown(handle)
-        return handle.serial
+        return serial_of(handle, self.origin)
 
     def _release(self, owner: Hashable, handles: list[Handle]) -> None:
-        origin = self.origin
-        serials = [handle.serial for handle in handles if handle.origin == origin]
-        bad = self._ledger.release(owner, serials)[1]
-        if bad is not None:
+        serials, foreign = serials_of(handles, self.origin)
+        if (bad := self._ledger.release(owner, serials)[1]) is not None:
             raise self._ledger.error_for(bad)
-        if len(serials) < len(handles):
-            raise unknown(next(handle for handle in handles if handle.origin != origin))
+        if foreign is not None:
+            raise unknown(foreign)
 
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _in_turn(self, function: Callable[..., T], *arguments: object) -> T:
+        """Not a context manager, since Ctrl-C could leave one of those holding the lock."""
         with self._lock:
             was_busy = self._is_busy
             try:
                 self._is_busy = True
-                yield
+                return function(*arguments)
             finally:
                 self._is_busy = was_busy
                 if self._postponed and not was_busy:
