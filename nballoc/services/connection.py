@@ -54,7 +54,7 @@ class Connection:
         except BaseException as error:
             self._end("the connection failed")
             if isinstance(error, OSError):
-                reason = error.strerror or error
+                reason = error.strerror or str(error)
                 raise ServiceError(f"cannot connect to a server at {address}: {reason}") from None
             raise
 
