@@ -59,6 +59,7 @@ def test_an_arena_cannot_hold_data(arena):
         nballoc.LocalService(arena)
 
 
-def test_an_allocator_on_a_shared_device():
+def test_an_allocator_on_a_shared_device(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)  # as in conda's Python
     with nballoc.Allocator(limit=MIB, device=nballoc.SharedDevice()) as allocator:
         assert (allocator.size, allocator.zeros(10).sum()) == (MIB, 0)

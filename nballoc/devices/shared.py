@@ -18,6 +18,10 @@ _CHUNK = 2 << 20  # pages are obtained and given back in runs of this size
 _RETAINED_CHUNKS = 128
 _PUNCH_HOLE = 0x03  # FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
 _FIXED = 0x10
+# Builds of Python for an older glibc, such as conda's, lack `os.memfd_create` and these names.
+_SEALABLE = 0x03  # MFD_CLOEXEC | MFD_ALLOW_SEALING
+_ADD_SEALS, _GET_SEALS = 1033, 1034  # F_ADD_SEALS, F_GET_SEALS
+_FIXED_SIZE = 0x07  # F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW
 
 
 class SharedDevice(Device):
@@ -48,10 +52,9 @@ class SharedDevice(Device):
             largest_request=mapping.largest_request(),
         )
         try:
-            self._descriptor = os.memfd_create("nballoc", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+            self._descriptor = _checked(libc.memfd_create(b"nballoc", _SEALABLE))
             os.ftruncate(self._descriptor, length)
-            seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
-            fcntl.fcntl(self._descriptor, fcntl.F_ADD_SEALS, seals)
+            fcntl.fcntl(self._descriptor, _ADD_SEALS, _FIXED_SIZE)
             _map(region.address, length, READ_WRITE, mmap.MAP_SHARED, self._descriptor, 0)
         except BaseException:
             self._close(region)
@@ -113,7 +116,7 @@ class SharedView:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         weakref.finalize(self, os.close, descriptor).atexit = False
-        if not fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
+        if fcntl.fcntl(descriptor, _GET_SEALS) & _FIXED_SIZE != _FIXED_SIZE:
             raise OSError(errno.EINVAL, "the memory could shrink under its arrays")
         length = self._length = os.fstat(descriptor).st_size
         self.readable = _map_for(self, length, mmap.PROT_READ, descriptor, 0)
@@ -144,12 +147,15 @@ def require_shared_memory() -> None:
         raise OSError(errno.ENOTSUP, "nballoc's shared memory needs Linux")
 
 
+def _checked(result: int) -> int:
+    if result == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
 def _map(at: int, nbytes: int, protection: int, flags: int, descriptor: int, offset: int) -> int:
     flags |= _FIXED if at else 0
-    address: int = libc.mmap(at, nbytes, protection, flags, descriptor, offset)
-    if address == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return address
+    return _checked(libc.mmap(at, nbytes, protection, flags, descriptor, offset))
 
 
 def _map_for(owner: object, nbytes: int, protection: int, descriptor: int, offset: int) -> int:

@@ -16,6 +16,7 @@ import pytest
 
 import nballoc
 from nballoc import AllocationError, GlobalData, ServiceError
+from nballoc.devices.mapping import libc
 from nballoc.services import protocol
 from nballoc.services.layouts import Layout
 from nballoc.services.protocol import HEADER, Kind, message, pack, unpack
@@ -279,7 +280,7 @@ class BadServer:
         elif luck < 0.06:
             kind, body = Kind.ERROR, damage_json(rng, protocol.encode_error(rng.choice(ERRORS)))
         elif luck < 0.15 and request == Kind.HELLO:
-            with open(os.memfd_create("unsealed"), "wb") as file:
+            with open(libc.memfd_create(b"unsealed", 0), "wb") as file:
                 file.truncate(rng.choice([0, LIMIT]))
                 memory = rng.choice(
                     [[], [file.fileno()], [file.fileno(), *memory], [peer.fileno()]]
@@ -302,28 +303,28 @@ def use(service, array, outcomes):
         with service.create(array.shape, array.dtype) as draft:
             draft.array[...] = array
 
-    with noting(outcomes), service.put(array) as data:
+    with outcomes, service.put(array) as data:
         calls = [lambda: touch(service.get(data.handle))] * 5
         calls += [draft, service.stats, lambda: service.acquire(data.handle)]
         for call in [*calls, lambda: GlobalData(service, data.detach())]:
-            with noting(outcomes):
+            with outcomes:
                 call()
 
 
-@contextmanager
-def noting(outcomes):
-    try:
-        yield
-        outcomes["success"] += 1
-    except Exception as error:
-        if type(error) not in DOCUMENTED:
-            raise
-        outcomes[type(error).__name__] += 1
+class Outcomes(collections.Counter):
+    """As a context manager, it counts and swallows the documented errors."""
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, *_):
+        self["success" if kind is None else kind.__name__] += 1
+        return kind in DOCUMENTED
 
 
 def test_bad_replies(address, effort, seed, caplog):
     caplog.set_level("ERROR", "nballoc")  # collected data warns of each failed release
-    rng, outcomes = random.Random(seed), collections.Counter()
+    rng, outcomes = random.Random(seed), Outcomes()
     with closing(SharedStore(LIMIT)) as store, socket.socket(socket.AF_UNIX) as listener:
         listener.bind(address)
         listener.listen()
@@ -333,7 +334,7 @@ def test_bad_replies(address, effort, seed, caplog):
         for client in range(effort(100, 8000)):
             thread = threading.Thread(target=server.converse, args=[client], daemon=True)
             thread.start()
-            with noting(outcomes), nballoc.connect(address) as service:
+            with outcomes, nballoc.connect(address) as service:
                 for array in rng.sample(list(ARRAYS.values()), 2):
                     use(service, array, outcomes)
             thread.join(60)
