@@ -11,6 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
+from nballoc.services.locks import call_holding
+
 T = TypeVar("T")
 _SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_TO_LEAVE = 1  # then the fork goes ahead, which is safe and may warn
@@ -32,8 +34,7 @@ class Attendant(Generic[T]):
         self._is_called = False  # a thread is at work, or on its way
         self._duty: dict[None, int] = {}  # the thread at work; `setdefault` turns a second away
         self._departures = 0
-        with fork_lock:
-            _attendants.add(self)  # type: ignore[arg-type]
+        call_holding(fork_lock, _attendants.add, self)
 
     @property
     def can_be_awaited(self) -> bool:
@@ -102,8 +103,8 @@ def _forget_the_gone() -> None:
 
 def _dismiss_all() -> None:
     """Python counts the kernel's threads, so this waits until the kernel has dropped ours."""
-    with fork_lock:
-        called = [(each, each._departures) for each in _attendants if each._is_called]
+    attendants: list[Attendant[object]] = call_holding(fork_lock, list, _attendants)
+    called = [(each, each._departures) for each in attendants if each._is_called]
     for attendant, _ in called:
         attendant._jobs.put(None)
     deadline = time.monotonic() + _SECONDS_TO_LEAVE

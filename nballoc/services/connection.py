@@ -14,6 +14,7 @@ from nballoc.errors import ServiceError
 from nballoc.services.attendant import Attendant, fork_lock
 from nballoc.services.channel import Channel
 from nballoc.services.global_data import warn_unreleased
+from nballoc.services.locks import call_holding
 from nballoc.services.protocol import Kind, pack_in_parts
 
 _SECONDS_TO_REMIND = 0.5
@@ -46,9 +47,7 @@ class Connection:
         self._notes: dict[Kind, list[int]] = {}
         self._failure: str | None = None
         self._view: SharedView | None = None
-        with fork_lock:  # a fork must not see a socket that `_connections` lacks
-            self._channel = Channel()
-            _connections.add(self)
+        call_holding(fork_lock, self._make_channel)
         try:
             self.origin, self._view = self._channel.open(address)
         except BaseException as error:
@@ -97,6 +96,11 @@ class Connection:
         """End the connection after all that is queued. Never waits."""
         if self._failure is None:
             self._attendant.submit(_CLOSED)
+
+    def _make_channel(self) -> None:
+        """A fork must not see a socket that `_connections` lacks."""
+        self._channel = Channel()
+        _connections.add(self)
 
     def _call_without_waiting(self, call: _Call) -> bytes:
         """For a user's finalizer that runs where the attendant cannot answer."""

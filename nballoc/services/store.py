@@ -14,6 +14,7 @@ from nballoc.allocators.pieces import PieceAllocator
 from nballoc.services.global_data import warn_unreleased
 from nballoc.services.layouts import Layout
 from nballoc.services.ledger import Ledger
+from nballoc.services.locks import call_holding
 from nballoc.services.records import Handle, ServiceStats, serial_of, serials_of, unknown
 
 T = TypeVar("T")
@@ -84,11 +85,7 @@ class Store:
 
     def release(self, owner: Hashable, handles: list[Handle]) -> None:
         """Release a reference for every good handle, and then raise for a bad one."""
-        with self._lock:
-            if self._is_busy:  # a finalizer has interrupted this very thread
-                self._postponed.append((owner, handles))
-            else:
-                self._in_turn(self._release, owner, handles)
+        call_holding(self._lock, self._release_or_postpone, owner, handles)
 
     def release_owner(self, owner: Hashable) -> None:
         """Release every reference of a client that is gone."""
@@ -111,6 +108,12 @@ class Store:
     def _serial(self, handle: Handle) -> int:
         return serial_of(handle, self.origin)
 
+    def _release_or_postpone(self, owner: Hashable, handles: list[Handle]) -> None:
+        if self._is_busy:  # a finalizer has interrupted this very thread
+            self._postponed.append((owner, handles))
+        else:
+            self._while_busy(self._release, owner, handles)
+
     def _release(self, owner: Hashable, handles: list[Handle]) -> None:
         serials, foreign = serials_of(handles, self.origin)
         if (bad := self._ledger.release(owner, serials)[1]) is not None:
@@ -119,16 +122,18 @@ class Store:
             raise unknown(foreign)
 
     def _in_turn(self, function: Callable[..., T], *arguments: object) -> T:
-        """Not a context manager, since Ctrl-C could leave one of those holding the lock."""
-        with self._lock:
-            was_busy = self._is_busy
-            try:
-                self._is_busy = True
-                return function(*arguments)
-            finally:
-                self._is_busy = was_busy
-                if self._postponed and not was_busy:
-                    self._catch_up()
+        return call_holding(self._lock, self._while_busy, function, *arguments)
+
+    def _while_busy(self, function: Callable[..., T], *arguments: object) -> T:
+        """Not a context manager, since Ctrl-C could leave one of those unfinished."""
+        was_busy = self._is_busy
+        try:
+            self._is_busy = True
+            return function(*arguments)
+        finally:
+            self._is_busy = was_busy
+            if self._postponed and not was_busy:
+                self._catch_up()
 
     def _catch_up(self) -> None:
         postponed, self._postponed = self._postponed, []
