@@ -8,7 +8,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Generic, TypeVar
 
 from nballoc.services.locks import call_holding
@@ -86,9 +85,10 @@ class Attendant(Generic[T]):
                 self._start()
 
     def _do_batch(self) -> bool:
-        batch = []
-        with suppress(queue.Empty):
-            batch.append(self._jobs.get(timeout=_SECONDS_BETWEEN_LOOKS))
+        try:
+            batch = [self._jobs.get(timeout=_SECONDS_BETWEEN_LOOKS)]
+        except queue.Empty:
+            return self._work([])
         while not self._jobs.empty():
             batch.append(self._jobs.get())
         jobs = [job for job in batch if job is not None]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,20 +52,32 @@ class Layout(NamedTuple):
         return np.ndarray(self.shape, self.dtype, memory, 0, None, self.order)
 
     def encode(self) -> bytes:
-        description = _describe(self.dtype)
-        if _rebuild(description) != self.dtype:
-            raise TypeError(f"dtype {self.dtype} is not NumPy's own; put a view of its bytes")
-        text = json.dumps([self.shape, description, self.order]).encode()
-        if len(text) > LARGEST_BODY // 2:
-            raise ValueError("this dtype has too many fields to send to a server")
-        return text
+        return _encode_plain(self) if self.dtype.fields is None else _encode(self)
 
-    @classmethod
-    def decode(cls, text: bytes) -> "Layout":
+    @staticmethod
+    def decode(text: bytes) -> "Layout":
         """Raises one of `protocol.PARSING_ERRORS` for what `encode` would not write."""
-        shape, description, order = json.loads(text)
-        dtype = _rebuild(description)
-        return cls.checked(shape, dtype, order)._replace(dtype=dtype.base)
+        return _decode_plain(text) if len(text) < 256 and b"{" not in text else _decode(text)
+
+
+def _encode(layout: Layout) -> bytes:
+    description = _describe(layout.dtype)
+    if _rebuild(description) != layout.dtype:
+        raise TypeError(f"dtype {layout.dtype} is not NumPy's own; put a view of its bytes")
+    text = json.dumps([layout.shape, description, layout.order]).encode()
+    if len(text) > LARGEST_BODY // 2:
+        raise ValueError("this dtype has too many fields to send to a server")
+    return text
+
+
+def _decode(text: bytes) -> Layout:
+    shape, description, order = json.loads(text)
+    dtype = _rebuild(description)
+    return Layout.checked(shape, dtype, order)._replace(dtype=dtype.base)
+
+
+# A dtype with fields is not shared, since its names can be changed.
+_encode_plain, _decode_plain = lru_cache(_encode), lru_cache(_decode)
 
 
 def _describe(dtype: np.dtype[Any]) -> Any:
