@@ -1,7 +1,7 @@
 """Work that Ctrl-C cannot cut short.
 
 Python raises `KeyboardInterrupt` as a function starts, after a call, and at the end of a loop's
-body. So a `finally` block can be left halfway, and `acquire` can return into an exception.
+body. So a `finally` block can be left halfway.
 """
 
 import signal
@@ -46,19 +46,3 @@ def deferring_ctrl_c() -> Iterator[None]:
         yield
     if len(held) == 1:
         handler(signal.SIGINT, held[0])
-
-
-class Turn:
-    """A lock that nobody waits for, which makes it safe in a finalizer."""
-
-    def __init__(self) -> None:
-        self._claims: list[object] = []
-
-    def run_unless_taken(self, work: Callable[[], object]) -> None:
-        claim = object()
-        try:
-            self._claims.append(claim)
-            if self._claims[0] is claim:
-                work()
-        finally:
-            self._claims.remove(claim)

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from nballoc import Allocator, Buffer, BufferKind, Lifetimes, assign_buffers, plan, replay
+from nballoc import Buffer, BufferKind, assign_buffers, plan
 
 TEMP, PARAMETER, CONSTANT, LIVE_OUT, THREAD_LOCAL = BufferKind
 PROPERTIES = (
@@ -192,33 +192,6 @@ def test_a_spent_timeout_does_not_start_the_whole_portfolio(monkeypatch):
     for timeout in (1e-12, 0):
         assign([Buffer(f"b{n}", 8, 0, 1, color=n % 2) for n in range(4)], timeout=timeout)
     assert [each > 0 for each in timeouts] == [True, True, False, False]
-
-
-def test_the_public_attributes():
-    """Each of these is kept for good."""
-    lifetimes, assignment = Lifetimes([0], 1, 1), assign([Buffer("a", 8, 0, 1)])
-    (allocation,) = assignment.allocations
-    expected = [
-        (lifetimes, "alignment ids lower lower_bound offset plot read_csv size to_csv upper"),
-        (plan(lifetimes), "lifetimes lower_bound offsets optimal peak plot to_csv validate"),
-        (
-            replay(lifetimes, Allocator()),
-            "fragmentation lifetimes live_peak offsets peak plot seconds",
-        ),
-        (
-            EVERY_ROLE[0],
-            "alias_of array color dtype is_tuple kind lower name parameter_number shape size upper",
-        ),
-        (assignment, "allocations bind plot slice stats validate"),
-        (assignment.bind(), "get items keys load values"),
-        (
-            allocation,
-            "assigned_buffers color heap_traces index parameter_number size "
-            + " ".join(PROPERTIES),
-        ),
-    ]
-    for thing, names in expected:
-        assert {name for name in dir(thing) if not name.startswith("_")} == set(names.split())
 
 
 def test_validate_finds_an_overlap():

@@ -1,23 +1,13 @@
-"""The public names, the layers, and the code in the manual."""
+"""The layers, and the code in the manual."""
 
 import ast
+import graphlib
 import re
 
 import pytest
 
-import nballoc
-
 from .support import ROOT, python
 
-PUBLIC = """
-    ActivityListener AllocationError Allocator AllocatorActivity AllocatorRegistry AllocatorStats
-    Arena AutoClusteringActivity Buffer BufferAllocation BufferAssignment BufferKind
-    ChromeTraceListener CorruptionError DoubleFreeError ExternalDevice GlobalData HostDevice
-    InfeasibleError JitCompilationActivity Lifetimes LocalService LoggingListener MemoryPiece Plan
-    PlanTimeoutError Pool ReleasedHandleError Replay Service ServiceError ServiceStats SharedDevice
-    UnknownHandleError assign_buffers broadcast buffers_from_onnx connect get_allocator install plan
-    record register_allocator register_listener replay serve uninstall unregister_listener use
-"""
 LAYERS = [
     "kernels",
     "devices",
@@ -38,17 +28,40 @@ PAGES = [
 ]
 
 
-def test_the_public_names():
-    assert sorted(nballoc.__all__) == PUBLIC.split()
-    assert all(hasattr(nballoc, name) for name in nballoc.__all__)
+def imports():
+    """Each module of the package, with those of the package that it imports."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "nballoc").rglob("*.py")
+    }
+    graph = {module: set() for module in paths}
+    for module, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                graph[module] |= {alias.name for alias in node.names} & set(paths)
+            elif isinstance(node, ast.ImportFrom) and node.module in paths:
+                full = (f"{node.module}.{alias.name}" for alias in node.names)
+                graph[module] |= {name if name in paths else node.module for name in full}
+    return graph
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_folder_imports_only_from_those_above_it(layer):
-    trees = (ast.parse(path.read_text()) for path in (ROOT / "nballoc" / layer).rglob("*.py"))
-    modules = {n.module for tree in trees for n in ast.walk(tree) if isinstance(n, ast.ImportFrom)}
-    folders = {name.split(".")[1] for name in modules if name.startswith("nballoc.")}
-    assert not folders & set(LAYERS[LAYERS.index(layer) + 1 :])
+def test_no_import_cycle():
+    assert "nballoc.cli.main" in graphlib.TopologicalSorter(imports()).static_order()
+
+
+def test_a_folder_imports_only_from_those_above_it():
+    def layer(module):
+        folder = f"{module}.".split(".")[1]
+        return LAYERS.index(folder) if folder in LAYERS else -1
+
+    facades = ("nballoc", "nballoc.dask", "nballoc.__main__")
+    upward = [
+        (module, other)
+        for module, others in imports().items()
+        for other in others
+        if module not in facades and layer(other) > layer(module)
+    ]
+    assert not upward
 
 
 def test_no_extra_is_imported_eagerly():

@@ -20,8 +20,8 @@ import pytest
 
 import nballoc
 from nballoc import AllocationError, GlobalData, ServiceError, connect, serve
-from nballoc.devices import mapping
-from nballoc.services import headroom, protocol
+from nballoc.devices import headroom, mapping
+from nballoc.services import protocol
 from nballoc.services.addresses import address_to_serve
 from nballoc.services.protocol import HEADER, Kind, message, pack
 from nballoc.services.server import run_server

@@ -2,12 +2,11 @@
 
 import abc
 import atexit
-import os
-import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
 
+from nballoc._locks import Mutex
 from nballoc.activity.compilations import CompilationWatcher
 from nballoc.kernels.tables import PROCESS_TABLE
 
@@ -26,34 +25,42 @@ class ActivityListener(abc.ABC):
 LISTENERS: list[ActivityListener] = []  # never rebound, so that a hot path can test it cheaply
 backlogs: list[Callable[[], None]] = []  # each delivers what compiled code has queued
 
-_lock = threading.RLock()
+_mutex = Mutex()
 
 
 def _position(listener: ActivityListener) -> int | None:
     return next((at for at, each in enumerate(LISTENERS) if each is listener), None)
 
 
+@_mutex
+def _add(listener: ActivityListener) -> None:
+    if _position(listener) is None:
+        if not LISTENERS:
+            _watcher.start()
+            PROCESS_TABLE["listening"].data[0] = 1
+        LISTENERS.append(listener)
+
+
+@_mutex
+def _remove(listener: ActivityListener) -> None:
+    if (position := _position(listener)) is not None:
+        del LISTENERS[position]
+        if not LISTENERS:
+            _watcher.stop()
+            PROCESS_TABLE["listening"].data[0] = 0
+
+
 def register_listener(listener: ActivityListener) -> None:
     """Add a listener, unless it is registered already."""
     if isinstance(listener, type) or not callable(getattr(listener, "listen", None)):
         raise TypeError(f"a listener must be an ActivityListener instance, not {listener!r}")
-    with _lock:
-        if _position(listener) is None:
-            if not LISTENERS:
-                _watcher.start()
-                PROCESS_TABLE["listening"].data[0] = 1
-            LISTENERS.append(listener)
+    _add(listener)
 
 
 def unregister_listener(listener: ActivityListener) -> None:
     """Deliver what is still queued, and then remove a listener if it is registered."""
     _deliver_backlogs()
-    with _lock:
-        if (position := _position(listener)) is not None:
-            del LISTENERS[position]
-            if not LISTENERS:
-                _watcher.stop()
-                PROCESS_TABLE["listening"].data[0] = 0
+    _remove(listener)
 
 
 def _tell_all(activity: Any) -> list[Exception]:
@@ -98,10 +105,4 @@ def _flush_at_exit() -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
 _watcher = CompilationWatcher(announce)
-os.register_at_fork(after_in_child=_renew_lock)

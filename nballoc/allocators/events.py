@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 
-from nballoc._interrupts import Turn
+from nballoc._locks import Turn
 from nballoc._numpy_handler import unhooked
 from nballoc.activity import bus
 from nballoc.activity.records import AllocatorActivity

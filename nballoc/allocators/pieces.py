@@ -83,12 +83,13 @@ class PieceAllocator(BaseAllocator):
         except AllocationError:
             return make_piece(self, 0, 0, 0, 0)
 
-    def free(self, piece: MemoryPiece | int) -> bool:
+    def free(self, piece_or_handle: MemoryPiece | int) -> bool:
         """Free a piece, or the piece of a handle. Returns whether it was live here.
 
         The block is reused once its last view has died. Raises `DoubleFreeError` for a piece
         object that `free` has already taken.
         """
+        piece = piece_or_handle
         if type(piece) is not MemoryPiece:
             return self._free_handle(_as_handle(piece))
         if piece._allocator is not self:

@@ -1,7 +1,6 @@
 """Allocators by name and priority."""
 
 import os
-import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from functools import partial
 from importlib import metadata
 from typing import Any, TypeVar, overload
 
+from nballoc._locks import Mutex
 from nballoc._units import as_count
 from nballoc.allocators.allocator import Allocator
 from nballoc.allocators.base import BaseAllocator
@@ -26,17 +26,17 @@ class _Entry:
     priority: int
     source: Any
     allocator: Any = None
-    lock: threading.RLock = field(default_factory=threading.RLock)
+    mutex: Mutex = field(default_factory=Mutex)
 
     def get(self) -> Any:
-        if not callable(self.source):
-            return self.source
-        with self.lock:
-            if self.allocator is None or getattr(self.allocator, "closed", False):
-                self.allocator = self.source()
-            if self.allocator is None:
-                raise TypeError(f"the factory of allocator {self.name!r} returned None")
-            return self.allocator
+        return self.mutex.run(self._make_once) if callable(self.source) else self.source
+
+    def _make_once(self) -> Any:
+        if self.allocator is None or getattr(self.allocator, "closed", False):
+            self.allocator = self.source()
+        if self.allocator is None:
+            raise TypeError(f"the factory of allocator {self.name!r} returned None")
+        return self.allocator
 
     def describe(self) -> str:
         """Never runs a factory."""
@@ -105,31 +105,30 @@ class _DefaultRegistry(AllocatorRegistry):
 
     def __init__(self) -> None:
         super().__init__()
-        self._loading = threading.RLock()
+        self._loading = Mutex()
         self._has_plugins = False
         self.register("pool", 100, partial(Pool, name="pool"))
         self.register("good_fit", 50, partial(Allocator, policy="good_fit", name="good_fit"))
         self.register("best_fit", 10, partial(Allocator, name="best_fit"))
 
     def get(self, name: str | None = None) -> Any:
-        self._load_plugins()
+        self._loading.run(self._load_plugins)
         return super().get(os.environ.get(_ENVIRONMENT_VARIABLE) or None if name is None else name)
 
     def _repr_html_(self) -> str:
-        self._load_plugins()
+        self._loading.run(self._load_plugins)
         return super()._repr_html_()
 
     def _load_plugins(self) -> None:
-        with self._loading:
-            if self._has_plugins:
-                return
-            self._has_plugins = True
-            for point in metadata.entry_points(group=_ENTRY_POINT_GROUP):
-                try:
-                    self._load_plugin(point)
-                except Exception as error:
-                    message = f"cannot load the allocator plugin {point.name!r}: {error!r}"
-                    warnings.warn(message, RuntimeWarning, stacklevel=4)
+        if self._has_plugins:
+            return
+        self._has_plugins = True
+        for point in metadata.entry_points(group=_ENTRY_POINT_GROUP):
+            try:
+                self._load_plugin(point)
+            except Exception as error:
+                message = f"cannot load the allocator plugin {point.name!r}: {error!r}"
+                warnings.warn(message, RuntimeWarning, stacklevel=5)
 
     def _load_plugin(self, point: metadata.EntryPoint) -> None:
         """A module registers what it likes as it is imported. An object gets the point's name."""

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from nballoc._interrupts import Turn, deferring_ctrl_c
+from nballoc._interrupts import deferring_ctrl_c
+from nballoc._locks import Turn
 from nballoc._numpy_handler import unhooked
 from nballoc._units import INT64_MAX
 from nballoc.devices import calls, mapping

@@ -8,7 +8,7 @@ from typing import Any
 
 from numba import types
 
-from nballoc.devices.mapping import IS_LINUX, PRIVATE, READ_WRITE, libc
+from nballoc.devices.mapping import FIXED, IS_LINUX, PRIVATE, READ_WRITE, libc
 from nballoc.kernels import lifecycle, system
 from nballoc.kernels.compiler import c_function
 from nballoc.kernels.intrinsics import scratch, words_at
@@ -28,7 +28,6 @@ _pthread_detach = c_function("pthread_detach", _INT, _WORD)
 _pthread_getspecific = c_function("pthread_getspecific", _WORD, _WORD)
 _pthread_setspecific = c_function("pthread_setspecific", _INT, _WORD, _WORD)
 
-_MAP_FIXED = 0x10
 _MADV_DONTNEED = mmap.MADV_DONTNEED
 _CLOCK_MONOTONIC = time.CLOCK_MONOTONIC
 _MEMBARRIER = {"x86_64": 324, "aarch64": 283}.get(platform.machine(), 0) if IS_LINUX else 0
@@ -49,7 +48,7 @@ def commit(address: int, nbytes: int) -> int:
 def discard(address: int, nbytes: int) -> int:
     if IS_LINUX:
         return _madvise(address, nbytes, _MADV_DONTNEED) == 0
-    return _mmap(address, nbytes, READ_WRITE, PRIVATE | _MAP_FIXED, -1, 0) == address
+    return _mmap(address, nbytes, READ_WRITE, PRIVATE | FIXED, -1, 0) == address
 
 
 @system.pause.body

@@ -20,6 +20,7 @@ IS_LINUX = sys.platform == "linux"
 HUGE_PAGE = 2 << 20
 READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+FIXED = 0x10
 NO_RESERVE = 0x4000 if IS_LINUX else 0
 _ADDRESS_BUDGET = 1 << 46  # half of what a process has
 

@@ -17,7 +17,6 @@ from nballoc.devices.mapping import READ_WRITE, libc
 _CHUNK = 2 << 20  # pages are obtained and given back in runs of this size
 _RETAINED_CHUNKS = 128
 _PUNCH_HOLE = 0x03  # FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
-_FIXED = 0x10
 # Builds of Python for an older glibc, such as conda's, lack `os.memfd_create` and these names.
 _SEALABLE = 0x03  # MFD_CLOEXEC | MFD_ALLOW_SEALING
 _ADD_SEALS, _GET_SEALS = 1033, 1034  # F_ADD_SEALS, F_GET_SEALS
@@ -154,7 +153,7 @@ def _checked(result: int) -> int:
 
 
 def _map(at: int, nbytes: int, protection: int, flags: int, descriptor: int, offset: int) -> int:
-    flags |= _FIXED if at else 0
+    flags |= mapping.FIXED if at else 0
     return _checked(libc.mmap(at, nbytes, protection, flags, descriptor, offset))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from nballoc import _numpy_handler
 from nballoc._interrupts import undoing
+from nballoc._locks import Mutex
 from nballoc.allocators.pool import Pool
 from nballoc.allocators.registry import get_allocator
 from nballoc.devices.mapping import let_malloc_keep_pages
@@ -28,7 +29,7 @@ class _Scope:
     tokens: list[Token[Any]] = field(default_factory=list)  # at most one, to restore NumPy with
 
 
-_lock = threading.RLock()
+_mutex = Mutex()
 _blocks: list[_Scope] = []  # open on any thread, oldest first
 _installed: _Scope | None = None
 _nesting: ContextVar[tuple[_Scope, ...]] = ContextVar("nballoc.nesting", default=())
@@ -46,8 +47,7 @@ def _prepare(allocator: Any, limit: int | str | None, numpy: bool, numba: bool) 
         numba_hook.prepare()
     if numpy:
         numpy_hook.prepare()
-    with _lock:
-        return _Scope(hook, numpy_hook.capsule_for(hook) if numpy else None, bool(numba))
+    return _Scope(hook, _mutex.run(numpy_hook.capsule_for, hook) if numpy else None, bool(numba))
 
 
 def _switch_numba() -> None:
@@ -62,11 +62,14 @@ def _switch_numba() -> None:
     )
 
 
-def _begin_numpy(scope: _Scope) -> None:
-    variable, _ = _numpy_handler.variable_and_default()
-    _nesting.set((*_nesting.get(), scope))
-    # One call into C, so that Ctrl-C cannot lose the token.
-    scope.tokens.extend(map(variable.set, [scope.capsule]))
+@_mutex
+def _begin(scope: _Scope) -> None:
+    _blocks.append(scope)
+    _switch_numba()
+    if scope.capsule is not None:
+        variable, _ = _numpy_handler.variable_and_default()
+        _nesting.set((*_nesting.get(), scope))
+        scope.tokens.extend(map(variable.set, [scope.capsule]))  # Ctrl-C cannot split one call
 
 
 def _restore_numpy() -> None:
@@ -80,12 +83,12 @@ def _restore_numpy() -> None:
     _nesting.set(nesting)
 
 
+@_mutex
 def _end(scope: _Scope) -> None:
     scope.is_open = False
     _restore_numpy()
-    with _lock:
-        _blocks[:] = [each for each in _blocks if each.is_open]
-        _switch_numba()
+    _blocks[:] = [each for each in _blocks if each.is_open]
+    _switch_numba()
 
 
 @contextmanager
@@ -102,24 +105,23 @@ def use(
     """
     scope = _prepare(allocator, limit, numpy, numba)
     with scope.hook.allocator._raising_lost_errors(), undoing(partial(_end, scope)):
-        with _lock:
-            _blocks.append(scope)
-            _switch_numba()
-        if scope.capsule is not None:
-            _begin_numpy(scope)
+        _begin(scope)
         yield scope.hook.allocator
 
 
-def _replace_installed(scope: _Scope | None) -> None:
+@_mutex
+def _swap_installed(scope: _Scope | None) -> _Scope | None:
     global _installed
-    with _lock:
-        earlier, _installed = _installed, scope
-        if earlier is None and scope is None:
-            return
+    earlier, _installed = _installed, scope
+    if earlier or scope:
         _, default = _numpy_handler.variable_and_default()
         _numpy_handler.set_fallback(scope.capsule if scope and scope.capsule else default)
         _switch_numba()
-    if earlier is not None:
+    return earlier
+
+
+def _replace_installed(scope: _Scope | None) -> None:
+    if earlier := _swap_installed(scope):
         earlier.hook.allocator.raise_if_failed()
 
 
@@ -141,8 +143,6 @@ def uninstall() -> None:
 
 
 def _after_fork_in_child() -> None:
-    global _lock
-    _lock = threading.RLock()
     if _blocks:
         _blocks[:] = [scope for scope in _blocks if scope.thread == threading.get_ident()]
         _switch_numba()

@@ -72,27 +72,27 @@ def _try_alloc(self: Any, nbytes: Any, dtype: Any = None) -> Any:
     return try_alloc
 
 
-def _free_handle(self: Any, piece: int) -> bool:
-    outcome = free(heap_of(self), self._serial, piece)
+def _free_handle(self: Any, piece_or_handle: int) -> bool:
+    outcome = free(heap_of(self), self._serial, piece_or_handle)
     if not likely(outcome != FAILED):
         raise_failure(self)
     return outcome == FREED
 
 
-def _free_piece(self: Any, piece: Any) -> bool:
-    return self.free(piece._handle if piece._serial == self._serial else 0)
+def _free_piece(self: Any, piece_or_handle: Any) -> bool:
+    return self.free(piece_or_handle._handle if piece_or_handle._serial == self._serial else 0)
 
 
 @method(PieceAllocatorType, "free")
-def _free(self: Any, piece: Any) -> Any:
-    if isinstance(piece, PieceType):
+def _free(self: Any, piece_or_handle: Any) -> Any:
+    if isinstance(piece_or_handle, PieceType):
         return _free_piece
-    if isinstance(piece, types.Array):
+    if isinstance(piece_or_handle, types.Array):
         advice = "an array frees itself with its last reference, so leave the call out"
     else:
         advice = "pass what `alloc` gave"
-    if not isinstance(piece, types.Integer):
-        raise mistake("this takes a piece or its handle", piece, advice)
+    if not isinstance(piece_or_handle, types.Integer):
+        raise mistake("this takes a piece or its handle", piece_or_handle, advice)
     return _free_handle
 
 

@@ -1,7 +1,6 @@
 """Turn what an allocator does into lifetimes."""
 
 import collections
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nballoc._interrupts import undoing
+from nballoc._locks import Mutex
 from nballoc._numpy_handler import unhooked
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.registry import get_allocator
@@ -21,7 +21,7 @@ from nballoc.planning.arrays import Ints
 from nballoc.planning.lifetimes import Lifetimes
 
 _NO_ENTRIES = np.empty(0, ENTRY)
-_lock = threading.RLock()
+_mutex = Mutex()
 _running: set["Recording"] = set()  # those of one allocator share its log
 
 
@@ -38,33 +38,32 @@ class Recording:
 
     @property
     @unhooked
+    @_mutex
     def lifetimes(self) -> Lifetimes:
         """One row for each allocation so far, with its requested size. Time counts events.
 
         A block that is still live ends with the recording. One from before the recording has a
         row, which starts at 0, only if it was freed meanwhile.
         """
-        with _lock:
-            self._copy_log()
-            if not self._is_whole:
-                raise MemoryError(
-                    "the recording ran out of memory, so it is not complete; "
-                    "record a shorter stretch"
-                )
-            if self._lifetimes is None:
-                times = self._entries["time"]
-                order = np.argsort(times, kind="stable")[np.count_nonzero(times == 0) :]
-                pair_up = _unwind_stacks if self._is_arena else _match_rows
-                self._lifetimes = pair_up(*(self._entries[n][order] for n in ("key", "nbytes")))
-            return self._lifetimes
+        self._copy_log()
+        if not self._is_whole:
+            raise MemoryError(
+                "the recording ran out of memory, so it is not complete; record a shorter stretch"
+            )
+        if self._lifetimes is None:
+            times = self._entries["time"]
+            order = np.argsort(times, kind="stable")[np.count_nonzero(times == 0) :]
+            pair_up = _unwind_stacks if self._is_arena else _match_rows
+            self._lifetimes = pair_up(*(self._entries[n][order] for n in ("key", "nbytes")))
+        return self._lifetimes
 
+    @_mutex
     def _begin(self, allocator: BaseAllocator) -> None:
-        with _lock:
-            _running.add(self)
-            if not allocator._heap["log"]:
-                room = min(mapping.machine_memory() // 2, mapping.fair_share())
-                upkeep.set_log(allocator._address, mapping.reserve(room, small_bytes=0), room)
-            self._start = upkeep.cut_log(allocator._address)
+        _running.add(self)
+        if not allocator._heap["log"]:
+            room = min(mapping.machine_memory() // 2, mapping.fair_share())
+            upkeep.set_log(allocator._address, mapping.reserve(room, small_bytes=0), room)
+        self._start = upkeep.cut_log(allocator._address)
 
     def _copy_log(self) -> None:
         if self._allocator is not None and self._start is not None:
@@ -76,16 +75,16 @@ class Recording:
                 self._is_whole = True
 
     @unhooked
+    @_mutex
     def _end(self, allocator: BaseAllocator) -> None:
-        with _lock:
-            with suppress(MemoryError):  # `lifetimes` reports it
-                self._copy_log()
-            self._allocator = None
-            _running.discard(self)
-            log = int(allocator._heap["log"])
-            if log and not any(each._allocator is allocator for each in _running.copy()):
-                upkeep.set_log(allocator._address, 0, 0)
-                mapping.unmap(log)
+        with suppress(MemoryError):  # `lifetimes` reports it
+            self._copy_log()
+        self._allocator = None
+        _running.discard(self)
+        log = int(allocator._heap["log"])
+        if log and not any(each._allocator is allocator for each in _running.copy()):
+            upkeep.set_log(allocator._address, 0, 0)
+            mapping.unmap(log)
 
     def __repr__(self) -> str:
         return f"<Recording, {'ended' if self._allocator is None else 'running'}>"

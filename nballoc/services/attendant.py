@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from nballoc.services.locks import call_holding
+from nballoc._locks import call_holding
 
 T = TypeVar("T")
 _SECONDS_BETWEEN_LOOKS = 1

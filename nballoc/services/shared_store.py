@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from nballoc.allocators.allocator import Allocator
+from nballoc.devices.headroom import Headroom
 from nballoc.devices.shared import SharedDevice
 from nballoc.errors import AllocationError, ServiceError
-from nballoc.services.headroom import Headroom
 from nballoc.services.ledger import Ledger
 from nballoc.services.protocol import Kind, pack, unpack
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from nballoc._locks import call_holding
 from nballoc.allocators.arrays import Array
 from nballoc.allocators.pieces import PieceAllocator
 from nballoc.services.global_data import warn_unreleased
 from nballoc.services.layouts import Layout
 from nballoc.services.ledger import Ledger
-from nballoc.services.locks import call_holding
 from nballoc.services.records import Handle, ServiceStats, serial_of, serials_of, unknown
 
 T = TypeVar("T")

@@ -1,4 +1,4 @@
-"""How much more memory the server can obtain before the kernel kills a process for it."""
+"""How much more memory this process can obtain before the kernel kills a process for it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
