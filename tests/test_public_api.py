@@ -1,5 +1,6 @@
 """The public names and their arguments are kept for good: public_api.txt may only grow."""
 
+import argparse
 import dis
 import inspect
 import re
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import nballoc
 import nballoc.dask
+from nballoc.cli.main import _COMMANDS
 from nballoc.planning.assignment.allocation import BufferSlice, HeapEvent
 from nballoc.planning.assignment.binding import BoundBuffers
 from nballoc.planning.assignment.stats import BufferAssignmentStats
@@ -74,6 +76,10 @@ def public_api():
         yield from members(name, value)
     for kind in RETURNED:
         yield from members(f"<{kind.__name__}>", kind)
+    for command in _COMMANDS:
+        command.add_arguments(parser := argparse.ArgumentParser(add_help=False))
+        flags = sorted(flag for action in parser._actions for flag in action.option_strings)
+        yield " ".join(["nballoc", command.__name__.rpartition(".")[2], *flags])
 
 
 def test_the_public_names_and_arguments():
