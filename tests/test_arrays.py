@@ -136,7 +136,7 @@ def test_a_tight_address_space_is_shared_out():
         import resource, nballoc
         nballoc.Pool().alloc(1)
         size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (size + 2**30, -1))
+        resource.setrlimit(resource.RLIMIT_AS, (size + 2**30, resource.RLIM_INFINITY))
         pools = [nballoc.Pool() for _ in range(4)]
         print(all(p.alloc(2**20) and p.limit < 2**30 for p in pools))
     """

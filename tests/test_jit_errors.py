@@ -75,7 +75,7 @@ def refusal(function, *arguments, kind=TypingError, **options):
         ("n * piece", "a piece is not an array", "`piece.view(dtype)`"),
         ("np.asarray(piece)", "a piece is not an array", "`piece.view(dtype)`"),
         ("[x for x in piece]", "a piece is not an array", "`piece.view(dtype)`"),
-        ("(pool if n else arena).empty(n)", "cannot hold both", "a name of its own"),
+        ("[pool if i else arena for i in range(n)]", "cannot hold both", "a name of its own"),
     ],
 )
 def test_a_mistake_and_its_remedy(pool, arena, code, fault, remedy):

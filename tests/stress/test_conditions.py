@@ -25,7 +25,7 @@ _DROP_CAPABILITY, _IGNORE_PERMISSIONS = 24, 1  # PR_CAPBSET_DROP, CAP_DAC_OVERRI
 def exhaust_addresses(spare):
     """Every request succeeds or is a MemoryError, and afterwards all is as before."""
     workout.everything()
-    resource.setrlimit(resource.RLIMIT_AS, (address_space() + spare, -1))
+    resource.setrlimit(resource.RLIMIT_AS, (address_space() + spare, resource.RLIM_INFINITY))
     for make in ALL_ALLOCATORS.values():
         held = []
         with pytest.raises(MemoryError):  # noqa: PT012
@@ -53,7 +53,7 @@ def test_a_start_under_a_low_ulimit():
     code = "import numba; numba.njit(lambda: 1)(); print(open('/proc/self/statm').read())"
     needed = int(python("-c", code).stdout.split()[0]) * resource.getpagesize()
     isolated(workout.everything)  # so that what follows need not compile
-    limit = f"import resource; resource.setrlimit(resource.RLIMIT_AS, ({needed + 512 * MIB}, -1))"
+    limit = f"import resource; resource.setrlimit(resource.RLIMIT_AS, ({needed + 512 * MIB},) * 2)"
     result = python("-c", f"{limit}; {call_of(workout.everything)}")
     assert (result.returncode, result.stderr) == (0, ""), result.stderr
 

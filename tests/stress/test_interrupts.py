@@ -70,6 +70,11 @@ def steps(pool, arena):
     ]
 
 
+def speed_up_collections():
+    gc.collect()
+    gc.freeze()
+
+
 def allow_lost_interrupts():
     """Python prints and drops a `KeyboardInterrupt` that arrives in a finalizer."""
 
@@ -94,7 +99,7 @@ def interrupt_everywhere(stride, seed):
     pool, arena = nballoc.Pool(), nballoc.Arena()
     nballoc.register_listener(listener := Listener())
     workout.everything()
-    gc.freeze()
+    speed_up_collections()
     for step in steps(pool, arena):
         point = seed % stride
         while interrupt_at(point, step):
@@ -131,7 +136,7 @@ def interrupt_by_timer(count, seed):
     pool, arena = nballoc.Pool(), nballoc.Arena()
     nballoc.register_listener(listener := Listener())
     workout.everything()
-    gc.freeze()
+    speed_up_collections()
     for step in itertools.islice(itertools.cycle(steps(pool, arena)), count):
         interrupt_within(0.0005, step)
         assert_sound(pool, arena)
@@ -146,7 +151,7 @@ def collect_everywhere(rounds):
     nballoc.register_listener(listener := Listener())
     gc.set_threshold(1)
     workout.everything()
-    gc.freeze()
+    speed_up_collections()
     gc.set_threshold(1, 1, 1)
     with meanwhile(workout.outlive_allocators):
         for _ in range(rounds):
