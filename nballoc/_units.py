@@ -23,7 +23,7 @@ def as_integer(value: Any, what: str) -> int:
 
 def as_count(value: Any, what: str) -> int:
     """Return `value` as an int that is not negative and fits in 64 bits."""
-    count = as_integer(value, what)
+    count = value if type(value) is int else as_integer(value, what)
     if count < 0:
         raise ValueError(f"{what} must not be negative, got {count}")
     if count > INT64_MAX:

@@ -16,10 +16,15 @@ from nballoc.kernels.compiler import immortal
 Array: TypeAlias = np.ndarray[Any, Any]
 Shape: TypeAlias = tuple[int, ...]
 BYTE = np.dtype(np.uint8)
+_SEQUENCES = tuple, list
 
 
 def as_dtype(dtype: Any) -> np.dtype[Any]:
     """A NumPy dtype from anything that names one, Numba's number types included."""
+    return _dtype_of_class(dtype) if type(dtype) is type else _checked_dtype(dtype)
+
+
+def _checked_dtype(dtype: Any) -> np.dtype[Any]:
     is_numba_type = type(dtype).__module__.startswith("numba.")
     checked: np.dtype[Any] = np.dtype(str(dtype) if is_numba_type else dtype)
     if checked.hasobject:
@@ -27,9 +32,14 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
     return checked if checked.itemsize or checked.kind not in "SU" else np.dtype((checked, 1))
 
 
+_dtype_of_class = functools.lru_cache(_checked_dtype)
+
+
 def as_shape(shape: Any) -> Shape:
-    if isinstance(shape, tuple | list) or (isinstance(shape, np.ndarray) and shape.ndim == 1):
-        return tuple(as_count(extent, "a dimension") for extent in shape)
+    if type(shape) is not int and (
+        isinstance(shape, _SEQUENCES) or (isinstance(shape, np.ndarray) and shape.ndim == 1)
+    ):
+        return tuple([as_count(extent, "a dimension") for extent in shape])
     return (as_count(shape, "a dimension"),)
 
 

@@ -8,7 +8,7 @@ from operator import getitem, setitem
 from typing import Annotated, Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import from_dtype, types
 from numba.core import cgutils
 from numba.core.typeconv import Conversion
@@ -20,7 +20,8 @@ from nballoc.kernels.wrappers import call
 _WORD = ir.IntType(64)
 _BYTE = ir.IntType(8)
 _POINTER = _BYTE.as_pointer()
-_HAS_THREAD_REGISTER = sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
+_MACHINE = platform.machine() if sys.platform == "linux" else "other"
+_THREAD_SYMBOL, _FS = "nballoc.thread", 257  # LLVM's number for the segment's address space
 HAS_CYCLE_COUNTER = platform.machine() == "x86_64"  # elsewhere it may need privileges
 
 SCRAMBLE = 0x2545F4914F6CDD1D  # an odd multiplier that spreads the bits of a small number
@@ -240,8 +241,30 @@ def _fence(builder: Any) -> None:
 @intrinsic
 def thread_identity(_: Any) -> Any:
     """A number, never 0, that no other living thread has."""
-    name = "llvm.thread.pointer" if _HAS_THREAD_REGISTER else "pthread_self"
-    return _lowered(types.int64(), lambda b: b.ptrtoint(call(b, name, _POINTER), _WORD))
+
+    def emit(builder: Any) -> Any:
+        if _MACHINE == "x86_64":
+            return _read_thread_segment(builder)
+        name = "llvm.thread.pointer" if _MACHINE == "aarch64" else "pthread_self"
+        return builder.ptrtoint(call(builder, name, _POINTER), _WORD)
+
+    return _lowered(types.int64(), emit)
+
+
+def _read_thread_segment(builder: Any) -> Any:
+    """The word at %fs:0, which is what `llvm.thread.pointer` reads.
+
+    LLVM moves that call out of a loop only if every round makes it, and a constant always. A
+    symbol cannot have the address 0, so this one stands a word lower.
+    """
+    words = builder.module.globals.get(_THREAD_SYMBOL)
+    if words is None:
+        words = ir.GlobalVariable(builder.module, ir.ArrayType(_WORD, 2), _THREAD_SYMBOL, _FS)
+        words.global_constant, words.align = True, 8
+    return builder.load(builder.gep(words, [_WORD(0), _WORD(1)]), align=8)
+
+
+binding.add_symbol(_THREAD_SYMBOL, 2**64 - 8)
 
 
 @intrinsic
