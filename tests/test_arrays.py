@@ -141,3 +141,13 @@ def test_a_tight_address_space_is_shared_out():
         print(all(p.alloc(2**20) and p.limit < 2**30 for p in pools))
     """
     assert run_script(code) == "True\n"
+
+
+def test_large_arrays_of_a_pool_start_at_different_places_in_a_page(pool):
+    arrays = [pool.empty(2**14) for _ in range(64)]
+    assert len({array.ctypes.data % 4096 for array in arrays}) == 64
+
+
+def test_a_capped_pool_spends_nothing_on_that():
+    pool = Pool(limit=64 * MIB)
+    assert len([pool.empty(MIB, np.uint8) for _ in range(64)]) == 64

@@ -8,6 +8,7 @@ from nballoc.devices.mapping import HUGE_PAGE
 _DEFAULT_RETAIN = 64 << 20
 _LARGEST_CACHED = 4 << 20
 _LEAST_CACHE, _MOST_CACHE = 256 << 10, 32 << 20  # for each thread
+_STAGGER = 9 * 64  # an odd number of cache lines
 
 
 class Pool(PieceAllocator):
@@ -48,6 +49,7 @@ class Pool(PieceAllocator):
         )
         largest = min(_LARGEST_CACHED, cache // 4, self._limit // 64)
         self._heap["largest_cached"] = largest if largest >= max(64, self._alignment) else 0
+        self._heap["stagger"] = _STAGGER & -self._alignment if limit is None else 0
 
     @property
     def retain(self) -> int:

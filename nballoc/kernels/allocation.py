@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nballoc.kernels.caches import fits, pop, push, shed
+from nballoc.kernels.caches import cached_size, fits, pop, push, shed
 from nballoc.kernels.coalesce import coalesce
 from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.debugging import inspect_and_poison, write_padding
@@ -15,7 +15,7 @@ from nballoc.kernels.pages import dirty_prefix, touch
 from nballoc.kernels.placement import empty_caches, place, place_rarely
 from nballoc.kernels.retention import limit_free_pages
 from nballoc.kernels.rows import drop_row, new_row
-from nballoc.kernels.sizes import class_of, class_size
+from nballoc.kernels.sizes import class_of
 from nballoc.kernels.tables import (
     ARRAY,
     DETAIL_MASK,
@@ -80,7 +80,7 @@ def _obtain(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
         return 0
     size_class, size = index(0), aligned(heap, nbytes)
     if nbytes <= heap.largest_cached:
-        size_class, size = class_of(nbytes), aligned(heap, class_size(nbytes))
+        size_class, size = class_of(nbytes), cached_size(heap, nbytes)
         row = thread.heads[size_class]
         if row != 0:
             pop(thread, size_class, block_at(heap, row))

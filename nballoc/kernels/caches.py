@@ -3,7 +3,7 @@
 from nballoc.kernels.coalesce import release
 from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.intrinsics import index
-from nballoc.kernels.sizes import class_of
+from nballoc.kernels.sizes import class_of, class_size
 from nballoc.kernels.tables import (
     CACHED,
     NAME_MASK,
@@ -11,9 +11,23 @@ from nballoc.kernels.tables import (
     Heap,
     Row,
     Thread,
+    aligned,
     block_at,
     class_in,
 )
+
+_LEAST_STAGGERED = 16 << 10
+
+
+@kernel
+def cached_size(heap: Heap, nbytes: int) -> int:
+    """The size of the blocks in the class of this request.
+
+    A large class is a whole number of pages. Arrays that all start at one place in a page compete
+    for the same lines of the processor's cache, so each block is made a few lines longer.
+    """
+    size = class_size(nbytes)
+    return aligned(heap, size) + (heap.stagger if size >= _LEAST_STAGGERED else 0)
 
 
 @kernel

@@ -1,10 +1,11 @@
 """Recount every invariant. Each walk is bounded, so a damaged table cannot hang or crash it."""
 
+from nballoc.kernels.caches import cached_size
 from nballoc.kernels.compiler import kernel, routine
 from nballoc.kernels.debugging import padding_is_intact
 from nballoc.kernels.intrinsics import atomic_load, below, index
 from nballoc.kernels.pages import COUNT, pages_up_to, visit_pages
-from nballoc.kernels.sizes import EXACT_BINS, bin_of, class_of, class_size
+from nballoc.kernels.sizes import EXACT_BINS, bin_of, class_of
 from nballoc.kernels.stacks import freeze_stacks
 from nballoc.kernels.tables import (
     BIN_COUNT,
@@ -20,7 +21,6 @@ from nballoc.kernels.tables import (
     Heap,
     Row,
     Thread,
-    aligned,
     block_at,
     class_in,
     pin_at,
@@ -96,7 +96,7 @@ def _check_allocation(heap: Heap, row: Row) -> int:
     if not below(block.nbytes, block.size + 1):
         return SIZES
     if class_in(block.stamp) != 0 and (
-        block.nbytes == 0 or aligned(heap, class_size(block.nbytes)) != block.size
+        block.nbytes == 0 or cached_size(heap, block.nbytes) != block.size
     ):
         return SIZES
     if state_of(block) == VIEWED:

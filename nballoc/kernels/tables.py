@@ -179,6 +179,7 @@ HEAP = _record(
         "adaptive",
         "gates_open",
         "is_arena",
+        "stagger",  # added to the blocks of the larger size classes
     ],
     # Changed under the lock.
     [
