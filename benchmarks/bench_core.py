@@ -49,6 +49,20 @@ class Arrays:
         self.loop(*self.arguments)
 
 
+class Recording:
+    params = (["pool", "pool_in_prange", "arena"],)
+    param_names = ("source",)
+
+    def setup(self, source):
+        self.allocator = nballoc.Arena() if source == "arena" else nballoc.Pool()
+        self.loop, self.lengths = getattr(arrays, f"with_{source}"), arrays.lengths(4, 64)
+        self.time_record(source)
+
+    def time_record(self, source):
+        with nballoc.record(self.allocator):
+            self.loop(self.lengths, self.allocator)
+
+
 class Python:
     def setup(self):
         self.pool = nballoc.Pool()
