@@ -64,6 +64,8 @@ class Recording:
 
 
 class Python:
+    number = 10_000
+
     def setup(self):
         self.pool = nballoc.Pool()
         self.time_alloc_and_free()

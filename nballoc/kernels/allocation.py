@@ -1,4 +1,4 @@
-"""Allocate and free one block: a short path through the thread's cache, and one slow path each."""
+"""Allocate and free one block: a short path through the thread's cache, and the rest locked."""
 
 from typing import Any
 
@@ -103,6 +103,25 @@ def _obtain(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
 
 
 @routine
+def watch_allocation(heap: Heap, thread: Thread, row: Row) -> None:
+    """What a recording and debug mode do with a new block."""
+    block = block_at(heap, row)
+    if heap.log:
+        log_block_rarely(heap, thread, row, block.nbytes)
+    if heap.debug:
+        write_padding(heap, block)
+
+
+@routine
+def _watch_free(heap: Heap, thread: Thread, row: Row) -> None:
+    block = block_at(heap, row)
+    if heap.log:
+        log_block_rarely(heap, thread, row, ~block.nbytes)
+    if heap.debug:
+        inspect_and_poison(heap, block)
+
+
+@routine
 def take_locked(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int) -> int:
     handle = 0
     thread = lock(heap, thread, serial)
@@ -114,10 +133,8 @@ def take_locked(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int) 
         row = _obtain(heap, thread, nbytes, use)
         if likely(row != 0):
             handle = _hand_out(row, block_at(heap, row), nbytes, use)
-            if heap.log:
-                log_block_rarely(heap, thread, row, nbytes)
-            if heap.debug:
-                write_padding(heap, block_at(heap, row))
+            if not likely(heap.log | heap.debug == 0):
+                watch_allocation(heap, thread, row)
         else:
             fail_request(heap, nbytes, use & TENTATIVE)
     unlock(heap, thread)
@@ -135,6 +152,7 @@ def _take_cached(heap: Heap, thread: Thread, size_class: Row, nbytes: int, use: 
 
 @routine
 def _take_slowly(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int) -> int:
+    """For a thread that has found its gate shut, as it is during a recording."""
     size_class = class_of(nbytes)
     if enter_logging(thread, serial) and thread.heads[size_class] != 0:
         log_block(heap, thread, thread.heads[size_class], nbytes)
@@ -148,12 +166,15 @@ def _take_slowly(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int)
 def take_with_row(heap: Heap, serial: int, nbytes: int, use: int) -> Pair:
     """`take`, and the row. That arrives from memory a few cycles before the handle does."""
     thread, size_class = this_thread(heap), class_of(nbytes)
-    if enter(thread, serial) and likely(thread.heads[size_class] != 0):
+    if not enter(thread, serial):
+        handle = _take_slowly(heap, thread, serial, nbytes, use)
+    elif likely(thread.heads[size_class] != 0):
         row: Any = np.int64(thread.heads[size_class])
         handle = _take_cached(heap, thread, size_class, nbytes, use)
         leave(thread)
         return handle, row
-    handle = _take_slowly(heap, thread, serial, nbytes, use)
+    else:
+        handle = take_locked(heap, thread, serial, nbytes, use)
     return handle, handle & ROW_MASK
 
 
@@ -167,10 +188,8 @@ def take(heap: Heap, serial: int, nbytes: int, use: int) -> int:
 def give_back_locked(heap: Heap, thread: Thread, row: Row) -> None:
     """Free a block that nothing refers to any more, with the lock held."""
     block = block_at(heap, row)
-    if heap.log:
-        log_block_rarely(heap, thread, row, ~block.nbytes)
-    if not likely(heap.debug == 0):
-        inspect_and_poison(heap, block)
+    if not likely(heap.log | heap.debug == 0):
+        _watch_free(heap, thread, row)
     if not likely(block.size != 0):
         heap.empties -= 1
         drop_row(heap, row)

@@ -35,6 +35,7 @@ from nballoc.kernels.tables import (
     marks_at,
 )
 from nballoc.kernels.threads import (
+    enter,
     enter_logging,
     home_slot,
     leave,
@@ -111,11 +112,15 @@ def _has_room(thread: Thread, nbytes: int) -> bool:
 
 
 @routine
-def _bump_slowly(heap: Heap, thread: Thread, serial: int, nbytes: int, flags: int) -> int:
-    if enter_logging(thread, serial) and thread.is_leased and _has_room(thread, nbytes):
+def _bump_slowly(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
+    """Without the lock if it can: in a recording, or for a thread whose home slot is taken."""
+    thread = this_thread(heap)
+    is_inside = enter_logging(thread, serial) or enter(thread, serial)
+    if is_inside and thread.is_leased and _has_room(thread, nbytes):
         top = thread.live_top
         thread.live_top = top + aligned(heap, nbytes)
-        log_stack(heap, thread, nbytes)
+        if heap.log:
+            log_stack(heap, thread, nbytes)
         leave(thread)
         return top
     return _bump_locked(heap, serial, nbytes, flags)
@@ -124,14 +129,11 @@ def _bump_slowly(heap: Heap, thread: Thread, serial: int, nbytes: int, flags: in
 @kernel
 def _bump(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
     thread = home_slot(heap)
-    if not _holds_lease(thread, serial):
-        thread = this_thread(heap)
-        if not _holds_lease(thread, serial):
-            return _bump_slowly(heap, thread, serial, nbytes, flags)
-    top = thread.live_top
-    if _has_room(thread, nbytes) and _move_top(thread, serial, top + aligned(heap, nbytes)):
-        return top
-    return _bump_slowly(heap, thread, serial, nbytes, flags)
+    if _holds_lease(thread, serial):
+        top = thread.live_top
+        if _has_room(thread, nbytes) and _move_top(thread, serial, top + aligned(heap, nbytes)):
+            return top
+    return _bump_slowly(heap, serial, nbytes, flags)
 
 
 @kernel

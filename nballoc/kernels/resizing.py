@@ -1,7 +1,7 @@
 """Change the size of an allocation where it stands."""
 
+from nballoc.kernels.allocation import watch_allocation
 from nballoc.kernels.compiler import routine
-from nballoc.kernels.debugging import write_padding
 from nballoc.kernels.growth import extend, shorten
 from nballoc.kernels.log import log_block_rarely
 from nballoc.kernels.pages import touch
@@ -29,9 +29,7 @@ def resize(heap: Heap, serial: int, row: Row, nbytes: int) -> int:
         if done:
             if heap.log:
                 log_block_rarely(heap, thread, row, ~block.nbytes)
-                log_block_rarely(heap, thread, row, nbytes)
             block.nbytes = nbytes
-            if heap.debug:
-                write_padding(heap, block)
+            watch_allocation(heap, thread, row)
     unlock(heap, thread)
     return done
