@@ -43,6 +43,11 @@ def as_shape(shape: Any) -> Shape:
     return (as_count(shape, "a dimension"),)
 
 
+def check_order(order: Any) -> None:
+    if order not in ("C", "F"):
+        raise ValueError(f"order must be 'C' or 'F', got {order!r}")
+
+
 def byte_count(shape: Shape, dtype: np.dtype[Any]) -> int:
     nbytes = math.prod(shape) * dtype.itemsize
     if (nbytes or math.prod(extent or 1 for extent in shape) * dtype.itemsize) > INT64_MAX:

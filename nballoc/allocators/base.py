@@ -15,7 +15,7 @@ from nballoc._numpy_handler import unhooked
 from nballoc._units import INT64_MAX, as_alignment, as_count, format_bytes, parse_bytes, round_up
 from nballoc.activity import bus
 from nballoc.activity.bus import LISTENERS
-from nballoc.allocators.arrays import Array, as_dtype, as_shape, byte_count, order_of
+from nballoc.allocators.arrays import Array, as_dtype, as_shape, byte_count, check_order, order_of
 from nballoc.allocators.displays import key_figures, memory_map
 from nballoc.allocators.events import EventQueue, deliver
 from nballoc.allocators.failures import (
@@ -152,8 +152,7 @@ class BaseAllocator(ctypes.Structure):
 
     def _array(self, shape: Any, dtype: Any, order: Any, flags: int) -> Array:
         shape, dtype = as_shape(shape), as_dtype(dtype)
-        if order not in ("C", "F"):
-            raise ValueError(f"order must be 'C' or 'F', got {order!r}")
+        check_order(order)
         nbytes = byte_count(shape, dtype)
         memory = self._memory(nbytes, flags | TENTATIVE)
         if memory is None:

@@ -13,6 +13,7 @@ from nballoc.allocators.arrays import (
     as_dtype,
     as_shape,
     byte_count,
+    check_order,
     order_of,
     raw_bytes,
 )
@@ -37,8 +38,7 @@ class Layout(NamedTuple):
         dtype, shape = as_dtype(dtype), as_shape(shape)
         while dtype.subdtype is not None:
             shape, dtype = shape + dtype.shape, dtype.subdtype[0]
-        if order not in ("C", "F"):
-            raise ValueError(f"order must be 'C' or 'F', got {order!r}")
+        check_order(order)
         byte_count(shape, dtype)
         return cls(shape, dtype, order)
 
