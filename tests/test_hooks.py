@@ -272,3 +272,20 @@ def test_unexpected_numba_internals_are_reported():
             print("numba=False" in str(error), nballoc.install(numba=False).owns(np.ones(1)))
     """
     assert run_script(code) == "True True\n"
+
+
+def test_other_libraries_keep_their_pages():
+    """Without the arrays to learn from, glibc would unmap such a block at every free."""
+    code = """
+        import ctypes, resource, nballoc
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        nballoc.install()
+        for _ in range(3):
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            address = ctypes.c_void_p(libc.malloc(20 << 20))
+            ctypes.memset(address, 1, 20 << 20)
+            libc.free(address)
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 100)
+    """
+    assert run_script(code) == "True\n"

@@ -94,20 +94,36 @@ def test_eight_processes_start_at_once(install):
         assert {(each.communicate()[0], each.returncode) for each in processes} == {("", 0)}
 
 
-def test_a_read_only_install_with_no_home(install):
+def run_read_only(folder, function):
     def lose_privileges():
         ctypes.CDLL(None).prctl(_DROP_CAPABILITY, _IGNORE_PERMISSIONS, 0, 0, 0)
 
-    before = set(install.rglob("*"))
-    subprocess.run(["chmod", "-R", "a-w", install], check=True)
+    subprocess.run(["chmod", "-R", "a-w", folder], check=True)
     try:
-        if not subprocess.run(["mkdir", install / "x"], preexec_fn=lose_privileges).returncode:
+        if not subprocess.run(["mkdir", folder / "x"], preexec_fn=lose_privileges).returncode:
             pytest.skip("this user can write anywhere")
-        process = start(install, work_from_the_copy, preexec_fn=lose_privileges)
-        assert (process.communicate()[0], process.returncode) == ("", 0)
-        assert set(install.rglob("*")) == before
+        process = start(folder, function, preexec_fn=lose_privileges)
+        output, _ = process.communicate()
     finally:
-        subprocess.run(["chmod", "-R", "u+w", install], check=True)
+        subprocess.run(["chmod", "-R", "u+w", folder], check=True)
+    assert process.returncode == 0, output
+    return output
+
+
+def test_a_read_only_install_with_no_home(install):
+    assert run_read_only(install, work_from_the_copy) == ""
+
+
+def count_compilations():
+    nballoc.register_listener(listener := workout.Listener())
+    workout.outlive_allocators()
+    print(sum(isinstance(each, nballoc.JitCompilationActivity) for each in listener.seen))
+
+
+def test_a_read_only_install_uses_the_kernels_beside_it(tmp_path):
+    isolated(workout.outlive_allocators)
+    shutil.copytree(ROOT / "nballoc", tmp_path / "nballoc")
+    assert run_read_only(tmp_path, count_compilations) == "0\n"
 
 
 def work_with_bounds_checks(operations, seed):

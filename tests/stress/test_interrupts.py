@@ -19,14 +19,6 @@ from . import workout
 PACKAGE = str(ROOT / "nballoc")
 
 
-class Listener(nballoc.ActivityListener):
-    def __init__(self):
-        self.seen = []
-
-    def listen(self, activity):
-        self.seen.append(activity)
-
-
 def interrupt_at(point, call):
     """Raise where Python looks for a signal: as a function starts, and after a call into C.
 
@@ -97,7 +89,7 @@ def assert_all_still_works(listener):
 def interrupt_everywhere(stride, seed):
     allow_lost_interrupts()
     pool, arena = nballoc.Pool(), nballoc.Arena()
-    nballoc.register_listener(listener := Listener())
+    nballoc.register_listener(listener := workout.Listener())
     workout.everything()
     speed_up_collections()
     for step in steps(pool, arena):
@@ -134,7 +126,7 @@ def interrupt_by_timer(count, seed):
     for _ in range(60):
         interrupt_within(0.1, workout.outlive_allocators)
     pool, arena = nballoc.Pool(), nballoc.Arena()
-    nballoc.register_listener(listener := Listener())
+    nballoc.register_listener(listener := workout.Listener())
     workout.everything()
     speed_up_collections()
     for step in itertools.islice(itertools.cycle(steps(pool, arena)), count):
@@ -148,7 +140,7 @@ def test_ctrl_c_by_timer(effort, seed):
 
 
 def collect_everywhere(rounds):
-    nballoc.register_listener(listener := Listener())
+    nballoc.register_listener(listener := workout.Listener())
     gc.set_threshold(1)
     workout.everything()
     speed_up_collections()

@@ -8,6 +8,14 @@ import nballoc
 from ..support import MIB
 
 
+class Listener(nballoc.ActivityListener):
+    def __init__(self):
+        self.seen = []
+
+    def listen(self, activity):
+        self.seen.append(activity)
+
+
 @njit(cache=True)
 def _total(pool, arena, count):
     mark = arena.mark()
