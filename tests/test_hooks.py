@@ -274,8 +274,9 @@ def test_unexpected_numba_internals_are_reported():
     assert run_script(code) == "True True\n"
 
 
-def test_other_libraries_keep_their_pages():
+def test_other_libraries_keep_their_pages(monkeypatch):
     """Without the arrays to learn from, glibc would unmap such a block at every free."""
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # a Dask cluster leaves it set
     code = """
         import ctypes, resource, nballoc
         libc = ctypes.CDLL(None)

@@ -119,6 +119,4 @@ def let_malloc_keep_pages() -> None:
     It maps and unmaps every block that is larger than any it has seen freed, up to 32 MiB. Once
     the arrays go elsewhere it sees none, and C libraries would fault their pages in at each call.
     """
-    # Several, since only a block that was mapped counts, and the first may fit a free chunk.
-    for address in [libc.malloc(ctypes.c_size_t(31 << 20)) for _ in range(3)]:
-        libc.free(ctypes.c_void_p(address))
+    libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(31 << 20))))
