@@ -35,7 +35,7 @@ from nballoc.kernels.tables import (
     marks_at,
 )
 from nballoc.kernels.threads import (
-    enter,
+    enter_either,
     enter_logging,
     home_slot,
     leave,
@@ -115,8 +115,7 @@ def _has_room(thread: Thread, nbytes: int) -> bool:
 def _bump_slowly(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
     """Without the lock if it can: in a recording, or for a thread whose home slot is taken."""
     thread = this_thread(heap)
-    is_inside = enter_logging(thread, serial) or enter(thread, serial)
-    if is_inside and thread.is_leased and _has_room(thread, nbytes):
+    if enter_either(thread, serial) and thread.is_leased and _has_room(thread, nbytes):
         top = thread.live_top
         thread.live_top = top + aligned(heap, nbytes)
         if heap.log:

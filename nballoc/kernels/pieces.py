@@ -36,9 +36,8 @@ from nballoc.kernels.tables import (
     row_of,
 )
 from nballoc.kernels.threads import (
-    enter,
     enter_alone,
-    enter_logging,
+    enter_either,
     leave,
     this_thread,
     unlock,
@@ -120,8 +119,7 @@ def _free_any(heap: Heap, serial: int, handle: int) -> int:
 def _free_slowly(heap: Heap, thread: Thread, serial: int, handle: int) -> int:
     """The common case again, for a thread that is not alone or is being recorded."""
     row = row_of(handle)
-    is_inside = enter(thread, serial) or enter_logging(thread, serial)
-    if is_inside and likely(row < atomic_load(heap, "row_count")):
+    if enter_either(thread, serial) and likely(row < atomic_load(heap, "row_count")):
         block = block_at(heap, row)
         stamp = atomic_load(block, "stamp")
         if (

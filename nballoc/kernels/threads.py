@@ -93,6 +93,12 @@ def enter_logging(thread: Thread, serial: int) -> bool:
 
 
 @kernel
+def enter_either(thread: Thread, serial: int) -> bool:
+    """`enter`, whether or not a recording is on."""
+    return enter(thread, serial) or enter_logging(thread, serial)
+
+
+@kernel
 def acquire(heap: Heap) -> None:
     attempt = 0
     while atomic_load(heap, "lock") or not compare_and_swap(heap, "lock", 0, thread_identity()):
@@ -213,8 +219,7 @@ def lock(heap: Heap, thread: Thread, serial: int) -> Thread:
 def visit(heap: Heap, serial: int) -> Thread:
     """Enter if the gate is open, and lock if not. Ends with `unlock`."""
     thread = this_thread(heap)
-    is_inside = enter(thread, serial) or enter_logging(thread, serial)
-    return thread if is_inside else lock(heap, thread, serial)
+    return thread if enter_either(thread, serial) else lock(heap, thread, serial)
 
 
 @kernel
