@@ -10,14 +10,17 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, make_attribute_wrapper, models, register_model
 
-from nballoc.kernels.caching import SOURCE_DIGEST
+from nballoc.kernels.caching import KERNEL_SOURCES, source_digest
+
+# All that can end up inside a user's compiled function.
+_DIGEST = source_digest(*KERNEL_SOURCES, "allocators", "jit")
 
 
 class Integers(types.Type):
     fields: tuple[str, ...] = ("heap", "serial")
 
     def __init__(self, name: str) -> None:
-        super().__init__(f"nballoc.{name}[{SOURCE_DIGEST}]")
+        super().__init__(f"nballoc.{name}[{_DIGEST}]")
 
 
 class AnyAllocatorType(Integers):

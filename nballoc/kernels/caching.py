@@ -7,7 +7,6 @@ be inlined, and treats a cache that cannot be read or written as empty.
 
 import functools
 import hashlib
-import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -24,12 +23,15 @@ def _digest(*parts: bytes) -> str:
 
 
 @functools.cache
-def _folder_digest(folder: Path) -> bytes:
-    return _digest(*(path.read_bytes() for path in sorted(folder.glob("*.py")))).encode()
+def source_digest(*names: str) -> str:
+    """Names the code in these files and folders of the package, with all their subfolders."""
+    places = [_PACKAGE / name for name in names]
+    files = [file for each in places for file in (each.rglob("*.py") if each.is_dir() else [each])]
+    return _digest(*(file.read_bytes() for file in sorted(files)))
 
 
-# Names all the code that can end up inside a user's compiled function.
-SOURCE_DIGEST = _digest(*(_folder_digest(_PACKAGE / name) for name in (".", "kernels", "jit")))
+# What any kernel may inline, besides the rest of its own folder.
+KERNEL_SOURCES = ("kinds.py", "_units.py", "kernels")
 
 
 class _ReadOnlyInstall(caching.CacheImpl._locator_classes[1]):
@@ -43,13 +45,14 @@ class _DigestNamedFiles(caching.CompileResultCacheImpl):
     _locator_classes = (*caching.CacheImpl._locator_classes, _ReadOnlyInstall)
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._folder = Path(inspect.getfile(function)).parent
+        package, _, inside = function.__module__.partition(".")
+        own = inside.partition(".")[0] if package == "nballoc" else "kernels"
+        self._sources = source_digest(*KERNEL_SOURCES), source_digest(own)
         super().__init__(function)
 
     def get_filename_base(self, fullname: str, abiflags: str) -> str:
         machine = cpu_target.target_context.codegen().magic_tuple()
-        settings = repr((SOURCE_DIGEST, machine, config.BOUNDSCHECK, config.OPT)).encode()
-        digest = _digest(settings, _folder_digest(self._folder))
+        digest = _digest(repr((self._sources, machine, config.BOUNDSCHECK, config.OPT)).encode())
         return super().get_filename_base(f"{fullname}-{digest}", abiflags)
 
 
