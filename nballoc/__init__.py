@@ -1,5 +1,8 @@
 """A memory allocator for numerical Python. Its API is the names here, and `nballoc.dask`."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from nballoc import jit as _jit  # noqa: F401  (teaches Numba the classes below)
 from nballoc.activity.bus import ActivityListener, broadcast, register_listener, unregister_listener
 from nballoc.activity.listeners import ChromeTraceListener, LoggingListener
@@ -29,21 +32,23 @@ from nballoc.errors import (
 )
 from nballoc.hooks.scopes import install, uninstall, use
 from nballoc.kinds import BufferKind
-from nballoc.planning.assignment.allocation import BufferAllocation
-from nballoc.planning.assignment.assign import assign_buffers
-from nballoc.planning.assignment.assignment import BufferAssignment
-from nballoc.planning.assignment.buffer import Buffer
-from nballoc.planning.lifetimes import Lifetimes
-from nballoc.planning.onnx_graph import buffers_from_onnx
-from nballoc.planning.planner import Plan, plan
-from nballoc.planning.recording import record
-from nballoc.planning.replay import Replay, replay
-from nballoc.services.base import Service
-from nballoc.services.client import connect
-from nballoc.services.global_data import GlobalData
-from nballoc.services.local import LocalService
-from nballoc.services.process import serve
-from nballoc.services.records import ServiceStats
+
+if TYPE_CHECKING:
+    from nballoc.planning.assignment.allocation import BufferAllocation
+    from nballoc.planning.assignment.assign import assign_buffers
+    from nballoc.planning.assignment.assignment import BufferAssignment
+    from nballoc.planning.assignment.buffer import Buffer
+    from nballoc.planning.lifetimes import Lifetimes
+    from nballoc.planning.onnx_graph import buffers_from_onnx
+    from nballoc.planning.planner import Plan, plan
+    from nballoc.planning.recording import record
+    from nballoc.planning.replay import Replay, replay
+    from nballoc.services.base import Service
+    from nballoc.services.client import connect
+    from nballoc.services.global_data import GlobalData
+    from nballoc.services.local import LocalService
+    from nballoc.services.process import serve
+    from nballoc.services.records import ServiceStats
 
 __version__ = "0.1.0"
 
@@ -100,10 +105,36 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> object:
-    """`nballoc.dask` is imported on request."""
-    if name == "dask":
-        import importlib
+# These are imported when they are first used.
+_LAZY = {
+    "BufferAllocation": "planning.assignment.allocation",
+    "assign_buffers": "planning.assignment.assign",
+    "BufferAssignment": "planning.assignment.assignment",
+    "Buffer": "planning.assignment.buffer",
+    "Lifetimes": "planning.lifetimes",
+    "buffers_from_onnx": "planning.onnx_graph",
+    "Plan": "planning.planner",
+    "plan": "planning.planner",
+    "record": "planning.recording",
+    "Replay": "planning.replay",
+    "replay": "planning.replay",
+    "Service": "services.base",
+    "connect": "services.client",
+    "GlobalData": "services.global_data",
+    "LocalService": "services.local",
+    "serve": "services.process",
+    "ServiceStats": "services.records",
+}
 
+
+def __getattr__(name: str) -> object:
+    if name == "dask":
         return importlib.import_module("nballoc.dask")
-    raise AttributeError(f"module 'nballoc' has no attribute {name!r}")
+    if name not in _LAZY:
+        raise AttributeError(f"module 'nballoc' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"nballoc.{_LAZY[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

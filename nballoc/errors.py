@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nballoc._units import format_bytes
+from nballoc.units import format_bytes
 
 _ADVICE = {
     "limit": "Free some blocks (in an Arena, release a mark), or raise `limit`.",

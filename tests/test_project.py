@@ -9,6 +9,8 @@ import pytest
 from .support import ROOT, python
 
 LAYERS = [
+    "compiler",
+    "system",
     "kernels",
     "devices",
     "activity",
@@ -21,6 +23,7 @@ LAYERS = [
     "cluster",
     "cli",
 ]
+SOURCES = sorted((ROOT / "nballoc").rglob("*.py"))
 PAGES = [
     page
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
@@ -32,7 +35,7 @@ def imports():
     """Each module of the package, with those of the package that it imports."""
     paths = {
         ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
-        for path in (ROOT / "nballoc").rglob("*.py")
+        for path in SOURCES
     }
     graph = {module: set() for module in paths}
     for module, path in paths.items():
@@ -64,11 +67,42 @@ def test_a_folder_imports_only_from_those_above_it():
     assert not upward
 
 
-def test_no_extra_is_imported_eagerly():
-    code = "import sys, nballoc; print({'onnx', 'matplotlib', 'distributed'} & set(sys.modules))"
-    assert python("-c", code).stdout == "set()\n"
+def test_only_the_compiler_folder_knows_private_parts():
+    private = re.compile(r"\b(numba\.(core|np|cpython|parfors)|llvmlite|pythonapi|getrefcount)\b")
+    outside = [path for path in SOURCES if path.parent.name not in ("compiler", "optimizer")]
+    assert not [path.name for path in outside if private.search(path.read_text())]
 
 
+def test_no_expression_relies_on_the_precedence_of_bit_operators():
+    bitwise = ast.BitAnd | ast.BitOr | ast.BitXor | ast.LShift | ast.RShift
+
+    def unclear(node):
+        if isinstance(node, ast.Compare):
+            return [n for n in (node.left, *node.comparators) if is_operation(n, bitwise)]
+        operands = (node.left, node.right) if is_operation(node, bitwise) else ()
+        clear = type(getattr(node, "op", None)), ast.Pow
+        return [n for n in operands if is_operation(n) and not is_operation(n, *clear)]
+
+    def is_operation(node, *operators):
+        return isinstance(node, ast.BinOp) and isinstance(node.op, operators or object)
+
+    for path in SOURCES:
+        lines = path.read_bytes().splitlines()
+        for operand in (n for node in ast.walk(ast.parse(path.read_text())) for n in unclear(node)):
+            row, column = operand.lineno - 1, operand.col_offset
+            before = b"".join([*lines[:row], lines[row][:column]])
+            assert before.rstrip().endswith(b"("), f"{path}:{operand.lineno}"
+
+
+@pytest.mark.slow
+def test_the_import_loads_only_the_core():
+    loaded = python("-c", "import sys, nballoc; print(*sys.modules)").stdout.split()
+    late = ("planning", "services", "display", "cluster", "cli")
+    assert "nballoc.allocators.pool" in loaded
+    assert not {"onnx", "matplotlib", "distributed", *(f"nballoc.{n}" for n in late)} & set(loaded)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_the_code_in_the_manual_runs(page, tmp_path):
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))

@@ -1,9 +1,11 @@
 """The public names and their arguments are kept for good: public_api.txt may only grow."""
 
 import argparse
-import dis
+import ast
 import inspect
 import re
+import textwrap
+from dataclasses import is_dataclass
 from pathlib import Path
 
 import nballoc
@@ -53,12 +55,18 @@ def own_classes(kind):
     return [each for each in kind.__mro__ if each.__module__.startswith("nballoc")]
 
 
+def set_on_self(method):
+    nodes = ast.walk(ast.parse(textwrap.dedent(inspect.getsource(method))))
+    stores = [n for n in nodes if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)]
+    return {store.attr for store in stores if ast.unparse(store.value) == "self"}
+
+
 def members(name, kind):
     names = set()
     for each in own_classes(kind):
         names |= {*vars(each), *inspect.get_annotations(each)}
-        if inspect.isfunction(init := vars(each).get("__init__")):
-            names |= {op.argval for op in dis.get_instructions(init) if op.opname == "STORE_ATTR"}
+        if inspect.isfunction(init := vars(each).get("__init__")) and not is_dataclass(each):
+            names |= set_on_self(init)
     for member in sorted(each for each in names if not each.startswith("_")):
         found = getattr(kind, member, None)
         is_call = inspect.isfunction(found) or inspect.ismethod(found)

@@ -151,7 +151,7 @@ def test_an_arena(arena):
 
 
 def test_running_out_of_room_is_not_silent(pool, monkeypatch):
-    monkeypatch.setattr("nballoc.devices.mapping.fair_share", lambda: 2 * MIB)
+    monkeypatch.setattr("nballoc.system.mapping.fair_share", lambda: 2 * MIB)
     with record(pool) as recording:
         pieces(pool, 100_000)
     with pytest.raises(MemoryError, match="not complete"):

@@ -20,11 +20,11 @@ import pytest
 
 import nballoc
 from nballoc import AllocationError, GlobalData, ServiceError, connect, serve
-from nballoc.devices import headroom, mapping
 from nballoc.services import protocol
 from nballoc.services.addresses import address_to_serve
 from nballoc.services.protocol import HEADER, Kind, message, pack
 from nballoc.services.server import run_server
+from nballoc.system import headroom, mapping
 
 from .service_contract import eventually, held
 from .support import KIB, MIB, ROOT, python, run_script

@@ -6,14 +6,18 @@ import weakref
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
-from numba.core import event
-
 from nballoc.activity.records import JitCompilationActivity
-from nballoc.kernels.compiler import compile_lock
-
-_COMPILE, _PASS, _LOCK = _KINDS = "numba:compile", "numba:run_pass", "numba:compiler_lock"
-_FIRST_PASS = "translate_bytecode"
-_LAST_PASSES = ("nopython_backend", "object_mode_back_end")
+from nballoc.compiler.compilations import (
+    COMPILE,
+    FIRST_PASS,
+    LAST_PASSES,
+    LOCK,
+    PASS,
+    Listener,
+    register,
+    unregister,
+)
+from nballoc.compiler.decorators import compile_lock
 
 _Totals = MutableMapping[Any, tuple[int, int]]  # a function's count and microseconds
 
@@ -25,7 +29,7 @@ class _ThreadState(threading.local):
         self.finished: list[JitCompilationActivity] = []
 
 
-class CompilationWatcher(event.Listener):
+class CompilationWatcher(Listener):
     """Reports once the compiler's lock is free, so that a listener may compile and allocate.
 
     `vectorize`, `guvectorize` and `cfunc` send no compile event. They show as a pipeline of
@@ -40,25 +44,25 @@ class CompilationWatcher(event.Listener):
 
     def start(self) -> None:
         self._thread = _ThreadState()  # `stop` may have cut a compilation short
-        for kind in _KINDS:
-            event.register(kind, self)
+        for kind in (COMPILE, PASS, LOCK):
+            register(kind, self)
 
     def stop(self) -> None:
-        for kind in _KINDS:
-            event.unregister(kind, self)
+        for kind in (COMPILE, PASS, LOCK):
+            unregister(kind, self)
 
     def on_start(self, news: Any) -> None:
-        if news.kind != _LOCK:
+        if news.kind != LOCK:
             self._thread.starts.append(time.perf_counter_ns())
 
     def on_end(self, news: Any) -> None:
         thread = self._thread
-        if news.kind == _LOCK:
+        if news.kind == LOCK:
             while thread.finished and not compile_lock.is_locked():
                 self._report(thread.finished.pop(0))
         elif thread.starts:  # it may have begun before the watching did
             start = thread.starts.pop()
-            if news.kind == _COMPILE:
+            if news.kind == COMPILE:
                 self._end_compilation(news.data, start)
             elif not thread.starts:
                 self._end_outer_pass(news.data, start)
@@ -74,9 +78,9 @@ class CompilationWatcher(event.Listener):
 
     def _end_outer_pass(self, data: dict[str, Any], start: int) -> None:
         thread, step = self._thread, data["name"].partition(" ")[0]
-        if step == _FIRST_PASS:
+        if step == FIRST_PASS:
             thread.pipeline_start = start
-        elif step in _LAST_PASSES and thread.pipeline_start is not None:
+        elif step in LAST_PASSES and thread.pipeline_start is not None:
             key, name = (data["module"], data["qualname"]), data["qualname"].rpartition(".")[2]
             signature = f"({data['args'][1:-1].removesuffix(',')})"
             self._finish(self._by_name, key, name, signature, thread.pipeline_start)

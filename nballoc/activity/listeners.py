@@ -10,13 +10,13 @@ import time
 from typing import Any
 
 from nballoc._files import replacing, require_folder_of
-from nballoc._units import format_bytes
 from nballoc.activity.bus import ActivityListener
 from nballoc.activity.records import (
     AllocatorActivity,
     AutoClusteringActivity,
     JitCompilationActivity,
 )
+from nballoc.units import format_bytes
 
 
 class LoggingListener(ActivityListener):

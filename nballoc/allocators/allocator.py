@@ -1,12 +1,13 @@
 """`Allocator`: exact, repeatable placement on any device."""
 
-from nballoc._units import parse_bytes, round_up
 from nballoc.allocators.failures import error_for
 from nballoc.allocators.piece import MemoryPiece
 from nballoc.allocators.pieces import PieceAllocator
 from nballoc.devices.base import Device
 from nballoc.devices.host import HostDevice
-from nballoc.kernels import failures, upkeep
+from nballoc.kernels import failures
+from nballoc.kernels.admin import maintenance
+from nballoc.units import parse_bytes, round_up
 
 
 class Allocator(PieceAllocator):
@@ -92,16 +93,16 @@ class Allocator(PieceAllocator):
 
     def _grow_to(self, nbytes: int) -> None:
         size = round_up(nbytes, self._alignment) if nbytes <= self._limit else nbytes
-        self._call(upkeep.reserve, size, fails_with_zero=True)
+        self._call(maintenance.reserve, size, fails_with_zero=True)
 
     def memory(self) -> MemoryPiece:
         """A piece over all `size` bytes of the device. It cannot be freed."""
-        return self.piece(self._call(upkeep.expose, fails_with_zero=True))
+        return self.piece(self._call(maintenance.expose, fails_with_zero=True))
 
     def compact(self) -> int:
-        """Slide unpinned pieces down so that gaps merge. Returns the bytes moved.
+        """Slide the pieces that have no view down so that gaps merge. Returns the bytes moved.
 
         Data and handles survive, and pieces show their new offsets.
         """
         self._require_bytes()
-        return self._reporting("compact", self._call(upkeep.compact))
+        return self._reporting("compact", self._call(maintenance.compact))

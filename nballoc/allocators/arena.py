@@ -4,20 +4,20 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from nballoc._interrupts import undoing
-from nballoc._units import INT64_MAX, as_integer
 from nballoc.allocators.arrays import raw_bytes
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.failures import last_error
 from nballoc.allocators.storage import reap
 from nballoc.devices.host import ArenaDevice
-from nballoc.devices.mapping import HUGE_PAGE
-from nballoc.kernels import bumps, entries, system, upkeep
+from nballoc.kernels.admin import entries, maintenance
+from nballoc.system.mapping import HUGE_PAGE
+from nballoc.units import INT64_MAX, as_integer
 
 
-class _Lease:
+class _Keepalive:
     """Held by the arena and by the arrays that Python made from it."""
 
 
@@ -30,16 +30,16 @@ class Arena(BaseAllocator):
         name: shown in messages and reports.
     """
 
-    _compiled_calls = (bumps.bump, bumps.mark, bumps.rewind, system.discard)
+    _overloads: ClassVar[list[Any]] = []
 
     def __init__(
         self, *, limit: int | str | None = None, alignment: int | str = 64, name: str | None = None
     ) -> None:
         super().__init__(ArenaDevice(), limit, alignment, HUGE_PAGE, name, is_arena=1)
         self._scopes: set[object] = set()  # open on any thread
-        self._lease: _Lease | None = _Lease()
-        self._storage.lease = weakref.ref(self._lease)
-        weakref.finalize(self._lease, reap).atexit = False
+        self._keepalive: _Keepalive | None = _Keepalive()
+        self._storage.has_arrays = weakref.ref(self._keepalive)
+        weakref.finalize(self._keepalive, reap).atexit = False
 
     def mark(self) -> int:
         """Remember the top of this thread's stack."""
@@ -73,14 +73,14 @@ class Arena(BaseAllocator):
         entries.rewind_stack.call(self._address, self._serial, mark)
         self._scopes.discard(scope)
         if not self._scopes:
-            upkeep.reset_workers(self._address, self._serial)
+            maintenance.reset_workers(self._address, self._serial)
 
     def close(self) -> None:
-        """Release the memory. Arrays from compiled code go stale; those from Python stay valid."""
+        """Free the memory. Arrays from compiled code go stale; those from Python stay valid."""
         super().close()
-        self._lease = None
+        self._keepalive = None
 
     def _memory(self, nbytes: int, flags: int) -> Any:
-        lease = self._lease
+        keepalive = self._keepalive
         address = entries.bump_stack.call(self._address, self._serial, nbytes, flags)
-        return raw_bytes(address, nbytes, lease, readonly=False) if address else None
+        return raw_bytes(address, nbytes, keepalive, readonly=False) if address else None

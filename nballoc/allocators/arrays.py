@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from nballoc._units import INT64_MAX, as_count
 from nballoc.allocators.failures import too_big
-from nballoc.kernels.compiler import immortal
+from nballoc.compiler.llvm import immortal
+from nballoc.units import INT64_MAX, as_count
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Shape: TypeAlias = tuple[int, ...]

@@ -11,12 +11,9 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from nballoc._numpy_handler import unhooked
-from nballoc._units import INT64_MAX, as_alignment, as_count, format_bytes, parse_bytes, round_up
 from nballoc.activity import bus
 from nballoc.activity.bus import LISTENERS
 from nballoc.allocators.arrays import Array, as_dtype, as_shape, byte_count, check_order, order_of
-from nballoc.allocators.displays import key_figures, memory_map
 from nballoc.allocators.events import EventQueue, deliver
 from nballoc.allocators.failures import (
     closed,
@@ -28,15 +25,14 @@ from nballoc.allocators.failures import (
 from nballoc.allocators.listings import list_allocations, list_gaps
 from nballoc.allocators.stats import AllocatorStats
 from nballoc.allocators.storage import Storage
+from nballoc.compiler.decorators import link
+from nballoc.compiler.numpy_handler import unhooked
 from nballoc.devices.base import Device
-from nballoc.display import markup, plots
-from nballoc.display.map_html import map_html
-from nballoc.display.style import printable
 from nballoc.errors import CorruptionError
-from nballoc.kernels import census, checker, tables, upkeep
-from nballoc.kernels.allocation import TENTATIVE, ZEROED
-from nballoc.kernels.compiler import link
-from nballoc.kernels.failures import before_raise, fail
+from nballoc.kernels import tables
+from nballoc.kernels.admin import checker, maintenance, statistics
+from nballoc.kernels.alloc.allocate import TENTATIVE, ZEROED
+from nballoc.units import INT64_MAX, as_alignment, as_count, format_bytes, parse_bytes, round_up
 
 _LARGEST_ALIGNMENT = 1 << 30
 
@@ -78,7 +74,7 @@ class BaseAllocator(ctypes.Structure):
 
     __slots__ = ("__dict__", "__weakref__", "_address", "_serial")  # slots are faster to read
     __hash__ = object.__hash__
-    _compiled_calls: ClassVar[tuple[Any, ...]]  # what a user's compiled function can reach
+    _overloads: ClassVar[list[Any]]  # `nballoc.jit` adds each one as it declares it
 
     def __init__(
         self, device: Device, limit: Any, alignment: Any, step: int, name: Any, **settings: int
@@ -90,7 +86,7 @@ class BaseAllocator(ctypes.Structure):
             raise TypeError(f"name must be a string, not {type(name).__name__}")
         limit = None if limit is None else parse_bytes(limit, "limit")
         step = round_up(min(step, INT64_MAX // 2), alignment)
-        link(fail, before_raise, *self._compiled_calls)
+        link(*self._overloads)
         storage = Storage(device, limit, alignment, step=step, may_grow=1, **settings)
         self._storage, self._heap = storage, storage.heap
         self._address, self._serial = storage.address, storage.serial
@@ -189,16 +185,16 @@ class BaseAllocator(ctypes.Structure):
         count = int(self._heap["row_count"])
         while True:
             blocks = np.empty(count + count // 8, tables.BLOCK)
-            count = self._call(census.copy_blocks, blocks.ctypes.data, len(blocks))
+            count = self._call(statistics.copy_blocks, blocks.ctypes.data, len(blocks))
             if count <= len(blocks):
                 return blocks[:count]
 
     @unhooked
     def stats(self) -> AllocatorStats:
         """Count the blocks. Other threads wait meanwhile; the time grows with the blocks."""
-        counts = np.zeros(1, census.CENSUS)
-        self._call(census.take_census, counts.ctypes.data)
-        return AllocatorStats._from_census(counts)
+        counts = np.zeros(1, statistics.COUNTS)
+        self._call(statistics.count_blocks, counts.ctypes.data)
+        return AllocatorStats._from_counts(counts)
 
     def check(self) -> None:
         """Recount every invariant. Raises `CorruptionError`, naming a rule that is broken."""
@@ -208,7 +204,7 @@ class BaseAllocator(ctypes.Structure):
 
     def trim(self) -> int:
         """Give every whole free page back to the operating system. Returns the bytes."""
-        return self._reporting("trim", self._call(upkeep.trim))
+        return self._reporting("trim", self._call(maintenance.trim))
 
     def owns(self, array: Any) -> bool:
         """Whether the array's data lies in this allocator."""
@@ -224,7 +220,7 @@ class BaseAllocator(ctypes.Structure):
             raise error
 
     def close(self) -> None:
-        """Release the memory. Arrays that are still alive stay valid."""
+        """Free the memory. Arrays that are still alive stay valid."""
         self._storage.close()
         self._deliver()
 
@@ -269,11 +265,9 @@ class BaseAllocator(ctypes.Structure):
 
     @unhooked
     def _repr_html_(self) -> str:
-        if self.closed:
-            return markup.card(type(self).__name__, self._name, {}, markup.note("Closed."))
-        figures = key_figures(self.stats(), self._limit, self._storage.device)
-        picture = map_html(memory_map(self._blocks(), self._alignment))
-        return markup.card(type(self).__name__, self._name, figures, picture)
+        from nballoc.allocators.displays import allocator_html
+
+        return allocator_html(self)
 
     @unhooked
     def plot(self, ax: Any = None) -> Any:
@@ -281,8 +275,9 @@ class BaseAllocator(ctypes.Structure):
 
         Needs the extra `plot`.
         """
-        memory = None if self.closed else memory_map(self._blocks(), self._alignment)
-        return plots.plot_map(memory, f"{type(self).__name__} {printable(self._name)}", ax)
+        from nballoc.allocators.displays import plot_allocator
+
+        return plot_allocator(self, ax)
 
     def _require_open(self) -> None:
         if self.closed:

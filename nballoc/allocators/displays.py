@@ -1,17 +1,53 @@
-"""What the displays show of an allocator: its key figures and its memory map."""
+"""What the displays show of an allocator or a piece. It is imported when one is first shown."""
+
+from typing import Any
 
 import numpy as np
 
-from nballoc._units import format_bytes
 from nballoc.allocators.arrays import Array
 from nballoc.allocators.stats import AllocatorStats
 from nballoc.devices.base import Device
+from nballoc.display import markup, plots
+from nballoc.display.map_html import map_html
 from nballoc.display.memory_map import Blocks, MemoryMap, map_memory
-from nballoc.display.style import CACHED, GAP
+from nballoc.display.style import CACHED, GAP, PAINTS, printable
 from nballoc.kernels import tables
+from nballoc.units import format_bytes
 
 
-def key_figures(stats: AllocatorStats, limit: int, device: Device) -> dict[str, str]:
+def allocator_html(allocator: Any) -> str:
+    title = type(allocator).__name__, allocator.name
+    if allocator.closed:
+        return markup.card(*title, {}, markup.note("Closed."))
+    figures = _key_figures(allocator.stats(), allocator.limit, allocator._storage.device)
+    picture = map_html(_memory_map(allocator._blocks(), allocator.alignment))
+    return markup.card(*title, figures, picture)
+
+
+def plot_allocator(allocator: Any, ax: Any) -> Any:
+    memory = None if allocator.closed else _memory_map(allocator._blocks(), allocator.alignment)
+    return plots.plot_map(memory, f"{type(allocator).__name__} {printable(allocator.name)}", ax)
+
+
+def piece_html(piece: Any) -> str:
+    """Its figures alone: the bytes of a piece are never read."""
+    allocator, where = piece._allocator, f"in {piece._allocator.name}"
+    if not piece:
+        return markup.card("MemoryPiece", where, {}, markup.note("The null piece."))
+    figures = {"kind": PAINTS[piece.kind].label, "requested": format_bytes(piece.nbytes)}
+    if not allocator._is_live(piece.handle):
+        state = "Its allocator is closed." if allocator.closed else "It has been freed."
+        return markup.card("MemoryPiece", where, figures, markup.note(state))
+    figures |= {"size": format_bytes(piece.size), "offset": f"{piece.offset:,}"}
+    if piece.nbytes:
+        dtype, shape = piece._layout(None, None)
+        figures["holds"] = printable(f"{dtype}{list(shape)}")
+    figures["access"] = "read-only" if piece.is_readonly else "writable"
+    figures["handle"] = f"{piece.handle:#x}"
+    return markup.card("MemoryPiece", where, figures)
+
+
+def _key_figures(stats: AllocatorStats, limit: int, device: Device) -> dict[str, str]:
     figures = {
         "used": format_bytes(stats.used_bytes),
         "size": format_bytes(stats.size),
@@ -29,7 +65,7 @@ def key_figures(stats: AllocatorStats, limit: int, device: Device) -> dict[str, 
     return figures
 
 
-def memory_map(rows: Array, alignment: int) -> MemoryMap:
+def _memory_map(rows: Array, alignment: int) -> MemoryMap:
     stamp = rows["stamp"].astype(np.uint16)  # the state and the kind
     state = stamp & tables.STATE_MASK
     role = np.where(state == tables.GAP, GAP, CACHED)

@@ -6,10 +6,10 @@ import threading
 import numpy as np
 
 from nballoc._locks import Turn
-from nballoc._numpy_handler import unhooked
 from nballoc.activity import bus
 from nballoc.activity.records import AllocatorActivity
-from nballoc.kernels.journal import EVENTS
+from nballoc.compiler.numpy_handler import unhooked
+from nballoc.kernels.events import EVENTS
 from nballoc.kernels.tables import HEAP, QUEUE_LENGTH, QUEUE_OFFSET, view
 
 _collected: collections.deque[AllocatorActivity] = collections.deque()

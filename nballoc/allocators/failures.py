@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from nballoc import system
+from nballoc.compiler.arrays import OVERFLOW
 from nballoc.errors import AllocationError, CorruptionError
-from nballoc.kernels import failures, system
+from nballoc.kernels import failures
 from nballoc.kernels.tables import FAILURE, FAILURE_FIELDS, view
 
 _SHORTAGES = {
@@ -51,7 +53,7 @@ def error_for(cause: int, first: int = 0, second: int = 0, *rest: int) -> Except
     if cause in _SHORTAGES:
         largest_gap, limit = rest
         return AllocationError(first, second, largest_gap, limit, _SHORTAGES[cause])
-    if cause == failures.BAD_SIZE and first == failures.OVERFLOW:
+    if cause == failures.BAD_SIZE and first == OVERFLOW:
         return too_big()
     kind, message = _MISUSES[cause]
     return kind(message.format(first, second))
@@ -67,7 +69,7 @@ def closed() -> Exception:
 
 def last_error() -> Exception:
     """The exception for the call that has just failed on this thread."""
-    return error_for(*view(system.thread_failure(), FAILURE).item()[:FAILURE_FIELDS])
+    return error_for(*view(system.thread_record(), FAILURE).item()[:FAILURE_FIELDS])
 
 
 def take_lost_error(heap: Any) -> Exception | None:

@@ -16,7 +16,7 @@ def _by_address(blocks: Array) -> Array:
 
 
 def list_gaps(blocks: Array) -> Array:
-    blocks = _by_address(blocks[blocks["stamp"] & tables.STATE_MASK == tables.GAP])
+    blocks = _by_address(blocks[(blocks["stamp"] & tables.STATE_MASK) == tables.GAP])
     return np.array(blocks[["offset", "size"]], _GAP)
 
 
@@ -29,6 +29,6 @@ def list_allocations(blocks: Array, alignment: int) -> Array:
     table["offset"], table["nbytes"] = blocks["offset"], blocks["nbytes"]
     table["kind"] = (blocks["stamp"] & tables.KIND_MASK) >> tables.KIND_SHIFT
     table["size"] = -(-blocks["nbytes"] // alignment) * alignment
-    is_piece = blocks["stamp"] & tables.STATE_MASK < tables.ARRAY
-    table["handle"] = (blocks["stamp"] & tables.NAME_MASK | blocks["parent"]) * is_piece
+    is_piece = (blocks["stamp"] & tables.STATE_MASK) < tables.ARRAY
+    table["handle"] = ((blocks["stamp"] & tables.NAME_MASK) | blocks["parent"]) * is_piece
     return table

@@ -4,14 +4,13 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from nballoc._numpy_handler import unhooked
-from nballoc._units import format_bytes
 from nballoc.allocators.arrays import Array, Shape, as_dtype, as_shape, byte_count, raw_bytes
 from nballoc.allocators.failures import error_for, last_error
-from nballoc.display import markup
-from nballoc.display.style import PAINTS, printable
-from nballoc.kernels import entries, failures
+from nballoc.compiler.numpy_handler import unhooked
+from nballoc.kernels import failures
+from nballoc.kernels.admin import entries
 from nballoc.kinds import BufferKind
+from nballoc.units import format_bytes
 
 
 class MemoryPiece:
@@ -21,12 +20,12 @@ class MemoryPiece:
     which `try_alloc` gives in place of an error, is falsy.
     """
 
-    __slots__ = ("_allocator", "_handle", "_is_taken", "_kind", "_nbytes", "_offset")
+    __slots__ = ("_allocator", "_handle", "_is_freed", "_kind", "_nbytes", "_offset")
     _numba_type_: ClassVar[Any]
 
     _allocator: Any  # the Allocator or Pool
     _handle: int
-    _is_taken: bool  # `free` has taken this very object
+    _is_freed: bool  # `free` has freed this very object
     _kind: int
     _nbytes: int
     _offset: int
@@ -73,7 +72,7 @@ class MemoryPiece:
         return self._kind == BufferKind.CONSTANT
 
     def view(self, dtype: Any = None, shape: Any = None) -> Array:
-        """An array over the piece, which pins the block until the array and its slices die.
+        """An array over the piece, which keeps the block alive until the array and its slices die.
 
         Without arguments it has the dtype and shape that the piece was made with. It is
         read-only if the piece is.
@@ -151,7 +150,7 @@ class MemoryPiece:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not (self._is_taken or self._allocator.closed):
+        if not (self._is_freed or self._allocator.closed):
             self._allocator.free(self._handle)
 
     def __reduce__(self) -> NoReturn:
@@ -166,21 +165,9 @@ class MemoryPiece:
 
     @unhooked
     def _repr_html_(self) -> str:
-        """Its figures alone: the bytes of a piece are never read."""
-        allocator, where = self._allocator, f"in {self._allocator.name}"
-        if not self:
-            return markup.card("MemoryPiece", where, {}, markup.note("The null piece."))
-        figures = {"kind": PAINTS[self.kind].label, "requested": format_bytes(self._nbytes)}
-        if not allocator._is_live(self._handle):
-            state = "Its allocator is closed." if allocator.closed else "It has been freed."
-            return markup.card("MemoryPiece", where, figures, markup.note(state))
-        figures |= {"size": format_bytes(self.size), "offset": f"{self.offset:,}"}
-        if self._nbytes:
-            dtype, shape = self._layout(None, None)
-            figures["holds"] = printable(f"{dtype}{list(shape)}")
-        figures["access"] = "read-only" if self.is_readonly else "writable"
-        figures["handle"] = f"{self._handle:#x}"
-        return markup.card("MemoryPiece", where, figures)
+        from nballoc.allocators.displays import piece_html
+
+        return piece_html(self)
 
 
 def make_piece(allocator: Any, handle: int, offset: int, nbytes: int, kind: int) -> MemoryPiece:
@@ -190,5 +177,5 @@ def make_piece(allocator: Any, handle: int, offset: int, nbytes: int, kind: int)
     piece._offset = offset
     piece._nbytes = nbytes
     piece._kind = kind
-    piece._is_taken = False
+    piece._is_freed = False
     return piece

@@ -1,33 +1,29 @@
 """What `Allocator` and `Pool` have in common: pieces, and arrays that free themselves."""
 
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from nballoc._units import INT64_MAX, as_count, as_integer, format_bytes
 from nballoc.activity.bus import LISTENERS
 from nballoc.allocators.arrays import Shape, as_dtype, byte_count, dtype_of, label_for
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.failures import error_for, last_error
 from nballoc.allocators.piece import MemoryPiece, make_piece
+from nballoc.compiler.arrays import OVERFLOW
 from nballoc.errors import AllocationError, DoubleFreeError
-from nballoc.kernels import allocation, census, failures, lifecycle, pieces, pins
-from nballoc.kernels.entries import free_piece, is_piece, take_array, take_piece
+from nballoc.kernels import failures
+from nballoc.kernels.admin import lifecycle, statistics
+from nballoc.kernels.admin.entries import allocate_array, allocate_piece, free_handle, is_piece
 from nballoc.kernels.tables import KIND_MASK, KIND_SHIFT, LABELLED, PIECE, ROW_MASK
 from nballoc.kinds import BufferKind
+from nballoc.units import INT64_MAX, as_count, as_integer, format_bytes
 
 _LEAKS_LISTED = 10
 
 
 class PieceAllocator(BaseAllocator):
-    _compiled_calls = (
-        allocation.take,
-        pins.new_array,
-        pieces.free,
-        pieces.pin_piece,
-        census.available,
-    )
+    _overloads: ClassVar[list[Any]] = []
 
     def __init__(self, *args: Any, **settings: Any) -> None:
         super().__init__(*args, **settings)
@@ -42,7 +38,7 @@ class PieceAllocator(BaseAllocator):
     @property
     def available(self) -> int:
         """The bytes of `size` that no allocation holds."""
-        return self._call(census.available)
+        return self._call(statistics.available)
 
     def alloc(self, nbytes: int, dtype: Any = None) -> MemoryPiece:
         """A piece of `nbytes` bytes or, given a dtype, of that many items.
@@ -54,22 +50,22 @@ class PieceAllocator(BaseAllocator):
         if type(nbytes) is not int:
             nbytes = as_count(nbytes, "nbytes")
         try:
-            handle, offset = take_piece.call(self._address, self._serial, nbytes, PIECE)
+            handle, offset = allocate_piece.call(self._address, self._serial, nbytes, PIECE)
         except OverflowError:
-            raise error_for(failures.BAD_SIZE, -1 if nbytes < 0 else failures.OVERFLOW) from None
+            raise error_for(failures.BAD_SIZE, -1 if nbytes < 0 else OVERFLOW) from None
         if not handle:
             raise self._failure()
         if LISTENERS:
             self._deliver()
         piece = MemoryPiece()  # `make_piece`, without the call
         piece._allocator, piece._handle, piece._offset = self, handle, offset
-        piece._nbytes, piece._kind, piece._is_taken = nbytes, 0, False
+        piece._nbytes, piece._kind, piece._is_freed = nbytes, 0, False
         return piece
 
     def _alloc_items(self, count: int, dtype: np.dtype[Any], kind: BufferKind) -> MemoryPiece:
         nbytes, label = byte_count((count,), dtype), label_for(dtype)
-        use = PIECE | LABELLED | kind << KIND_SHIFT
-        handle, offset = take_piece.call(self._address, self._serial, nbytes, use)
+        use = PIECE | LABELLED | (kind << KIND_SHIFT)
+        handle, offset = allocate_piece.call(self._address, self._serial, nbytes, use)
         if not handle:
             raise self._failure()
         self._storage.set_label(handle, label)
@@ -87,25 +83,25 @@ class PieceAllocator(BaseAllocator):
         """Free a piece, or the piece of a handle. Returns whether it was live here.
 
         The block is reused once its last view has died. Raises `DoubleFreeError` for a piece
-        object that `free` has already taken.
+        object that `free` has already freed.
         """
         piece = piece_or_handle
         if type(piece) is not MemoryPiece:
             return self._free_handle(_as_handle(piece))
         if piece._allocator is not self:
             return self._free_handle(0)
-        if piece._is_taken:
+        if piece._is_freed:
             raise DoubleFreeError(f"this piece of {format_bytes(piece.nbytes)} is already freed")
-        outcome = free_piece.call(self._address, self._serial, piece._handle)
+        outcome = free_handle.call(self._address, self._serial, piece._handle)
         if outcome < 0:
             raise last_error()
-        piece._is_taken = was_live = outcome > 0
+        piece._is_freed = was_live = outcome > 0
         if LISTENERS:
             self._deliver()
         return was_live
 
     def _free_handle(self, handle: int) -> bool:
-        outcome = free_piece.call(self._address, self._serial, handle)
+        outcome = free_handle.call(self._address, self._serial, handle)
         if outcome < 0:
             raise last_error()
         self._deliver()
@@ -150,7 +146,7 @@ class PieceAllocator(BaseAllocator):
         self._shapes.clear()
 
     def close(self) -> None:
-        """Release the memory. Arrays that are still alive stay valid.
+        """Free the memory. Arrays that are still alive stay valid.
 
         In debug mode, warns about the pieces that were never freed.
         """
@@ -169,7 +165,7 @@ class PieceAllocator(BaseAllocator):
         return f"{self._name} leaked {total} in {len(leaks)} piece(s): {', '.join(listed)}"
 
     def _memory(self, nbytes: int, flags: int) -> Any:
-        return take_array.call(self._address, self._serial, nbytes, flags)
+        return allocate_array.call(self._address, self._serial, nbytes, flags)
 
     def _is_live(self, handle: int) -> bool:
         return not self.closed and is_piece.call(self._address, handle)

@@ -1,9 +1,9 @@
 """`Pool`: fast arrays."""
 
-from nballoc._units import INT64_MAX, parse_bytes
 from nballoc.allocators.pieces import PieceAllocator
 from nballoc.devices.host import HostDevice
-from nballoc.devices.mapping import HUGE_PAGE
+from nballoc.system.mapping import HUGE_PAGE
+from nballoc.units import INT64_MAX, parse_bytes
 
 _DEFAULT_RETAIN = 64 << 20
 _LARGEST_CACHED = 4 << 20

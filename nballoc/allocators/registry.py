@@ -9,11 +9,10 @@ from importlib import metadata
 from typing import Any, TypeVar, overload
 
 from nballoc._locks import Mutex
-from nballoc._units import as_count
 from nballoc.allocators.allocator import Allocator
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.pool import Pool
-from nballoc.display import markup
+from nballoc.units import as_count
 
 _T = TypeVar("_T")
 _ENTRY_POINT_GROUP = "nballoc.allocators"
@@ -94,6 +93,8 @@ class AllocatorRegistry:
         return f"<AllocatorRegistry: {listed or 'empty'}>"
 
     def _repr_html_(self) -> str:
+        from nballoc.display import markup
+
         entries = sorted(self._entries.values(), key=lambda entry: -entry.priority)
         rows = [(entry.name, str(entry.priority), entry.describe()) for entry in entries]
         listing = markup.table(("name", "priority", "allocator"), rows)

@@ -12,7 +12,7 @@ class AllocatorStats:
     """`size` is `used_bytes` plus `cached_bytes` plus the gaps."""
 
     used_bytes: int
-    """The aligned sizes of all allocations, including freed pieces that a view still pins."""
+    """The aligned sizes of all allocations, including freed pieces that a view keeps alive."""
     cached_bytes: int
     """Held back for speed: thread caches, rounding to size classes, the room on arena stacks."""
     size: int
@@ -34,18 +34,18 @@ class AllocatorStats:
         return MappingProxyType(dict(zip(BufferKind, self._by_kind, strict=True)))
 
     @classmethod
-    def _from_census(cls, census: Any) -> Self:
-        size, taken, peak, largest_gap, gaps, allocations, failures, by_kind = census.item()
+    def _from_counts(cls, counts: Any) -> Self:
+        size, allocated, peak, largest_gap, gaps, allocations, failures, by_kind = counts.item()
         used = int(by_kind.sum())
         return cls(
             used_bytes=used,
-            cached_bytes=taken - used,
+            cached_bytes=allocated - used,
             size=size,
             peak_bytes=peak,
             largest_gap=largest_gap,
             gap_count=gaps,
             allocation_count=allocations,
-            fragmentation=1 - largest_gap / (size - taken) if gaps else 0.0,
+            fragmentation=1 - largest_gap / (size - allocated) if gaps else 0.0,
             failures=failures,
             _by_kind=tuple(by_kind.tolist()),
         )

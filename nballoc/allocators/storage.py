@@ -12,16 +12,21 @@ from typing import Any
 
 import numpy as np
 
+from nballoc import system
 from nballoc._interrupts import deferring_ctrl_c
 from nballoc._locks import Turn
-from nballoc._numpy_handler import unhooked
-from nballoc._units import INT64_MAX
-from nballoc.devices import calls, mapping
+from nballoc.compiler.assumptions import Assumption, require
+from nballoc.compiler.decorators import compile_lock, link
+from nballoc.compiler.numpy_handler import unhooked
 from nballoc.devices.base import Device, Region
 from nballoc.errors import AllocationError
-from nballoc.kernels import growth, lifecycle, pins, rows, tables
-from nballoc.kernels.compiler import compile_lock, link
+from nballoc.kernels import tables
+from nballoc.kernels.admin import lifecycle
+from nballoc.kernels.alloc import references
+from nballoc.kernels.heap import growth, rows
 from nballoc.kernels.tables import BLOCK, HEAP, PROCESS_TABLE, THREAD, view
+from nballoc.system import mapping, posix
+from nballoc.units import INT64_MAX
 
 _KEPT_BYTES = tables.CACHE_LINE  # the fields of a heap record that outlive an allocator
 
@@ -42,7 +47,7 @@ class Storage:
         self.serial = next(_serials)
         self.region: Region | None = None
         self.is_owned = True  # the allocator object is alive
-        self.lease: Callable[[], object] = lambda: None  # alive while an arena's arrays are
+        self.has_arrays: Callable[[], object] = lambda: None  # for an arena, which counts none
         self.turn = Turn()
         self.spans: list[memoryview] = []  # words to zero before the addresses go to someone else
         self._maps: list[int] = []
@@ -60,7 +65,7 @@ class Storage:
     def _build_heap(self, region: Region, alignment: int, settings: dict[str, int]) -> None:
         row_bytes = min(mapping.machine_memory(), mapping.fair_share() // 2) // 2
         row_limit = min(row_bytes // BLOCK.itemsize, tables.ROW_MASK)
-        blocks, pins_table = (self._keep(mapping.reserve(row_bytes)) for _ in range(2))
+        blocks, meminfos = (self._keep(mapping.reserve(row_bytes)) for _ in range(2))
         page_words = region.limit // tables.PAGE // 64 + 2
         self._start_heap(
             base=region.address,
@@ -70,14 +75,14 @@ class Storage:
             mask=alignment - 1,
             shift=alignment.bit_length() - 1,
             blocks=blocks,
-            pins=pins_table,
+            meminfos=meminfos,
             row_count=1,
             row_limit=row_limit,
             row_salt=int.from_bytes(os.urandom(7)),
             page_map=self.map_zeroed(8 * page_words) if region.owns_pages else 0,
             clean_from=0 if region.owns_pages else INT64_MAX,
             gates_open=PROCESS_TABLE["has_barrier"][0] and not settings.get("debug"),
-            nrt_free=pins.on_last_reference.link(),
+            nrt_free=references.on_last_reference.link(),
             **{"fresh_is_zero": region.owns_pages, "allowance": INT64_MAX, **settings},
         )
         if not (rows.grow_tables(self.address) and growth.grow_device(self.address, region.size)):
@@ -132,7 +137,7 @@ class Storage:
         for span in self.spans:
             span[0] = 0
         if region is not None:
-            self.device._take_back(region)
+            self.device._close_region(region)
 
     def _return_tables(self) -> None:
         maps, self._maps = self._maps, []
@@ -142,9 +147,9 @@ class Storage:
             _spare_heaps.append(self.address)
 
     def _let_go(self) -> None:
-        """Release what can be released by now."""
+        """Unmap what can be unmapped by now."""
         if self.region is not None:
-            if self.lease() or not (self.heap["is_arena"] or lifecycle.is_idle(self.address)):
+            if self.has_arrays() or not (self.heap["is_arena"] or lifecycle.is_idle(self.address)):
                 return
             self._return_device()
         _lingering.pop(self, None)
@@ -153,7 +158,7 @@ class Storage:
 
 
 def reap() -> None:
-    """Release closed allocators whose last array has died.
+    """Unmap closed allocators whose last array has died.
 
     This runs in finalizers and on any thread, so it never waits for a lock.
     """
@@ -169,9 +174,13 @@ def _reap_after_collection(phase: str, info: dict[str, int]) -> None:
 def _prepare_process() -> None:
     global _is_prepared
     if not _is_prepared:
-        link(lifecycle.close, lifecycle.is_idle)  # a finalizer must never compile
+        require(Assumption.MEMINFO, Assumption.THREAD_POINTER)
+        link(lifecycle.close, lifecycle.is_idle, system.discard)  # a finalizer must never compile
+        fork_handlers = lifecycle.before_fork, lifecycle.after_fork, lifecycle.after_fork_in_child
         with deferring_ctrl_c(), compile_lock:  # a second set of fork handlers would deadlock
             if not _is_prepared:
-                calls.prepare_process()
+                posix.at_thread_exit(lifecycle.on_thread_exit.link())
+                PROCESS_TABLE["has_barrier"] = system.native.enable_barrier()
+                posix.at_fork(*(handler.link() for handler in fork_handlers))
                 gc.callbacks.append(_reap_after_collection)
                 _is_prepared = True

@@ -11,7 +11,6 @@ from contextlib import contextmanager
 
 from nballoc import BufferKind, InfeasibleError, Lifetimes, PlanTimeoutError, buffers_from_onnx
 from nballoc._files import require_folder_of
-from nballoc._units import format_bytes
 from nballoc.cli.common import (
     FAILED,
     SUCCESS,
@@ -23,6 +22,7 @@ from nballoc.cli.common import (
 )
 from nballoc.display.plots import plot_saver
 from nballoc.planning.planner import Progress, plan_with_progress
+from nballoc.units import format_bytes
 
 _REDRAW_SECONDS = 0.1
 _CLEAR_LINE = "\r\x1b[K"

@@ -16,11 +16,11 @@ from typing import Any
 
 from nballoc import install, record
 from nballoc._files import require_folder_of
-from nballoc._numpy_handler import unhooked
-from nballoc._units import format_bytes
 from nballoc.allocators.failures import describe_lost_error
 from nballoc.cli.common import FAILED, SUCCESS, complain
-from nballoc.devices.mapping import process_usage
+from nballoc.compiler.numpy_handler import unhooked
+from nballoc.system.mapping import process_usage
+from nballoc.units import format_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

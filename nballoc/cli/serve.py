@@ -2,10 +2,10 @@
 
 import argparse
 
-from nballoc._units import format_bytes
 from nballoc.cli.common import SUCCESS
 from nballoc.services.addresses import address_to_serve
 from nballoc.services.server import run_server
+from nballoc.units import format_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

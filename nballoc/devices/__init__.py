@@ -1,1 +1,1 @@
-"""Where the bytes live. Every operating-system call is in this folder."""
+"""Where an allocator's bytes live: private memory, shared memory, or someone else's buffer."""

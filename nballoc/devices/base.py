@@ -3,7 +3,7 @@
 import abc
 from typing import NamedTuple
 
-from nballoc._units import INT64_MAX
+from nballoc.units import INT64_MAX
 
 
 class Region(NamedTuple):
@@ -39,7 +39,7 @@ class Device(abc.ABC):
             self._claim.clear()
             raise
 
-    def _take_back(self, region: Region) -> None:
+    def _close_region(self, region: Region) -> None:
         self._close(region)
         self._claim.clear()
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nballoc._units import format_bytes, round_up
 from nballoc.devices.base import Device, Region
+from nballoc.units import format_bytes, round_up
 
 
 class ExternalDevice(Device):

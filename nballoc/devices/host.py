@@ -1,10 +1,10 @@
 """Private anonymous memory."""
 
-from nballoc._units import round_up
-from nballoc.devices import mapping
+from nballoc import system
 from nballoc.devices.base import Device, Region
-from nballoc.kernels import system
 from nballoc.kernels.tables import PAGE
+from nballoc.system import mapping
+from nballoc.units import round_up
 
 
 class HostDevice(Device):

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from nballoc._units import format_bytes
 from nballoc.display import markup
 from nballoc.display.memory_map import LANES, MemoryMap, Tile
 from nballoc.display.style import GAP
+from nballoc.units import format_bytes
 
 _LEFT = 66
 _WIDE = markup.WIDTH - _LEFT

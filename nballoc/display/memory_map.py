@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nballoc._units import format_bytes
 from nballoc.display.style import CACHED, GAP, PAINTS, Array
+from nballoc.units import format_bytes
 
 LANES = 4
 _CELLS_PER_LANE = 128

@@ -9,10 +9,10 @@ import numpy as np
 
 from nballoc._extras import import_extra
 from nballoc._files import replacing, require_folder_of
-from nballoc._units import format_bytes
 from nballoc.display.memory_map import LANES, MemoryMap
 from nballoc.display.style import BOUND_COLOR, CACHED, GAP, PAINTS, Array, byte_ticks, printable
 from nballoc.display.timeline import Placement, Timeline, shade, shade_colors, split_by_area
+from nballoc.units import format_bytes
 
 _TIMELINE_INCHES, _MAP_INCHES = (9, 4.5), (9, 3)
 _MOST_BOXES = 3000

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nballoc._units import format_bytes
 from nballoc.display.style import PAINTS, Array, printable
+from nballoc.units import format_bytes
 
 _HEADROOM = 1.06
 _SHADES = 15

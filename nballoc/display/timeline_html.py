@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nballoc._units import format_bytes
 from nballoc.display import markup, png
 from nballoc.display.style import BOUND_COLOR, PAINTS, Array, byte_ticks, counted
 from nballoc.display.timeline import Placement, Timeline, shade, shade_colors, split_by_area
+from nballoc.units import format_bytes
 
 _LEFT, _HIGH = 66, 220
 _WIDE = markup.WIDTH - _LEFT

@@ -5,15 +5,19 @@ from typing import Annotated
 
 import numpy as np
 
-from nballoc.hooks import trampoline
+from nballoc import system
+from nballoc.compiler import trampoline
+from nballoc.compiler.addresses import address_of, call_pointer
+from nballoc.compiler.assumptions import Assumption, require
+from nballoc.compiler.atomics import atomic_load
+from nballoc.compiler.decorators import routine
+from nballoc.compiler.intrinsics import likely, unlikely
+from nballoc.compiler.llvm import immortal
+from nballoc.compiler.trampoline import SWITCH, switch
 from nballoc.hooks.targets import must_fail, target_at
-from nballoc.hooks.trampoline import SWITCH, switch
-from nballoc.kernels import system
-from nballoc.kernels.allocation import TENTATIVE
-from nballoc.kernels.compiler import immortal, routine
-from nballoc.kernels.intrinsics import address_of, atomic_load, call_pointer, likely
-from nballoc.kernels.pins import new_array
-from nballoc.kernels.tables import FAILURE, failure_at, heap_at, pin_from, view
+from nballoc.kernels.alloc.allocate import TENTATIVE
+from nballoc.kernels.alloc.references import new_array
+from nballoc.kernels.tables import FAILURE, failure_at, heap_at, meminfo_from, view
 
 _Unsigned = Annotated[int, np.dtype(np.uint32)]
 _ALLOCATOR_OFFSET = 8 * trampoline.MALLOC
@@ -22,23 +26,23 @@ _ALLOCATOR_OFFSET = 8 * trampoline.MALLOC
 @routine
 def _allocate(nbytes: int, alignment: _Unsigned) -> int:
     address = atomic_load(switch(), "target")
-    if not likely(switch().contested == 0):
-        address = failure_at(system.thread_failure()).target or address
+    if unlikely(switch().contested != 0):
+        address = failure_at(system.thread_record()).target or address
     if likely(address != 0):
         target = target_at(address)
-        pin = new_array(heap_at(target.heap), target.serial, nbytes, target.flags & TENTATIVE)
-        if likely(pin != 0) or must_fail(target):
-            return pin
+        meminfo = new_array(heap_at(target.heap), target.serial, nbytes, target.flags & TENTATIVE)
+        if likely(meminfo != 0) or must_fail(target):
+            return meminfo
     return call_pointer(switch().original, nbytes, alignment, 0)
 
 
 @routine
 def _allocate_and_count(nbytes: int, alignment: _Unsigned) -> int:
     """Numba counts every free in its statistics, so it has to count the allocation too."""
-    pin = _allocate(nbytes, alignment)
-    if pin != 0 and pin_from(pin).allocator != 0:
+    meminfo = _allocate(nbytes, alignment)
+    if meminfo != 0 and meminfo_from(meminfo).allocator != 0:
         call_pointer(switch().count, 0, 1, address_of(switch()) + _ALLOCATOR_OFFSET)
-    return pin
+    return meminfo
 
 
 @routine
@@ -47,7 +51,10 @@ def _scratch(nbytes: int, opaque: int) -> int:
 
 
 def prepare() -> None:
-    trampoline.require_redirection()
+    require(
+        Assumption.REDIRECTION,
+        advice="Pass numba=False to serve NumPy alone; explicit allocators work as ever.",
+    )
     _allocate.link()
     if not SWITCH[trampoline.OPAQUE]:
         SWITCH[trampoline.OPAQUE] = ctypes.addressof(immortal(ctypes.create_string_buffer(128)))
@@ -67,6 +74,6 @@ def _aim() -> None:
 
 def switch_to(*, everyone: int, this_thread: int, contested: bool) -> None:
     """Set the targets, by address; 0 is none."""
-    view(system.thread_failure(), FAILURE)["target"].data[0] = this_thread  # allocates nothing
+    view(system.thread_record(), FAILURE)["target"].data[0] = this_thread  # allocates nothing
     SWITCH[trampoline.CONTESTED], SWITCH[trampoline.TARGET] = contested, everyone
     _aim()

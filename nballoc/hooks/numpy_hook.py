@@ -11,21 +11,27 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from nballoc._numpy_handler import CAPSULE_NAME, capsule_pointer, unhooked, variable_and_default
-from nballoc._units import INT64_MAX
+from nballoc.compiler.addresses import array_at, call_pointer, move_bytes, words_at
+from nballoc.compiler.decorators import kernel, link, routine
+from nballoc.compiler.intrinsics import below, likely
+from nballoc.compiler.llvm import c_function, immortal
+from nballoc.compiler.numpy_handler import (
+    CAPSULE_NAME,
+    capsule_pointer,
+    new_capsule,
+    unhooked,
+    variable_and_default,
+)
 from nballoc.hooks.targets import TARGET, Hook, Target, must_fail, target_at
-from nballoc.kernels.allocation import give_back, take
-from nballoc.kernels.compiler import c_function, immortal, kernel, link, routine
-from nballoc.kernels.intrinsics import array_at, below, call_pointer, likely, move_bytes, words_at
-from nballoc.kernels.pins import take_zeroed
-from nballoc.kernels.resizing import resize
+from nballoc.kernels.alloc.allocate import allocate
+from nballoc.kernels.alloc.deallocate import deallocate
+from nballoc.kernels.alloc.references import allocate_zeroed
+from nballoc.kernels.alloc.resizing import resize
 from nballoc.kernels.tables import ARRAY, ROW_BYTES, Heap, Row, block_at, handle_of, heap_at, row_of
+from nballoc.units import INT64_MAX
 
 _MALLOC, _CALLOC, _REALLOC, _FREE = range(1, 5)  # words of a PyDataMem_Allocator
 _rows_at = array_at(np.dtype(np.uint32))
-_new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
-    ("PyCapsule_New", ctypes.pythonapi)
-)
 _NAME = immortal(ctypes.create_string_buffer(CAPSULE_NAME))
 _capsule_name = c_function("PyCapsule_GetName", types.int64, types.int64)
 _capsule_pointer = c_function("PyCapsule_GetPointer", types.int64, types.int64, types.int64)
@@ -48,13 +54,13 @@ def _publish(heap: Heap, handle: int) -> int:
 
 @kernel
 def _row_at(heap: Heap, address: int) -> Row:
-    return _rows_at(heap.address_map, heap.limit)[address - heap.base >> heap.shift]
+    return _rows_at(heap.address_map, heap.limit)[(address - heap.base) >> heap.shift]
 
 
 @routine
 def _malloc(target: Target, nbytes: int) -> int:
     heap = heap_at(target.heap)
-    handle = take(heap, target.serial, nbytes + (nbytes == 0), ARRAY | target.flags)
+    handle, _ = allocate(heap, target.serial, nbytes + (nbytes == 0), ARRAY | target.flags)
     if likely(handle != 0):
         return _publish(heap, handle)
     return 0 if must_fail(target) else _ask_numpy(target, _MALLOC, nbytes, 0)
@@ -62,10 +68,10 @@ def _malloc(target: Target, nbytes: int) -> int:
 
 @routine
 def _calloc(target: Target, count: int, itemsize: int) -> int:
-    if count | itemsize < 0 or (itemsize > 1 and count > INT64_MAX // itemsize):
+    if (count | itemsize) < 0 or (itemsize > 1 and count > INT64_MAX // itemsize):
         return 0
     heap = heap_at(target.heap)
-    handle = take_zeroed(heap, target.serial, max(count * itemsize, 1), ARRAY | target.flags)
+    handle = allocate_zeroed(heap, target.serial, max(count * itemsize, 1), ARRAY | target.flags)
     if likely(handle != 0):
         return _publish(heap, handle)
     return 0 if must_fail(target) else _ask_numpy(target, _CALLOC, count, itemsize)
@@ -75,7 +81,7 @@ def _calloc(target: Target, count: int, itemsize: int) -> int:
 def _free(target: Target, address: int, nbytes: int) -> None:
     if likely(below(address - target.base, target.span)):
         heap = heap_at(target.heap)
-        give_back(heap, handle_of(heap, _row_at(heap, address)))
+        deallocate(heap, handle_of(heap, _row_at(heap, address)))
     else:
         _ask_numpy(target, _FREE, address, nbytes)
 
@@ -88,7 +94,7 @@ def _realloc(target: Target, address: int, nbytes: int) -> int:
     heap, nbytes = heap_at(target.heap), nbytes + (nbytes == 0)
     if address != 0 and resize(heap, target.serial, _row_at(heap, address), nbytes):
         return address
-    handle = take(heap, target.serial, nbytes, ARRAY | target.flags)
+    handle, _ = allocate(heap, target.serial, nbytes, ARRAY | target.flags)
     if handle != 0:
         moved = _publish(heap, handle)
     else:  # NumPy's own `malloc` needs the GIL, and its `realloc` does not
@@ -124,5 +130,5 @@ def capsule_for(hook: Hook) -> Any:
         for name, function in _HANDLER.items():
             target[name] = function.link()
         target["has_capsule"] = 1
-        _capsules[allocator] = _new_capsule(hook.address, _NAME, _on_capsule_death.link())
+        _capsules[allocator] = new_capsule(hook.address, _NAME, _on_capsule_death.link())
     return _capsules[allocator]

@@ -9,14 +9,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from nballoc import _numpy_handler
 from nballoc._interrupts import undoing
 from nballoc._locks import Mutex
 from nballoc.allocators.pool import Pool
 from nballoc.allocators.registry import get_allocator
-from nballoc.devices.mapping import let_malloc_keep_pages
+from nballoc.compiler.assumptions import Assumption, require
+from nballoc.compiler.numpy_handler import replace_default, variable_and_default
 from nballoc.hooks import numba_hook, numpy_hook
 from nballoc.hooks.targets import Hook, hook_for
+from nballoc.system.mapping import let_malloc_keep_pages
 
 
 @dataclass(eq=False)
@@ -67,7 +68,7 @@ def _begin(scope: _Scope) -> None:
     _blocks.append(scope)
     _switch_numba()
     if scope.capsule is not None:
-        variable, _ = _numpy_handler.variable_and_default()
+        variable, _ = variable_and_default()
         _nesting.set((*_nesting.get(), scope))
         scope.tokens.extend(map(variable.set, [scope.capsule]))  # Ctrl-C cannot split one call
 
@@ -114,8 +115,8 @@ def _swap_installed(scope: _Scope | None) -> _Scope | None:
     global _installed
     earlier, _installed = _installed, scope
     if earlier or scope:
-        _, default = _numpy_handler.variable_and_default()
-        _numpy_handler.set_fallback(scope.capsule if scope and scope.capsule else default)
+        variable, default = variable_and_default()
+        replace_default(variable, scope.capsule if scope and scope.capsule else default)
         _switch_numba()
     return earlier
 
@@ -132,6 +133,7 @@ def install(
 
     Returns the allocator. It replaces an earlier `install`; an open `use` block comes first.
     """
+    require(Assumption.CONTEXT_DEFAULT, advice="Put the code in `with nballoc.use():` instead.")
     scope = _prepare(allocator, limit, numpy, numba)
     _replace_installed(scope)
     return scope.hook.allocator

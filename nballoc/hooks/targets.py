@@ -10,13 +10,14 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from nballoc._numpy_handler import unhooked
 from nballoc.allocators.arena import Arena
 from nballoc.allocators.pieces import PieceAllocator
-from nballoc.kernels.allocation import TENTATIVE
-from nballoc.kernels.compiler import immortal, kernel
+from nballoc.compiler.addresses import record_at
+from nballoc.compiler.decorators import kernel
+from nballoc.compiler.llvm import immortal
+from nballoc.compiler.numpy_handler import unhooked
+from nballoc.kernels.alloc.allocate import TENTATIVE
 from nballoc.kernels.failures import before_raise
-from nballoc.kernels.intrinsics import record_at
 from nballoc.kernels.tables import heap_at
 
 _LEAST_ALIGNMENT = 16

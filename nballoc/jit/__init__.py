@@ -7,8 +7,8 @@ from nballoc.jit import (
     boxing,
     operators,
     pieces,
-    rewrites,
     shared_marks,
+    views,
 )
 
 __all__ = [
@@ -18,6 +18,6 @@ __all__ = [
     "boxing",
     "operators",
     "pieces",
-    "rewrites",
     "shared_marks",
+    "views",
 ]

@@ -1,29 +1,23 @@
 """Add what to write instead to the errors that Numba words itself.
 
 Numba refuses an unknown attribute, a `with` block or a foreign function before any code of
-nballoc is asked. So its message is recognised afterwards. One that is not stays as it was.
+nballoc is asked. The advice is chosen by which of our types and which of the function's own names
+the error mentions, so it does not depend on Numba's wording.
 """
 
-import re
-from collections.abc import Callable, Iterator
-from types import FunctionType, ModuleType
+import dis
+import sys
+from types import ModuleType
 from typing import Any
 
-from numba.core import event
-
-from nballoc.jit.boxing import CLASSES
+from nballoc.compiler import compilations
+from nballoc.compiler.compilations import Compilation
+from nballoc.compiler.functions import named_by, names_in
+from nballoc.compiler.methods import hidden
 from nballoc.jit.overloading import public_names
-from nballoc.jit.types import ARENA, PIECE, PIECE_ALLOCATOR, Integers
+from nballoc.jit.types import ARENA, CLASSES, PIECE, PIECE_ALLOCATOR, Integers
 
-_PREFIX = "\nnballoc: "
-_TYPES = {str(kind): kind for kind in CLASSES}
-_ANY_TYPE = "|".join(map(re.escape, _TYPES))
-_ATTRIBUTE = r"Unknown attribute '(\w+)' of type "
-# A call that has no implementation, except those that a piece may take part in.
-_CALL = r"(?:>>> (?!_|eq\(|ne\(|contains\(|impl_)\w+|use of getiter with parameters )\("
-# The second is how Numba fails on an operator such as `+=`.
-_READ_ONLY = r">>> setitem\(readonly array|'NoneType' object has no attribute 'args'"
-
+_PREFIX = "nballoc: "
 _FILL = "an allocator has only `empty` and `zeros`; write `a = pool.empty(shape); a[...] = value`"
 _COPY = "an allocator has only `empty` and `zeros`; write `a = pool.empty_like(b); a[...] = b`"
 _VIEW = "a piece is not an array; get one with `piece.view(dtype)`"
@@ -71,67 +65,40 @@ def _for_attribute(name: str, kind: Any) -> str:
     return f"in compiled code this has {', '.join(public_names(kind))}"
 
 
-def _for_global(name: str) -> str:
-    return (
-        f"`{name}` works in Python only; call it outside the compiled function, "
-        "and pass the allocator in as an argument"
-    )
-
-
 def _is_ours(value: Any) -> bool:
     module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
     return str(module).partition(".")[0] == "nballoc"
 
 
-def _mentions_nballoc(function: Callable[..., Any], arguments: Any) -> bool:
-    named = [function.__globals__.get(name) for name in function.__code__.co_names]
-    return any(isinstance(each, Integers) for each in arguments) or any(map(_is_ours, named))
+def _advice_for(error: BaseException, function: Any, argument_types: Any) -> str | None:
+    headline = "".join([line for line in str(error).splitlines() if line.strip()][:3])
+    kinds = [kind for kind in CLASSES if str(kind) in headline]
+    names = list(names_in(function.__code__))
+    quoted = [name for name in names if f"'{name}'" in headline]
+    ours = [value for value in named_by(function) if _is_ours(value)]
+    if len(kinds) == 1 and quoted:
+        return _for_attribute(quoted[-1], kinds[0])
+    if kinds and isinstance(error, NotImplementedError):
+        name = next((name for name in names if f".{name} " in headline), "that")
+        return f"`{name}` cannot be changed; keep the new value in a variable"
+    if kinds == [PIECE]:
+        return _VIEW
+    if len(kinds) > 1:
+        return "one variable cannot hold both; give each a name of its own"
+    if ours and quoted and quoted[-1] in sys.modules["nballoc"].__all__:
+        return f"`{quoted[-1]}` works in Python only; pass the allocator in as an argument"
+    if "readonly_view" in names and ("readonly" in headline or isinstance(error, AttributeError)):
+        return "the array of `readonly_view` cannot be written; use `view`, or `.copy()` it"
+    has_with = any(each.opname == "WITH_EXCEPT_START" for each in dis.get_instructions(function))
+    if has_with and "objmode" not in names:
+        return _NO_WITH if ours or any(isinstance(t, Integers) for t in argument_types) else None
+    return None
 
 
-def _advice_for(text: str, function: Any, arguments: Any) -> Iterator[tuple[re.Match[str], str]]:
-    """The places in a message that deserve advice, each with its advice."""
-    if found := re.search(rf"{_ATTRIBUTE}(?:OptionalType\()?({_ANY_TYPE})", text):
-        yield found, _for_attribute(found[1], _TYPES[found[2]])
-    if found := re.search(rf"{_ATTRIBUTE}Module\(<module 'nballoc'", text):
-        yield found, _for_global(found[1])
-    found = re.search(r"Untyped global name '(\w+)'", text)
-    if found and _is_ours(function.__globals__.get(found[1])):
-        yield found, _for_global(found[1])
-    if found := re.search(rf"No definition for lowering (?:{_ANY_TYPE})\.(\w+) =", text):
-        yield found, f"`{found[1]}` cannot be changed; keep the new value in a variable"
-    if found := re.search(rf"{_CALL}(?:.*, )?{re.escape(str(PIECE))}[,)]", text):
-        yield found, _VIEW
-    if found := re.search(rf"Cannot unify ({_ANY_TYPE}) and ({_ANY_TYPE})", text):
-        yield found, "one variable cannot hold both; give each a name of its own"
-    found = re.search(_READ_ONLY, text)
-    if found and "readonly_view" in function.__code__.co_names:
-        yield found, "the array of `readonly_view` cannot be written; use `view`, or `.copy()` it"
-    found = re.search(r"(?:Illegal use of|Unsupported|The 'with) \(?context.manager", text)
-    if found and _mentions_nballoc(function, arguments):
-        yield found, _NO_WITH
-
-
-def _advised(text: str, function: Any, arguments: Any) -> str:
-    """The message, with advice under the line that it is about."""
-    first = next(_advice_for(text, function, arguments), None)
-    if first is None or _PREFIX in text:  # a callee's error passes here again
-        return text
-    found, advice = first
-    rest_of_line, _, after = text[found.end() :].partition("\n")
-    return f"{text[: found.end()]}{rest_of_line}{_PREFIX}{advice}\n{after}"
-
-
-class _Adviser(event.Listener):
-    def on_start(self, _: Any) -> None:
-        """Only a compilation that has failed needs advice."""
-
-    def on_end(self, news: Any) -> None:
-        details = getattr(news, "_exc_details", None)  # `is_failed` is inverted in Numba 0.68
-        function = getattr(news.data["dispatcher"], "py_func", None)
-        if details and isinstance(function, FunctionType):
-            error = details[1]
-            if error.args and isinstance(error.args[0], str):
-                error.args = _advised(error.args[0], function, news.data["args"]), *error.args[1:]
-
-
-event.register("numba:compile", _Adviser())
+@compilations.on_failure.append
+def _advise(compilation: Compilation, error: BaseException) -> None:
+    """A callee's error passes here again for each caller. A method's has its own advice."""
+    message = error.args[0] if error.args else None
+    is_new = isinstance(message, str) and _PREFIX not in message and hidden("") not in message
+    if is_new and (advice := _advice_for(error, *compilation)):
+        error.args = f"{_PREFIX}{advice}\n{message}", *error.args[1:]

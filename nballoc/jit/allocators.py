@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from nballoc.compiler.arrays import OVERFLOW
+from nballoc.compiler.intrinsics import unlikely
 from nballoc.jit.arguments import (
     element_type,
     extents,
@@ -15,32 +17,30 @@ from nballoc.jit.arguments import (
 from nballoc.jit.arrays import byte_count, dtype_or, wrap
 from nballoc.jit.heaps import heap_of, open_heap, raise_failure, refuse
 from nballoc.jit.overloading import attribute, helper, method
-from nballoc.jit.types import AnyAllocatorType, ArenaType
-from nballoc.kernels.allocation import ZEROED
-from nballoc.kernels.bumps import bump
-from nballoc.kernels.failures import BAD_SIZE, OVERFLOW
-from nballoc.kernels.intrinsics import likely
-from nballoc.kernels.pins import new_array
-from nballoc.kernels.tables import aligned, pin_from
+from nballoc.jit.types import AnyAllocatorType, ArenaType, PieceAllocatorType
+from nballoc.kernels.alloc.allocate import ZEROED
+from nballoc.kernels.alloc.references import new_array
+from nballoc.kernels.arena.bump import bump
+from nballoc.kernels.failures import BAD_SIZE
+from nballoc.kernels.tables import aligned, meminfo_from
 
 
-def _pinned_array(self: Any, shape: Any, dtype: Any, order: Any, flags: int) -> Any:
-    pin = new_array(heap_of(self), self._serial, byte_count(shape, dtype), flags)
-    if not likely(pin != 0):
+def _counted_array(self: Any, shape: Any, dtype: Any, order: Any, flags: int) -> Any:
+    meminfo = new_array(heap_of(self), self._serial, byte_count(shape, dtype), flags)
+    if unlikely(meminfo == 0):
         raise_failure(self)
-    return wrap(pin_from(pin).data, pin, shape, dtype, order)
+    return wrap(meminfo_from(meminfo).data, meminfo, shape, dtype, order)
 
 
 def _stacked_array(self: Any, shape: Any, dtype: Any, order: Any, flags: int) -> Any:
     address = bump(heap_of(self), self._serial, byte_count(shape, dtype), flags)
-    if not likely(address != 0):
+    if unlikely(address == 0):
         raise_failure(self)
     return wrap(address, 0, shape, dtype, order)
 
 
-@method(AnyAllocatorType, "_array")
-def _array(self: Any, shape: Any, dtype: Any, order: Any, flags: Any) -> Any:
-    return _stacked_array if isinstance(self, ArenaType) else _pinned_array
+method(PieceAllocatorType, "_array")(lambda self, shape, dtype, order, flags: _counted_array)
+method(ArenaType, "_array")(lambda self, shape, dtype, order, flags: _stacked_array)
 
 
 def _check_array(shape: Any, dtype: Any, order: Any) -> None:

@@ -7,11 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numba import from_dtype, types
-from numba.core.errors import NumbaError, TypingError
-from numba.np import numpy_support
+from numba import NumbaError, TypingError, from_dtype, types
 
 from nballoc.allocators.arrays import as_dtype
+from nballoc.compiler.arrays import numpy_dtype
 from nballoc.jit.types import PieceType
 
 _PYTHON_NUMBERS = (bool, int, float, complex)
@@ -76,7 +75,7 @@ def _named_type(dtype: Any) -> Any:
             element = dtype.instance_type
         else:
             return None
-        if as_dtype(numpy_support.as_dtype(element)) != np.float16:
+        if as_dtype(numpy_dtype(element)) != np.float16:
             return element
     return None
 

@@ -3,16 +3,16 @@
 from typing import Any
 
 from nballoc.allocators.failures import CompiledFailure
+from nballoc.compiler.intrinsics import unlikely
 from nballoc.jit.overloading import helper
 from nballoc.kernels.failures import IS_CLOSED, before_raise, fail
-from nballoc.kernels.intrinsics import likely
 from nballoc.kernels.tables import heap_at
 
 
 @helper
 def heap_of(owner: Any) -> Any:
     """The heap, open or not. Numba zeroes a variable or field that nothing was assigned to."""
-    if not likely(owner._heap != 0):
+    if unlikely(owner._heap == 0):
         raise ValueError("this allocator or piece is used before it was assigned")
     return heap_at(owner._heap)
 
@@ -20,7 +20,7 @@ def heap_of(owner: Any) -> Any:
 @helper
 def open_heap(owner: Any) -> Any:
     heap = heap_of(owner)
-    if not likely(heap.serial == owner._serial):
+    if unlikely(heap.serial != owner._serial):
         refuse(owner, IS_CLOSED, 0, 0)
     return heap
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from numba.extending import lower_builtin, overload
 
-from nballoc.jit.types import Integers, PieceType, unless_none
+from nballoc.compiler.methods import unless_none
+from nballoc.jit.types import Integers, PieceType
 
 
 def _is_not_null(piece: Any) -> bool:

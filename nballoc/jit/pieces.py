@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from numba import types
-from numba.core.errors import TypingError
+from numba import TypingError, types
 
+from nballoc.compiler.intrinsics import unlikely
 from nballoc.jit.arguments import (
     element_type,
     extents,
@@ -17,18 +17,24 @@ from nballoc.jit.arrays import byte_count, label_for, wrap, wrap_readonly
 from nballoc.jit.heaps import heap_of, open_heap, raise_failure, refuse
 from nballoc.jit.overloading import attribute, helper, method
 from nballoc.jit.types import PieceAllocatorType, PieceType, make_piece
-from nballoc.kernels.allocation import take
-from nballoc.kernels.census import available
+from nballoc.kernels.admin.statistics import available
+from nballoc.kernels.alloc.allocate import allocate
+from nballoc.kernels.alloc.handles import (
+    FAILED,
+    FREED,
+    current_offset,
+    free_piece,
+    piece_state,
+    reference_piece,
+)
 from nballoc.kernels.failures import BAD_ITEMSIZE, BAD_SIZE, BAD_VIEW, IS_CLOSED, READ_ONLY, STALE
-from nballoc.kernels.intrinsics import likely
-from nballoc.kernels.pieces import FAILED, FREED, current_offset, free, piece_state, pin_piece
 from nballoc.kernels.tables import (
     LABELLED,
     PIECE,
     aligned,
     block_at,
     kind_of,
-    pin_from,
+    meminfo_from,
     row_of,
 )
 from nballoc.kinds import BufferKind
@@ -37,10 +43,10 @@ _PARAMETER, _CONSTANT = int(BufferKind.PARAMETER), int(BufferKind.CONSTANT)
 
 
 @helper
-def _take_piece(self: Any, nbytes: int, label: int, may_be_null: bool) -> Any:
+def _allocate_piece(self: Any, nbytes: int, label: int, may_be_null: bool) -> Any:
     heap = heap_of(self)
-    handle = take(heap, self._serial, nbytes, PIECE | (LABELLED if label != 0 else 0))
-    if not likely(handle != 0):
+    handle, _ = allocate(heap, self._serial, nbytes, PIECE | (LABELLED if label != 0 else 0))
+    if unlikely(handle == 0):
         if not may_be_null or nbytes < 0 or heap.serial != self._serial:
             raise_failure(self)
         return make_piece(self, 0, 0, 0, 0)
@@ -56,7 +62,7 @@ def _alloc(self: Any, nbytes: Any, dtype: Any = None) -> Any:
     element_type(dtype)
 
     def alloc(self: Any, nbytes: int, dtype: Any = None) -> Any:
-        return _take_piece(self, byte_count(nbytes, dtype), label_for(dtype), False)
+        return _allocate_piece(self, byte_count(nbytes, dtype), label_for(dtype), False)
 
     return alloc
 
@@ -67,14 +73,14 @@ def _try_alloc(self: Any, nbytes: Any, dtype: Any = None) -> Any:
     element_type(dtype)
 
     def try_alloc(self: Any, nbytes: int, dtype: Any = None) -> Any:
-        return _take_piece(self, byte_count(nbytes, dtype), label_for(dtype), True)
+        return _allocate_piece(self, byte_count(nbytes, dtype), label_for(dtype), True)
 
     return try_alloc
 
 
 def _free_handle(self: Any, piece_or_handle: int) -> bool:
-    outcome = free(heap_of(self), self._serial, piece_or_handle)
-    if not likely(outcome != FAILED):
+    outcome = free_piece(heap_of(self), self._serial, piece_or_handle)
+    if unlikely(outcome == FAILED):
         raise_failure(self)
     return outcome == FREED
 
@@ -189,11 +195,11 @@ def _shape(self: Any, dtype: Any, shape: Any) -> Any:
 
 
 @helper
-def _pin(self: Any) -> int:
-    pin = pin_piece(heap_of(self), self._serial, self._handle)
-    if not likely(pin != 0):
+def _reference(self: Any) -> int:
+    meminfo = reference_piece(heap_of(self), self._serial, self._handle)
+    if unlikely(meminfo == 0):
         raise_failure(self)
-    return pin
+    return meminfo
 
 
 def _check_view(dtype: Any, shape: Any) -> None:
@@ -215,8 +221,8 @@ def _view(self: Any, dtype: Any = None, shape: Any = None) -> Any:
         if self.is_readonly:
             refuse(self, READ_ONLY, 0, 0)
         checked = self._shape(dtype, shape)
-        pin = _pin(self)
-        return wrap(pin_from(pin).data, pin, checked, dtype, None)
+        meminfo = _reference(self)
+        return wrap(meminfo_from(meminfo).data, meminfo, checked, dtype, None)
 
     return view
 
@@ -227,7 +233,7 @@ def _readonly_view(self: Any, dtype: Any = None, shape: Any = None) -> Any:
 
     def readonly_view(self: Any, dtype: Any = None, shape: Any = None) -> Any:
         checked = self._shape(dtype, shape)
-        pin = _pin(self)
-        return wrap_readonly(pin_from(pin).data, pin, checked, dtype, None)
+        meminfo = _reference(self)
+        return wrap_readonly(meminfo_from(meminfo).data, meminfo, checked, dtype, None)
 
     return readonly_view

@@ -2,15 +2,20 @@
 
 Their names hold a digest of nballoc's sources. The name is part of the key under which Numba
 caches a user's function, so no function is loaded that has older kernels inlined.
+Numba pickles the types into its cache index, so these classes must keep their names and module.
 """
 
 from typing import Any
 
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, make_attribute_wrapper, models, register_model
 
-from nballoc.kernels.caching import KERNEL_SOURCES, source_digest
+from nballoc.allocators.allocator import Allocator
+from nballoc.allocators.arena import Arena
+from nballoc.allocators.piece import MemoryPiece
+from nballoc.allocators.pool import Pool
+from nballoc.compiler.boxing import struct_of
+from nballoc.compiler.caching import KERNEL_SOURCES, source_digest
 
 # All that can end up inside a user's compiled function.
 _DIGEST = source_digest(*KERNEL_SOURCES, "allocators", "jit")
@@ -52,17 +57,13 @@ for _kind in (PieceAllocatorType, ArenaType, PieceType):
 PIECE_ALLOCATOR = PieceAllocatorType("PoolOrAllocator")
 ARENA = ArenaType("Arena")
 PIECE = PieceType("MemoryPiece")
-
-
-def unless_none(kind: Any) -> Any:
-    """The type of a variable for as long as it does not hold None."""
-    return kind.type if isinstance(kind, types.Optional) else kind
+CLASSES = {PIECE_ALLOCATOR: (Pool, Allocator), ARENA: (Arena,), PIECE: (MemoryPiece,)}
 
 
 @intrinsic
 def make_piece(_: Any, owner: Any, handle: Any, offset: Any, nbytes: Any, kind: Any) -> Any:
     def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        heap_and_serial = cgutils.unpack_tuple(builder, args[0], 2)
-        return cgutils.make_anonymous_struct(builder, [*heap_and_serial, *args[1:]])
+        heap_and_serial = [builder.extract_value(args[0], position) for position in range(2)]
+        return struct_of(builder, [*heap_and_serial, *args[1:]])
 
     return PIECE(owner, *[types.int64] * 4), codegen

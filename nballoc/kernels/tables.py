@@ -3,7 +3,7 @@
     heap      one per allocator: its settings, counters, bins and lock
     block     a run of bytes in the device: a gap or an allocation
     row       the number of a block in the block table; row 0 is the sentinel and means "none"
-    pin       the reference count of the arrays on a block, laid out as Numba's MemInfo
+    meminfo   the reference count of the arrays on a block, laid out as Numba's MemInfo
     thread    what one thread keeps in one heap: its cache (Pool) or its stack (Arena)
     serial    tells apart the allocators that use the same heap record in turn
     stamp     generation << 37 | size class << 30 | LABELLED | kind << 8 | state
@@ -21,10 +21,11 @@ import mmap
 from typing import Annotated, Any
 
 import numpy as np
-from llvmlite import binding
 
-from nballoc.kernels.compiler import immortal, kernel
-from nballoc.kernels.intrinsics import array_at, index, record_at, record_named
+from nballoc.compiler.addresses import array_at, global_record, record_at
+from nballoc.compiler.decorators import kernel
+from nballoc.compiler.intrinsics import index
+from nballoc.compiler.meminfo import ALLOCATOR_FIELDS, MEMINFO_FIELDS
 
 CACHE_LINE = 64
 PAGE = mmap.PAGESIZE
@@ -39,14 +40,14 @@ GENERATION_STEP = 2**37
 NAME_MASK = 2**63 - 1 - ROW_MASK  # what a stamp and a handle have in common
 CLOSED = -2  # the serial of a closed heap
 
-# The states of a block. From CACHED on it is taken from the heap; from PIECE on it is in use.
+# The states of a block. From CACHED on it is allocated from the heap; from PIECE on it is in use.
 SPARE = 0  # the row describes nothing
 GAP = 1
 CACHED = 2  # in a thread's cache
 PIECE = 3  # named by a handle
-VIEWED = 4  # a piece that has had a view; the piece holds one reference to its pin
+VIEWED = 4  # a piece that has had a view; the piece holds one reference to its meminfo
 WHOLE = 5  # the piece of `memory()`: like VIEWED, but it takes no space and stays
-SEIZED = 6  # a piece that some thread is in the middle of viewing
+CLAIMED = 6  # a piece that some thread is in the middle of viewing
 ARRAY = 7  # owned by arrays alone
 CHUNK = 8  # part of an arena's stack
 STATE_MASK = 0xFF
@@ -91,9 +92,7 @@ BLOCK = _record(
     ]
 )
 
-# The first six words are a MemInfo. When the count falls to 0, Numba calls `allocator.free`.
-# It reads the third word only for a destructor, and there is none.
-PIN = _record(["count", "dtor", "logged_at", "data", "size", "allocator", "handle", "dirty"])
+MEMINFO = _record([*MEMINFO_FIELDS, "handle", "dirty"])
 
 # Why a call failed. The byte counts are those of `AllocationError`.
 # A thread's own record also says which hook target that thread has chosen.
@@ -128,16 +127,16 @@ THREAD = _record(
     ],
     [
         "attached",
-        "log_gate",  # like `gate`, but open only during a recording
-        "log_next",  # address of the next entry in this thread's segment
-        "log_end",
-        "log_time",
+        "recording_gate",  # like `gate`, but open only during a recording
+        "next_entry",  # address of the next entry in this thread's segment
+        "segment_end",
+        "recorded_time",
     ],
     [("heads", np.uint32, (CLASS_COUNT,))],
 )
 
-#   size  == taken + sum(gap.size)
-#   taken == sum(block.size for each block that is no gap)
+#   size  == allocated + sum(gap.size)
+#   allocated == sum(block.size for each block that is no gap)
 #   dirty == PAGE * the number of set bits in the page map
 HEAP = _record(
     # These outlive an allocator.
@@ -147,7 +146,7 @@ HEAP = _record(
         "serial",
         "base",
         "blocks",
-        "pins",
+        "meminfos",
         "mask",  # alignment - 1
         "row_count",
         "cache_budget",  # for each thread
@@ -163,8 +162,8 @@ HEAP = _record(
         "identity",  # the serial, kept after `close`
         "address_map",  # if not 0: the row of each NumPy array, at offset >> shift
     ],
-    # NRT_ExternalAllocator, the same for every pin.
-    ["nrt_malloc", "nrt_realloc", "nrt_free", "nrt_opaque"],
+    # NRT_ExternalAllocator, the same for every meminfo.
+    [f"nrt_{field}" for field in ALLOCATOR_FIELDS],
     # Settings for the slow paths.
     [
         "step",
@@ -184,9 +183,9 @@ HEAP = _record(
     # Changed under the lock.
     [
         "size",
-        "taken",
+        "allocated",
         "peak",
-        "high",  # the highest byte ever taken
+        "high",  # the highest byte ever allocated
         "clean_from",  # every page below this offset is dirty
         "dirty",
         "spare",
@@ -202,11 +201,14 @@ HEAP = _record(
         "orphans",  # chunks of threads that have ended
     ],
     ["grace", "stuck", "refaulted", "purged_at", "busiest"],
-    ["log", "log_time"],  # where a recording's entries go, or 0; no later entry has an earlier time
     [
-        "log_used",
-        "log_room",
-        "log_limit",
+        "recording",  # where a recording's entries go, or 0
+        "recorded_time",  # no later entry has an earlier time
+    ],
+    [
+        "recording_used",
+        "recording_room",
+        "recording_limit",
         "queued",  # events for listeners, ever
         "delivered",
     ],
@@ -226,7 +228,6 @@ THREAD_BYTES = THREAD.itemsize
 BLOCK_BYTES = BLOCK.itemsize
 FAILURE_FIELDS = 5
 ROW_BYTES = 4
-FAILURE_BYTES = FAILURE.itemsize
 MARK_BYTES = MARK.itemsize
 NRT_OFFSET = HEAP.fields["nrt_malloc"][1]  # type: ignore[index]
 PENDING_OFFSET = HEAP.fields["pending"][1]  # type: ignore[index]
@@ -235,28 +236,26 @@ PROCESS = _record(
     [
         "heaps",  # address of the newest heap record
         "list_lock",
-        "thread_key",
         "has_barrier",
         "listening",
-        "spare_failure",  # address of a FAILURE for threads that cannot get their own
     ]
 )
 
 Heap = Annotated[Any, HEAP]
 Thread = Annotated[Any, THREAD]
 Block = Annotated[Any, BLOCK]
-Pin = Annotated[Any, PIN]
+MemInfo = Annotated[Any, MEMINFO]
 Failure = Annotated[Any, FAILURE]
 Row = Annotated[int, np.dtype(np.uint32)]
 
 heap_at = record_at(HEAP)
 thread_at = record_at(THREAD)
-pin_from = record_at(PIN)
+meminfo_from = record_at(MEMINFO)
 failure_at = record_at(FAILURE)
 blocks_at = array_at(BLOCK)
-pins_at = array_at(PIN)
+meminfos_at = array_at(MEMINFO)
 marks_at = array_at(MARK)
-process = record_named("nballoc.process", PROCESS)
+PROCESS_TABLE, process = global_record("nballoc.process", PROCESS)
 
 
 def view(address: int, dtype: np.dtype[Any], count: int = 1) -> np.ndarray[Any, Any]:
@@ -265,19 +264,14 @@ def view(address: int, dtype: np.dtype[Any], count: int = 1) -> np.ndarray[Any, 
     return np.frombuffer(memory, dtype)
 
 
-PROCESS_TABLE = immortal(np.zeros(1, PROCESS))
-PROCESS_TABLE["spare_failure"] = immortal(np.zeros(1, FAILURE)).ctypes.data
-binding.add_symbol("nballoc.process", PROCESS_TABLE.ctypes.data)
-
-
 @kernel
 def block_at(heap: Heap, row: Row) -> Block:
     return blocks_at(heap.blocks, heap.row_count)[row]
 
 
 @kernel
-def pin_at(heap: Heap, row: Row) -> Pin:
-    return pins_at(heap.pins, heap.row_count)[row]
+def meminfo_at(heap: Heap, row: Row) -> MemInfo:
+    return meminfos_at(heap.meminfos, heap.row_count)[row]
 
 
 @kernel
@@ -287,7 +281,7 @@ def state_of(block: Block) -> int:
 
 @kernel
 def set_state(block: Block, state: int) -> None:
-    block.stamp = block.stamp & NAME_MASK | state
+    block.stamp = (block.stamp & NAME_MASK) | state
 
 
 @kernel
@@ -307,7 +301,7 @@ def row_of(handle: int) -> Row:
 
 @kernel
 def handle_of(heap: Heap, row: Row) -> int:
-    return block_at(heap, row).stamp & NAME_MASK | row
+    return (block_at(heap, row).stamp & NAME_MASK) | row
 
 
 @kernel
@@ -317,4 +311,4 @@ def class_in(stamp_or_handle: int) -> Row:
 
 @kernel
 def set_class(block: Block, size_class: Row) -> None:
-    block.stamp = block.stamp & ~CLASS_MASK | size_class << CLASS_SHIFT
+    block.stamp = (block.stamp & ~CLASS_MASK) | (size_class << CLASS_SHIFT)

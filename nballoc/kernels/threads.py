@@ -9,18 +9,12 @@ The shared tables need `lock`. While only one thread is attached, entering is lo
 since a second thread has to `stop` the first in order to attach.
 """
 
-from nballoc.kernels import system
-from nballoc.kernels.compiler import kernel, routine
-from nballoc.kernels.intrinsics import (
-    address_of,
-    atomic_load,
-    atomic_store,
-    compare_and_swap,
-    compiler_fence,
-    likely,
-    thread_identity,
-)
-from nballoc.kernels.libc import calloc, python_thread_state
+from nballoc import system
+from nballoc.compiler.addresses import address_of
+from nballoc.compiler.atomics import atomic_load, atomic_store, compare_and_swap, compiler_fence
+from nballoc.compiler.decorators import kernel, routine
+from nballoc.compiler.intrinsics import likely, unlikely
+from nballoc.compiler.processor import thread_identity
 from nballoc.kernels.tables import (
     GUEST_OFFSET,
     SLOT_BYTES,
@@ -30,6 +24,7 @@ from nballoc.kernels.tables import (
     Thread,
     thread_at,
 )
+from nballoc.system.libc import calloc, python_thread_state
 
 SHUT = 0  # a gate that matches no serial
 _SPREAD = 0x61C88647  # fits an instruction's 32-bit operand
@@ -44,7 +39,7 @@ def guest(heap: Heap) -> Thread:
 
 @kernel
 def home_slot(heap: Heap) -> Thread:
-    offset = thread_identity() * _SPREAD >> 26 & _SLOT_MASK
+    offset = ((thread_identity() * _SPREAD) >> 26) & _SLOT_MASK
     return thread_at(address_of(heap) + GUEST_OFFSET + SLOT_BYTES + offset)
 
 
@@ -52,7 +47,7 @@ def home_slot(heap: Heap) -> Thread:
 def this_thread(heap: Heap) -> Thread:
     """The calling thread's record, or the guest's. Needs no lock."""
     thread = home_slot(heap)
-    while not likely(thread.owner == thread_identity()):
+    while unlikely(thread.owner != thread_identity()):
         collision = atomic_load(thread, "collision")
         if collision == 0:
             return guest(heap)
@@ -86,16 +81,16 @@ def enter_alone(thread: Thread, serial: int) -> bool:
 
 
 @kernel
-def enter_logging(thread: Thread, serial: int) -> bool:
+def enter_recording(thread: Thread, serial: int) -> bool:
     """`enter` during a recording, when the other two gates are shut."""
     _announce(thread)
-    return atomic_load(thread, "log_gate") == serial
+    return atomic_load(thread, "recording_gate") == serial
 
 
 @kernel
 def enter_either(thread: Thread, serial: int) -> bool:
     """`enter`, whether or not a recording is on."""
-    return enter(thread, serial) or enter_logging(thread, serial)
+    return enter(thread, serial) or enter_recording(thread, serial)
 
 
 @kernel
@@ -117,10 +112,12 @@ def _set_gates(heap: Heap, gate: int) -> bool:
     others, address = False, heap.threads
     while address != 0:
         thread = thread_at(address)
-        atomic_store(thread, "gate", SHUT if heap.log else gate)  # the fast paths do not record
-        atomic_store(thread, "solo_gate", SHUT if heap.crowded | heap.log else gate)
+        atomic_store(
+            thread, "gate", SHUT if heap.recording else gate
+        )  # the fast paths do not record
+        atomic_store(thread, "solo_gate", SHUT if heap.crowded | heap.recording else gate)
         atomic_store(thread, "lock_gate", SHUT if heap.crowded else gate)
-        atomic_store(thread, "log_gate", gate if heap.log else SHUT)
+        atomic_store(thread, "recording_gate", gate if heap.recording else SHUT)
         others |= thread.owner != thread_identity()
         address = thread.next
     return others
@@ -184,7 +181,7 @@ def _attach(heap: Heap, thread: Thread) -> Thread:
         return thread
     if not heap.crowded:
         halt_threads(heap)
-    system.thread_failure()
+    system.thread_record()
     thread.attached, thread.is_worker = 1, python_thread_state() == 0
     heap.thread_count += 1
     if thread.owner != 0:
@@ -216,7 +213,7 @@ def lock(heap: Heap, thread: Thread, serial: int) -> Thread:
 
 
 @kernel
-def visit(heap: Heap, serial: int) -> Thread:
+def enter_or_lock(heap: Heap, serial: int) -> Thread:
     """Enter if the gate is open, and lock if not. Ends with `unlock`."""
     thread = this_thread(heap)
     return thread if enter_either(thread, serial) else lock(heap, thread, serial)

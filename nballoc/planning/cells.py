@@ -6,8 +6,8 @@ Each error completes a sentence that starts with the name of the column.
 import re
 from fractions import Fraction
 
-from nballoc._units import INT64_MAX
 from nballoc.planning.table import LONGEST_TEXT
+from nballoc.units import INT64_MAX
 
 _DECIMAL = re.compile(r"([+-]?\d+)(?:[.,](\d*))?(?:[eE]([+-]?\d{1,3}))?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.' \u00a0\u202f\u2019])\d{3}(\1\d{3})*([.,]0*)?")

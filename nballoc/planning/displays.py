@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from nballoc._numpy_handler import unhooked
-from nballoc._units import format_bytes
+from nballoc.compiler.numpy_handler import unhooked
 from nballoc.display import markup, plots
 from nballoc.display.timeline import Placement, Timeline
 from nballoc.display.timeline_html import timeline_html
 from nballoc.planning.arrays import Ints
 from nballoc.planning.events import live_bytes
 from nballoc.planning.table import Table
+from nballoc.units import format_bytes
 
 
 def _timeline(table: Table, offsets: Ints | None, peak: int) -> Timeline:

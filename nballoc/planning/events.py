@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nballoc.kernels.compiler import entry, kernel
-from nballoc.kernels.intrinsics import highest_bit
+from nballoc.compiler.decorators import entry, kernel
+from nballoc.compiler.intrinsics import highest_bit
 from nballoc.planning.arrays import Ints, ints, stable_order
 
 _DENSE = 4  # time steps for each buffer, below which a table of all times beats a sort

@@ -5,8 +5,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, Self
 
-from nballoc._numpy_handler import unhooked
-from nballoc._units import format_bytes, parse_bytes
+from nballoc.compiler.numpy_handler import unhooked
 from nballoc.display.style import counted
 from nballoc.planning import displays
 from nballoc.planning.arrays import Ints
@@ -14,6 +13,7 @@ from nballoc.planning.csv_reader import MAX_BYTES, read_table
 from nballoc.planning.csv_writer import write_table
 from nballoc.planning.events import most_live
 from nballoc.planning.table import checked_table
+from nballoc.units import format_bytes, parse_bytes
 
 
 class Lifetimes:

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nballoc._units import as_count
 from nballoc.allocators.arrays import Shape, as_shape
+from nballoc.units import as_count
 
 _LARGEST_SHAPE_DATA = 1024  # elements; larger initializers are weights, which no shape depends on
 

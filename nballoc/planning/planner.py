@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from nballoc._units import as_count, check_timeout, format_bytes, parse_bytes
 from nballoc.display.style import counted
 from nballoc.errors import InfeasibleError, PlanTimeoutError
 from nballoc.planning import displays
@@ -20,6 +19,7 @@ from nballoc.planning.lifetimes import Lifetimes
 from nballoc.planning.packing.problem import Problem
 from nballoc.planning.packing.records import INFINITY
 from nballoc.planning.packing.solver import Solver
+from nballoc.units import as_count, check_timeout, format_bytes, parse_bytes
 
 _GREEDY_SECONDS = 0.5  # that the portfolio may take, however short a timeout is
 

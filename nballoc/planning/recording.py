@@ -10,19 +10,19 @@ import numpy as np
 
 from nballoc._interrupts import undoing
 from nballoc._locks import Mutex
-from nballoc._numpy_handler import unhooked
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.registry import get_allocator
-from nballoc.devices import mapping
-from nballoc.kernels import upkeep
-from nballoc.kernels.log import DEPTH_BITS, ENTRY
+from nballoc.compiler.numpy_handler import unhooked
+from nballoc.kernels.admin import maintenance
+from nballoc.kernels.recording import DEPTH_BITS, ENTRY
 from nballoc.kernels.tables import view
 from nballoc.planning.arrays import Ints
 from nballoc.planning.lifetimes import Lifetimes
+from nballoc.system import mapping
 
 _NO_ENTRIES = np.empty(0, ENTRY)
 _mutex = Mutex()
-_running: set["Recording"] = set()  # those of one allocator share its log
+_running: set["Recording"] = set()  # those of one allocator share its entries
 
 
 class Recording:
@@ -31,7 +31,7 @@ class Recording:
     def __init__(self, allocator: BaseAllocator) -> None:
         self._allocator: BaseAllocator | None = allocator
         self._is_arena = bool(allocator._heap["is_arena"])
-        self._start: int | None = None  # in the log, while this recording runs
+        self._start: int | None = None  # among the entries, while this recording runs
         self._entries = _NO_ENTRIES
         self._is_whole = True
         self._lifetimes: Lifetimes | None = None
@@ -45,7 +45,7 @@ class Recording:
         A block that is still live ends with the recording. One from before the recording has a
         row, which starts at 0, only if it was freed meanwhile.
         """
-        self._copy_log()
+        self._copy_entries()
         if not self._is_whole:
             raise MemoryError(
                 "the recording ran out of memory, so it is not complete; record a shorter stretch"
@@ -60,31 +60,33 @@ class Recording:
     @_mutex
     def _begin(self, allocator: BaseAllocator) -> None:
         _running.add(self)
-        if not allocator._heap["log"]:
+        if not allocator._heap["recording"]:
             room = min(mapping.machine_memory() // 2, mapping.fair_share())
-            upkeep.set_log(allocator._address, mapping.reserve(room, small_bytes=0), room)
-        self._start = upkeep.cut_log(allocator._address)
+            maintenance.set_recording(
+                allocator._address, mapping.reserve(room, small_bytes=0), room
+            )
+        self._start = maintenance.cut_recording(allocator._address)
 
-    def _copy_log(self) -> None:
+    def _copy_entries(self) -> None:
         if self._allocator is not None and self._start is not None:
-            heap, end = self._allocator._heap, upkeep.cut_log(self._allocator._address)
+            heap, end = self._allocator._heap, maintenance.cut_recording(self._allocator._address)
             self._lifetimes, self._is_whole = None, False
-            if heap["log_limit"]:
+            if heap["recording_limit"]:
                 count = (end - self._start) // ENTRY.itemsize
-                self._entries = view(int(heap["log"]) + self._start, ENTRY, count).copy()
+                self._entries = view(int(heap["recording"]) + self._start, ENTRY, count).copy()
                 self._is_whole = True
 
     @unhooked
     @_mutex
     def _end(self, allocator: BaseAllocator) -> None:
         with suppress(MemoryError):  # `lifetimes` reports it
-            self._copy_log()
+            self._copy_entries()
         self._allocator = None
         _running.discard(self)
-        log = int(allocator._heap["log"])
-        if log and not any(each._allocator is allocator for each in _running.copy()):
-            upkeep.set_log(allocator._address, 0, 0)
-            mapping.unmap(log)
+        address = int(allocator._heap["recording"])
+        if address and not any(each._allocator is allocator for each in _running.copy()):
+            maintenance.set_recording(allocator._address, 0, 0)
+            mapping.unmap(address)
 
     def __repr__(self) -> str:
         return f"<Recording, {'ended' if self._allocator is None else 'running'}>"

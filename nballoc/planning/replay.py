@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from nballoc._numpy_handler import unhooked
-from nballoc._units import format_bytes
 from nballoc.allocators.pieces import PieceAllocator
+from nballoc.compiler.decorators import entry
+from nballoc.compiler.numpy_handler import unhooked
 from nballoc.display.style import counted
-from nballoc.kernels.allocation import take
-from nballoc.kernels.compiler import entry
-from nballoc.kernels.pieces import free
+from nballoc.kernels.alloc.allocate import allocate
+from nballoc.kernels.alloc.handles import free_piece
 from nballoc.kernels.tables import PIECE, block_at, heap_at, row_of
 from nballoc.planning import displays
 from nballoc.planning.arrays import Ints, frozen
 from nballoc.planning.events import event_order, most_live
 from nballoc.planning.lifetimes import Lifetimes
+from nballoc.units import format_bytes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,9 +72,10 @@ def _run(address: int, serial: int, events: Ints, size: Ints, handles: Ints, off
         row = events[step]
         if row < 0:
             if handles[~row] != 0:
-                free(heap, serial, handles[~row])
+                free_piece(heap, serial, handles[~row])
         elif succeeded:
-            handles[row] = handle = take(heap, serial, size[row], PIECE)
+            handle, _ = allocate(heap, serial, size[row], PIECE)
+            handles[row] = handle
             succeeded = handle != 0
             offsets[row] = block_at(heap, row_of(handle)).offset
     return succeeded

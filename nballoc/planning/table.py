@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nballoc._units import INT64_MAX
 from nballoc.planning.arrays import Ints, frozen
 from nballoc.planning.events import find_overlap
+from nballoc.units import INT64_MAX
 
 TOTAL_LIMIT = 2**61  # leaves the planner room to add any two offsets
 LONGEST_TEXT = 100_000  # with its guards, this is a cell that the csv module still reads

@@ -8,7 +8,7 @@ import re
 import zlib
 from typing import IO
 
-from nballoc._units import format_bytes
+from nballoc.units import format_bytes
 
 _CHUNK = 4 << 20
 _LINE_END = re.compile(r"\r\n?|\n")

@@ -5,11 +5,11 @@ import select
 import socket
 import struct
 
-from nballoc.devices.shared import SharedView
 from nballoc.errors import ServiceError
 from nballoc.services import protocol
 from nballoc.services.addresses import is_same_user
 from nballoc.services.protocol import HEADER, Kind, unpack
+from nballoc.system.shared_memory import SharedView
 
 _SECONDS_TO_GREET = 10
 _HUNG_UP = "it closed the connection"

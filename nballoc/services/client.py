@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Any, Self
 
 from nballoc.allocators.arrays import Array
-from nballoc.devices.shared import Window, require_shared_memory
 from nballoc.errors import AllocationError, ServiceError
 from nballoc.services.addresses import Address, as_address
 from nballoc.services.base import Publish, Service
@@ -24,6 +23,7 @@ from nballoc.services.protocol import (
     unpack,
 )
 from nballoc.services.records import Handle, ServiceStats, serial_of, serials_of, unknown
+from nballoc.system.shared_memory import Window, require_shared_memory
 
 _pin_numbers = itertools.count(1)
 _unpickled: dict[tuple[str, int], "SharedService"] = {}

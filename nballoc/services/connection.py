@@ -10,12 +10,12 @@ import weakref
 from typing import TypeAlias
 
 from nballoc._locks import call_holding
-from nballoc.devices.shared import SharedView
 from nballoc.errors import ServiceError
 from nballoc.services.attendant import Attendant, fork_lock
 from nballoc.services.channel import Channel
 from nballoc.services.global_data import warn_unreleased
 from nballoc.services.protocol import Kind, pack_in_parts
+from nballoc.system.shared_memory import SharedView
 
 _SECONDS_TO_REMIND = 0.5
 _CLOSED = "the connection is closed"

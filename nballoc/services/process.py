@@ -8,12 +8,12 @@ import sys
 from contextlib import suppress
 from typing import NoReturn, Self
 
-from nballoc._units import parse_bytes
-from nballoc.devices.shared import require_shared_memory
 from nballoc.errors import AllocationError, ServiceError
 from nballoc.services.addresses import Address, address_to_serve, clean_up
 from nballoc.services.protocol import decode_error, encode_error
 from nballoc.services.server import run_server
+from nballoc.system.shared_memory import require_shared_memory
+from nballoc.units import parse_bytes
 
 _SECONDS_TO_STOP = 5
 # A fresh interpreter, so that the caller's `__main__` is not run again.

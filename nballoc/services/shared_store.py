@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from nballoc.allocators.allocator import Allocator
-from nballoc.devices.headroom import Headroom
 from nballoc.devices.shared import SharedDevice
 from nballoc.errors import AllocationError, ServiceError
 from nballoc.services.ledger import Ledger
 from nballoc.services.protocol import Kind, pack, unpack
+from nballoc.system.headroom import Headroom
 
 
 @dataclass(slots=True)

@@ -46,7 +46,7 @@ def assert_sound(pool, arena):
     pool.clear()
     assert pool.stats().used_bytes == 0
     assert not pool.owns(np.empty(10))
-    assert not pool._heap["log"]
+    assert not pool._heap["recording"]
     assert not arena._scopes
     pool.check()
     arena.check()

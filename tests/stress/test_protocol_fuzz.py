@@ -16,12 +16,12 @@ import pytest
 
 import nballoc
 from nballoc import AllocationError, GlobalData, ServiceError
-from nballoc.devices.mapping import libc
 from nballoc.services import protocol
 from nballoc.services.layouts import Layout
 from nballoc.services.protocol import HEADER, Kind, message, pack, unpack
 from nballoc.services.records import Handle
 from nballoc.services.shared_store import SharedStore
+from nballoc.system.posix import libc
 
 from ..service_contract import ARRAYS, eventually
 from ..support import MIB, ROOT

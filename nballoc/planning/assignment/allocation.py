@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
-from nballoc._units import format_bytes
 from nballoc.display.style import counted
 from nballoc.kinds import BufferKind
 from nballoc.planning.assignment.groups import Group, columns
 from nballoc.planning.events import event_order
+from nballoc.units import format_bytes
 
 
 class BufferSlice(NamedTuple):

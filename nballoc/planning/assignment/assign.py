@@ -7,7 +7,6 @@ import math
 import time
 from collections.abc import Callable, Iterable
 
-from nballoc._units import as_alignment, check_timeout, round_up
 from nballoc.activity import bus
 from nballoc.activity.records import AutoClusteringActivity
 from nballoc.kinds import BufferKind
@@ -19,6 +18,7 @@ from nballoc.planning.assignment.overview import make_overview
 from nballoc.planning.assignment.reuse import Vacancy, fill_vacancies, match_parameters
 from nballoc.planning.lifetimes import Lifetimes
 from nballoc.planning.planner import compile_planner, plan
+from nballoc.units import as_alignment, check_timeout, round_up
 
 
 def assign_buffers(

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nballoc._numpy_handler import unhooked
-from nballoc._units import format_bytes
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.registry import get_allocator
+from nballoc.compiler.numpy_handler import unhooked
 from nballoc.display.style import counted
 from nballoc.planning.assignment.allocation import BufferAllocation, BufferSlice
 from nballoc.planning.assignment.binding import BoundBuffers
@@ -20,6 +19,7 @@ from nballoc.planning.assignment.inputs import Parameters
 from nballoc.planning.assignment.overview import Overview
 from nballoc.planning.assignment.report import write_report
 from nballoc.planning.assignment.stats import BufferAssignmentStats, count_stats
+from nballoc.units import format_bytes
 
 
 @dataclass(frozen=True, eq=False, repr=False)

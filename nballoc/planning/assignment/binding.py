@@ -6,7 +6,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from nballoc._units import format_bytes
 from nballoc.allocators.arrays import BYTE, Array, raw_bytes
 from nballoc.allocators.base import BaseAllocator
 from nballoc.display.style import counted
@@ -14,6 +13,7 @@ from nballoc.planning.assignment.allocation import BufferAllocation
 from nballoc.planning.assignment.buffer import Buffer
 from nballoc.planning.assignment.groups import Group
 from nballoc.planning.assignment.inputs import Parameters, checked_values
+from nballoc.units import format_bytes
 
 
 class BoundBuffers(Mapping[str, Array]):

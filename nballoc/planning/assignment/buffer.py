@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from nballoc._units import INT64_MAX, as_count, as_integer
 from nballoc.allocators.arrays import BYTE, Shape, as_dtype, as_shape, byte_count
 from nballoc.kinds import BufferKind
+from nballoc.units import INT64_MAX, as_count, as_integer
 
 
 @dataclass(frozen=True, slots=True, repr=False)

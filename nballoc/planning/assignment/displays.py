@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from nballoc._numpy_handler import unhooked
-from nballoc._units import format_bytes
+from nballoc.compiler.numpy_handler import unhooked
 from nballoc.display import markup, plots
 from nballoc.display.style import counted
 from nballoc.display.timeline import Placement, Timeline
 from nballoc.display.timeline_html import timeline_html
 from nballoc.planning.assignment.overview import Overview
 from nballoc.planning.events import live_bytes
+from nballoc.units import format_bytes
 
 _ROWS_LISTED = 8
 _MOST_BORDERS = 30

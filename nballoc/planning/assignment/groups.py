@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from nballoc._units import format_bytes
 from nballoc.kinds import BufferKind
 from nballoc.planning.arrays import Ints, ints
 from nballoc.planning.assignment.buffer import Buffer
 from nballoc.planning.table import TOTAL_LIMIT
+from nballoc.units import format_bytes
 
 _CYCLE_NAMES_SHOWN = 8
 

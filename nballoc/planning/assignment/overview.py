@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nballoc._units import format_bytes
 from nballoc.planning.arrays import Ints, ints
 from nballoc.planning.assignment.allocation import BufferAllocation
 from nballoc.planning.assignment.groups import Group, columns
+from nballoc.units import format_bytes
 
 
 class Overview(NamedTuple):

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nballoc._units import format_bytes
 from nballoc.display.style import counted
 from nballoc.planning.arrays import Ints
 from nballoc.planning.assignment.groups import Group
 from nballoc.planning.assignment.overview import Overview, largest
 from nballoc.planning.assignment.stats import BufferAssignmentStats
 from nballoc.planning.events import live_bytes
+from nballoc.units import format_bytes
 
 _ROWS_LISTED = 10
 _ROLES = {

@@ -5,8 +5,8 @@ import collections
 import operator
 from collections.abc import Sequence
 
-from nballoc._units import round_up
 from nballoc.planning.assignment.groups import Group
+from nballoc.units import round_up
 
 _OUTPUTS_TRIED = 8  # for each temporary, so that the work for one does not grow with the rest
 _LANES_TRIED = 8

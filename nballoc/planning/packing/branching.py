@@ -1,7 +1,7 @@
 """The loop of the exact search, and its choice of the next buffer."""
 
-from nballoc.kernels.compiler import entry, kernel
-from nballoc.kernels.intrinsics import words_at
+from nballoc.compiler.addresses import words_at
+from nballoc.compiler.decorators import entry, kernel
 from nballoc.planning.packing.memory import (
     is_known_dead,
     note_dead,

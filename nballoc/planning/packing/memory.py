@@ -4,8 +4,9 @@ Buffers stacked in another order often leave the same skyline, and restarts meet
 again, so most dead ends would otherwise be explored many times. A state is known by a 64-bit hash.
 """
 
-from nballoc.kernels.compiler import kernel
-from nballoc.kernels.intrinsics import SCRAMBLE, words_at
+from nballoc.compiler.addresses import words_at
+from nballoc.compiler.decorators import kernel
+from nballoc.compiler.intrinsics import SCRAMBLE
 from nballoc.planning.packing.records import INFINITY
 from nballoc.planning.packing.state import Search
 

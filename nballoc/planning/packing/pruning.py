@@ -1,7 +1,8 @@
 """Reasons why the open buffers cannot all be placed from `level` up."""
 
-from nballoc.kernels.compiler import kernel
-from nballoc.kernels.intrinsics import highest_bit, words_at
+from nballoc.compiler.addresses import words_at
+from nballoc.compiler.decorators import kernel
+from nballoc.compiler.intrinsics import highest_bit
 from nballoc.planning.packing.records import INFINITY
 from nballoc.planning.packing.state import Search
 

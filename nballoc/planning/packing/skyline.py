@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from nballoc.kernels.compiler import entry, kernel
-from nballoc.kernels.intrinsics import record_at, words_at
+from nballoc.compiler.addresses import record_at, words_at
+from nballoc.compiler.decorators import entry, kernel
 from nballoc.planning.arrays import Ints
 from nballoc.planning.packing.orders import ranks
 from nballoc.planning.packing.problem import Problem

@@ -7,8 +7,8 @@ bans it until something lifts it. Every change goes on a trail, which backtracki
 
 from typing import Annotated, Any
 
-from nballoc.kernels.compiler import kernel
-from nballoc.kernels.intrinsics import record_at, words_at
+from nballoc.compiler.addresses import record_at, words_at
+from nballoc.compiler.decorators import kernel
 from nballoc.planning.packing.records import INFINITY, record_type
 
 SEARCH = record_type(

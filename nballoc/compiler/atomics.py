@@ -1,0 +1,64 @@
+"""Atomic operations on a named int64 field of a record, and a fence."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from nballoc.compiler.llvm import WORD, Emitter, lowered
+
+
+def _atomic(result: Any, record: Any, field: Any, operands: int, emit: Emitter) -> Any:
+    offset = record.offset(field.literal_value)
+
+    def on_field(builder: Any, base: Any, _: Any, *values: Any) -> Any:
+        return emit(builder, cgutils.get_record_member(builder, base, offset, WORD), *values)
+
+    return lowered(result(record, field, *[types.int64] * operands), on_field)
+
+
+@intrinsic(prefer_literal=True)
+def atomic_load(_: Any, record: Any, field: Any) -> Any:
+    return _atomic(types.int64, record, field, 0, lambda b, at: b.load_atomic(at, "acquire", 8))
+
+
+@intrinsic(prefer_literal=True)
+def atomic_store(_: Any, record: Any, field: Any, value: Any) -> Any:
+    return _atomic(
+        types.void, record, field, 1, lambda b, at, v: b.store_atomic(v, at, "release", 8)
+    )
+
+
+@intrinsic(prefer_literal=True)
+def atomic_add(_: Any, record: Any, field: Any, value: Any) -> Any:
+    """Add, and return the earlier value."""
+    return _atomic(
+        types.int64, record, field, 1, lambda b, at, v: b.atomic_rmw("add", at, v, "acq_rel")
+    )
+
+
+@intrinsic(prefer_literal=True)
+def compare_and_swap(_: Any, record: Any, field: Any, old: Any, new: Any) -> Any:
+    def emit(builder: Any, at: Any, old: Any, new: Any) -> Any:
+        return builder.extract_value(builder.cmpxchg(at, old, new, "acq_rel", "acquire"), 1)
+
+    return _atomic(types.boolean, record, field, 2, emit)
+
+
+@intrinsic
+def compiler_fence(_: Any) -> Any:
+    """Stop the compiler, but not the processor, from moving memory accesses past this point."""
+    return lowered(types.void(), _fence)
+
+
+class _SingleThreadFence(ir.Instruction):
+    """llvmlite writes this instruction's scope in a form that LLVM does not read."""
+
+    def descr(self, buffer: list[str]) -> None:
+        buffer.append('fence syncscope("singlethread") seq_cst\n')
+
+
+def _fence(builder: Any) -> None:
+    builder._insert(_SingleThreadFence(builder.block, ir.VoidType(), "fence", ()))

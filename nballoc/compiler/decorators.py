@@ -1,0 +1,230 @@
+"""The three ways a function here is compiled. All JIT options live in this module.
+
+    @kernel    inlined into its callers; for compiled code only
+    @routine   compiled once and called through a pointer, from compiled code, C or Python
+    @entry     called from Python, without the dispatcher; for calls where nanoseconds count
+
+A function's annotations are its signature, so it is compiled once, on first use.
+
+Slow paths are routines. A user's function then holds only the fast paths, which keeps it quick
+to compile, and reaches the rest through a named symbol, which keeps it cacheable.
+"""
+
+import ctypes
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FunctionType
+from typing import Any, ClassVar, get_args
+
+import numpy as np
+from llvmlite import ir
+from numba import from_dtype, types
+from numba.core import compiler, config
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+from numba.extending import intrinsic, lower_builtin, type_callable, typeof_impl
+
+from nballoc._interrupts import deferring_ctrl_c
+from nballoc.compiler import wrappers
+from nballoc.compiler.caching import cache_for
+from nballoc.compiler.functions import named_by
+from nballoc.compiler.llvm import define_symbol, immortal, symbol_pointer
+
+compile_lock = global_compiler_lock
+_linked: set[Any] = set()
+
+_ANY_ROUTINE = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 6)  # spare words do no harm
+_PYTHON_TYPES = {int: types.int64, float: types.float64, bool: types.boolean, None: types.void}
+_OPTIONS = {
+    "nopython": True,
+    "_nrt": False,
+    "error_model": "numpy",
+    "fastmath": False,
+    "no_rewrites": True,
+    "forceinline": True,
+    "no_cpython_wrapper": True,
+}
+
+
+def _numba_type(annotation: Any) -> Any:
+    """The type behind a built-in annotation, or behind `Annotated[_, dtype or Numba type]`."""
+    if not get_args(annotation):
+        return _PYTHON_TYPES[annotation]
+    detail = get_args(annotation)[1]
+    return from_dtype(detail) if isinstance(detail, np.dtype) else detail
+
+
+def _pipeline(add_wrapper: Callable[..., None]) -> Any:
+    """A compiler that wraps a function with `add_wrapper`, in place of Numba's C wrapper."""
+
+    class Pipeline(compiler.Compiler):
+        def define_pipelines(self) -> Any:
+            wrap = functools.partial(add_wrapper, self.state.targetctx)
+            self.state.targetctx = self.state.targetctx.subtarget(create_cfunc_wrapper=wrap)
+            return super().define_pipelines()
+
+    return Pipeline
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    """Ctrl-C waits for one function, since it can leave Numba unable to compile ever again.
+
+    NUMBA_DISABLE_JIT runs the user's functions as Python. Kernels cannot run that way.
+    """
+    with deferring_ctrl_c(), global_compiler_lock:
+        was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = was_disabled
+
+
+class _Compiled:
+    pipeline: ClassVar[Any] = compiler.Compiler
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.source = function
+        self.__name__ = function.__name__
+        self.__doc__ = function.__doc__
+        self._dispatcher: Any = None
+
+    @functools.cached_property
+    def signature(self) -> Any:
+        declared = inspect.signature(self.source)
+        arguments = [_numba_type(each.annotation) for each in declared.parameters.values()]
+        return _numba_type(declared.return_annotation)(*arguments)
+
+    def dispatcher(self) -> Any:
+        if self._dispatcher is None:
+            with _compiling():
+                if self._dispatcher is None:
+                    options = _OPTIONS | {"no_cfunc_wrapper": isinstance(self, kernel)}
+                    dispatcher = CPUDispatcher(self.source, {}, options, self.pipeline)
+                    dispatcher._cache = cache_for(self.source)
+                    dispatcher.compile(self.signature)
+                    dispatcher.disable_compile()
+                    self._dispatcher = immortal(dispatcher)
+        return self._dispatcher
+
+    def _wrapper_address(self) -> int:
+        with _compiling():
+            result = self.dispatcher().overloads[self.signature.args]
+            return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
+
+
+class kernel(_Compiled):
+    """A function that compiled callers inline."""
+
+    def __call__(self, *args: Any) -> Any:
+        raise TypeError(f"{self.__name__} runs only inside compiled code")
+
+
+@typeof_impl.register(kernel)
+def _typeof_kernel(value: kernel, _: Any) -> Any:
+    return types.Dispatcher(value.dispatcher())
+
+
+class entry(_Compiled):
+    """A function for Python to call as `.call(...)`. It does not check the types of arrays."""
+
+    __slots__ = ("call",)  # quicker to read
+    pipeline = _pipeline(wrappers.add_python_wrapper)
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self.call: Callable[..., Any] = self._first_call
+
+    def _first_call(self, *args: Any) -> Any:
+        link(self)
+        self.call, _ = immortal(wrappers.builtin_function(self.__name__, self._wrapper_address()))
+        return self.call(*args)
+
+
+class routine(_Compiled):
+    """A C function of integers and records.
+
+    Python passes a record as its address, and releases the GIL for the call. Compiled code
+    calls through a cell. Until `link` has filled that, it holds a stub which links and then calls.
+    The stub needs the GIL, so code that runs under a heap's lock is linked beforehand.
+    """
+
+    # Bounds checks are the one source of exceptions here, and Numba's own wrapper reports them.
+    pipeline = compiler.Compiler if config.BOUNDSCHECK else _pipeline(wrappers.add_c_wrapper)
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cell = immortal(ctypes.c_void_p())
+        self._cell.value = ctypes.cast(immortal(_ANY_ROUTINE(self._stub)), ctypes.c_void_p).value
+        self._symbol = f"{function.__module__}.{function.__name__}"
+        self._from_python: Any = None
+        define_symbol(self._symbol, ctypes.addressof(self._cell))
+        type_callable(self)(lambda _: self._typer())
+        lower_builtin(self, types.VarArg(types.Any))(self._lower_call)
+
+    def link(self) -> int:
+        """Compile or load the routine and all that it calls. Returns its address."""
+        link(self)
+        return self._cell.value
+
+    def _stub(self, *words: int) -> int:
+        return _ANY_ROUTINE(self.link())(*words)
+
+    def fill_cell(self) -> None:
+        self._cell.value = self._wrapper_address()
+
+    def __call__(self, *args: Any) -> Any:
+        if self._from_python is None:
+            words = [ctypes.c_int64] * len(self.signature.args)
+            self._from_python = ctypes.CFUNCTYPE(ctypes.c_int64, *words)(self.link())
+        return self._from_python(*args)
+
+    def load_address(self, builder: Any) -> Any:
+        return builder.load(symbol_pointer(builder, self._symbol))
+
+    def _typer(self) -> Callable[..., Any]:
+        def typer(*_: Any) -> Any:
+            return self.signature
+
+        typer.pysig = inspect.signature(self.source)  # type: ignore[attr-defined]
+        return typer
+
+    def _lower_call(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = context.get_value_type(signature.return_type)
+        prototype = ir.FunctionType(result, [value.type for value in args])
+        target = builder.inttoptr(self.load_address(builder), prototype.as_pointer())
+        call = builder.call(target, args)
+        set.add(call.attributes, "cold")  # favours the fast path; llvmlite does not know the name
+        return call
+
+
+def link(*functions: Any) -> None:
+    """Compile or load every routine that these functions can reach. Threads may race."""
+    reached: dict[Any, None] = {}
+    waiting = list(functions)
+    while waiting:
+        function = waiting.pop()
+        if function not in _linked and function not in reached:
+            reached[function] = None
+            waiting += filter(_may_call_routines, named_by(getattr(function, "source", function)))
+    for function in reached:
+        if isinstance(function, routine):
+            function.fill_cell()
+    _linked.update(reached)
+
+
+def _may_call_routines(value: Any) -> bool:
+    is_overload = isinstance(value, FunctionType) and value.__module__.startswith("nballoc.jit.")
+    return is_overload or isinstance(value, _Compiled)
+
+
+@intrinsic
+def routine_address(_: Any, function: Any) -> Any:
+    """The address of a linked routine, to hand to C."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return function.typing_key.load_address(builder)
+
+    return types.int64(function), codegen

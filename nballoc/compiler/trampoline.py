@@ -1,0 +1,87 @@
+"""The switch in front of Numba's array allocation.
+
+Compiled code gets every array from one symbol, which is resolved when the function is loaded.
+So importing nballoc points that symbol at a single jump, whose destination can change later.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba.core.runtime import _nrt_python, context
+
+from nballoc.compiler.addresses import global_record
+from nballoc.compiler.llvm import define_symbol, immortal, symbol_pointer
+from nballoc.compiler.meminfo import ALLOCATOR_FIELDS
+
+_HELPER = "MemInfo_alloc_aligned"
+
+_FIELDS = [
+    "destination",
+    "original",
+    "target",
+    "contested",  # threads have different targets, so each one's own comes first
+    "count",  # a function that adds one allocation to Numba's statistics
+    *ALLOCATOR_FIELDS,  # the allocator that it takes
+]
+_TABLE, switch = global_record("nballoc.switch", np.dtype([(name, "i8") for name in _FIELDS]))
+SWITCH = _TABLE.view(np.int64).data  # assigning to this makes no temporary array
+DESTINATION, ORIGINAL, TARGET, CONTESTED, COUNT, MALLOC, _, _, OPAQUE = range(len(_FIELDS))
+
+
+def _jump_code() -> str:
+    module, word = ir.Module(), ir.IntType(64)
+    prototype = ir.FunctionType(word, [word, ir.IntType(32)])
+    builder = ir.IRBuilder(ir.Function(module, prototype, "jump").append_basic_block())
+    address = builder.load_atomic(symbol_pointer(builder, "nballoc.switch"), "monotonic", 8)
+    destination = builder.inttoptr(address, prototype.as_pointer())
+    builder.ret(builder.call(destination, builder.function.args, tail="musttail"))
+    return str(module)
+
+
+def _compile_jump() -> int:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    machine = binding.Target.from_default_triple().create_target_machine(jit=True)
+    module = binding.parse_assembly(_jump_code())
+    module.triple = machine.triple
+    engine = immortal(binding.create_mcjit_compiler(module, machine))
+    engine.finalize_object()
+    return int(engine.get_function_address("jump"))
+
+
+def _redirect() -> None:
+    """Numba registers its helpers when it first compiles, which may be before or after now."""
+    helpers = _nrt_python.c_helpers
+    SWITCH[DESTINATION] = SWITCH[ORIGINAL] = helpers[_HELPER]
+    SWITCH[COUNT] = helpers["MemInfo_alloc_safe_aligned_external"]
+    helpers[_HELPER] = _compile_jump()
+    define_symbol(f"NRT_{_HELPER}", helpers[_HELPER])
+
+
+with suppress(KeyError, AttributeError, RuntimeError):  # `is_in_place` will tell
+    _redirect()
+
+
+def is_in_place() -> bool:
+    """NUMBA_DEBUG_NRT, for one, makes Numba allocate through another function."""
+    is_redirected = _nrt_python.c_helpers[_HELPER] != SWITCH[ORIGINAL] != 0
+    return is_redirected and context._NRT_MEMINFO_DEFAULT_API.alloc_aligned == f"NRT_{_HELPER}"
+
+
+def statistics_are_on() -> bool:
+    return bool(_nrt_python.memsys_stats_enabled())
+
+
+def after_statistics_start(callback: Callable[[], None]) -> None:
+    """Numba keeps that switch to itself, so the only way to follow it is to wrap the call."""
+    runtime: Any = _nrt_python
+    enable = runtime.memsys_enable_stats
+
+    def enable_and_tell() -> None:
+        enable()
+        callback()
+
+    runtime.memsys_enable_stats = enable_and_tell

@@ -1,0 +1,1 @@
+"""Work on a whole heap, and the calls that Python makes."""

@@ -1,0 +1,301 @@
+"""Recount every invariant. Each walk is bounded, so a damaged table cannot hang or crash it."""
+
+from nballoc.compiler.atomics import atomic_load
+from nballoc.compiler.decorators import kernel, routine
+from nballoc.compiler.intrinsics import below, index
+from nballoc.kernels.alloc.thread_cache import cached_size
+from nballoc.kernels.arena.stacks import freeze_stacks
+from nballoc.kernels.heap.debugging import padding_is_intact
+from nballoc.kernels.heap.pages import COUNT, pages_up_to, visit_pages
+from nballoc.kernels.heap.sizes import EXACT_BINS, bin_of, class_of
+from nballoc.kernels.heap.trees import precedes, priority
+from nballoc.kernels.tables import (
+    BIN_COUNT,
+    CACHED,
+    CHUNK,
+    CLASS_COUNT,
+    GAP,
+    PAGE_SHIFT,
+    PIECE,
+    SPARE,
+    VIEWED,
+    Block,
+    Heap,
+    Row,
+    Thread,
+    block_at,
+    class_in,
+    meminfo_at,
+    state_of,
+    thread_at,
+)
+from nballoc.kernels.threads import guest, resume, stop
+
+RULES = (
+    "",
+    "links: every link names a row of the table, and neighbours name each other",
+    "states: every block is a gap, a cached block or an allocation",
+    "tiling: aligned blocks cover the device without hole or overlap",
+    "merging: no two gaps are neighbours",
+    "sizes: a block holds its request, and has the size of its class",
+    "counters: the count of allocated bytes is the sum over the blocks",
+    "rows: every row is a block or is on the spare list",
+    "bins: every gap is in the bin for its size, once",
+    "order: each best-fit bin is a treap or a pairing heap, ordered by size and offset",
+    "bitmaps: a bin's bits are set exactly if it holds a gap",
+    "caches: every cached block is in one thread's list for its class",
+    "stacks: every chunk is on one stack, and each top lies in its chunk",
+    "references: the meminfo of a viewed piece counts it and points at its bytes",
+    "pages: the pages of allocations are marked dirty, and are counted",
+    "padding: no program wrote past the end of an allocation",
+)
+(
+    SOUND,
+    LINKS,
+    STATES,
+    TILING,
+    MERGING,
+    SIZES,
+    COUNTERS,
+    ROWS,
+    BINS,
+    ORDER,
+    BITMAPS,
+    CACHES,
+    STACKS,
+    REFERENCES,
+    PAGES,
+    PADDING,
+) = range(len(RULES))
+
+
+@kernel
+def _count(heap: Heap, state: int) -> int:
+    count = 0
+    for row in range(1, heap.row_count):
+        count += state_of(block_at(heap, row)) == state
+    return count
+
+
+@kernel
+def _check_links(heap: Heap) -> int:
+    """After this rule holds, the others may follow any link."""
+    highest = heap.spare
+    for row in range(heap.row_count):
+        block = block_at(heap, row)
+        highest = max(highest, block.prev, block.next, block.left, block.right, block.parent)
+        if state_of(block) > CHUNK:
+            return STATES
+    for bin_ in range(BIN_COUNT):
+        highest = max(highest, heap.bins[bin_])
+    return SOUND if highest < heap.row_count and heap.spare >= 0 else LINKS
+
+
+@kernel
+def _check_allocation(heap: Heap, row: Row) -> int:
+    block = block_at(heap, row)
+    if not below(block.nbytes, block.size + 1):
+        return SIZES
+    if class_in(block.stamp) != 0 and (
+        block.nbytes == 0 or cached_size(heap, block.nbytes) != block.size
+    ):
+        return SIZES
+    if state_of(block) == VIEWED:
+        meminfo = meminfo_at(heap, row)
+        if atomic_load(meminfo, "refcount") < 1 or meminfo.data != heap.base + block.offset:
+            return REFERENCES
+    first, end = block.offset >> PAGE_SHIFT, pages_up_to(block.offset + block.size)
+    if heap.page_map and visit_pages(heap, first, end, COUNT) != end - first:
+        return PAGES
+    return PADDING if heap.debug and not padding_is_intact(heap, block) else SOUND
+
+
+@kernel
+def _check_ring(heap: Heap) -> int:
+    offset = allocated = blocks = 0
+    before, row = index(0), block_at(heap, 0).next
+    while row != 0:
+        block = block_at(heap, row)
+        state = state_of(block)
+        if block.prev != before:
+            return LINKS
+        if state == SPARE:
+            return STATES
+        if (
+            block.offset != offset
+            or block.size & heap.mask
+            or not below(block.size - 1, heap.size - offset)
+        ):
+            return TILING
+        if state == GAP and state_of(block_at(heap, before)) == GAP:
+            return MERGING
+        broken = _check_allocation(heap, row) if state >= PIECE else SOUND
+        if broken:
+            return broken
+        offset += block.size
+        allocated += block.size if state != GAP else 0
+        blocks += 1
+        before, row = row, block.next
+    if block_at(heap, 0).prev != before:
+        return LINKS
+    if offset != heap.size:
+        return TILING
+    if allocated != heap.allocated:
+        return COUNTERS
+    return SOUND if 1 + blocks + heap.empties + _count(heap, SPARE) == heap.row_count else ROWS
+
+
+@kernel
+def _check_spare_rows(heap: Heap) -> int:
+    left, row = _count(heap, SPARE), index(heap.spare)
+    while row != 0 and left > 0 and state_of(block_at(heap, row)) == SPARE:
+        left, row = left - 1, block_at(heap, row).right
+    return SOUND if row == 0 and left == 0 else ROWS
+
+
+@kernel
+def _belongs_in(heap: Heap, gap: Block, bin_: int) -> bool:
+    return state_of(gap) == GAP and gap.bin == bin_ and bin_of(gap.size, heap.shift) == bin_
+
+
+@kernel
+def _walk_list(heap: Heap, bin_: int) -> int:
+    """The number of gaps in a bin, or minus the broken rule."""
+    count, before, row = 0, index(0), heap.bins[bin_]
+    while row != 0:
+        gap = block_at(heap, row)
+        if gap.left != before or not _belongs_in(heap, gap, bin_):
+            return -BINS
+        count, before, row = count + 1, row, gap.right
+    return count
+
+
+@kernel
+def _hangs_in_order(heap: Heap, row: Row, is_treap: bool) -> bool:
+    gap = block_at(heap, row)
+    if is_treap:
+        return gap.parent == 0 or priority(row) <= priority(gap.parent)
+    child, steps = gap.left, 0
+    while child != 0 and steps < heap.row_count and block_at(heap, child).offset > gap.offset:
+        child, steps = block_at(heap, child).right, steps + 1
+    return child == 0 and (gap.parent != 0 or gap.right == 0)
+
+
+@kernel
+def _walk_tree(heap: Heap, bin_: int) -> int:
+    """The number of gaps in a bin, or minus the broken rule."""
+    count, last, came_from, row = 0, index(0), index(0), heap.bins[bin_]
+    descending, is_treap = True, bin_ >= EXACT_BINS
+    while row != 0:
+        gap = block_at(heap, row)
+        if descending:
+            if gap.parent != came_from or not _belongs_in(heap, gap, bin_):
+                return -BINS
+            if gap.left != 0 and gap.left == gap.right:
+                return -BINS
+            if not _hangs_in_order(heap, row, is_treap):
+                return -ORDER
+        following = gap.left if descending else index(0)
+        if following == 0 and (descending or came_from == gap.left):
+            if is_treap and last != 0 and not precedes(block_at(heap, last), gap):
+                return -ORDER
+            count, last, following = count + 1, row, gap.right
+        descending = following != 0
+        came_from, row = row, following if descending else gap.parent
+    return count
+
+
+@kernel
+def _check_bins(heap: Heap) -> int:
+    gaps = 0
+    for bin_ in range(BIN_COUNT):
+        count = _walk_tree(heap, bin_) if heap.best_fit else _walk_list(heap, bin_)
+        if count < 0:
+            return -count
+        gaps += count
+    if gaps != _count(heap, GAP):
+        return BINS
+    for bin_ in range(BIN_COUNT):
+        word = heap.occupied[bin_ >> 6]
+        if ((word >> (bin_ & 63)) & 1) != (heap.bins[bin_] != 0):
+            return BITMAPS
+        if ((heap.summary >> (bin_ >> 6)) & 1) != (word != 0):
+            return BITMAPS
+    return SOUND
+
+
+@kernel
+def _walk_cache(heap: Heap, thread: Thread) -> int:
+    """The number of blocks in a cache, or -1 if it is broken."""
+    count = held = 0
+    for size_class in range(CLASS_COUNT):
+        row = thread.heads[size_class]
+        while row != 0:
+            if max(row, count) >= heap.row_count:
+                return -1
+            block = block_at(heap, row)
+            if state_of(block) != CACHED or class_in(block.stamp) != size_class:
+                return -1
+            if class_of(block.nbytes) != size_class:
+                return -1
+            count, held, row = count + 1, held + block.size, block.right
+    return count if held == thread.held else -1
+
+
+@kernel
+def _walk_chunks(heap: Heap, row: int) -> int:
+    """The number of chunks in a chain, or -1 if it is broken."""
+    count = 0
+    while row != 0:
+        if not below(row, heap.row_count) or count >= heap.row_count:
+            return -1
+        if state_of(block_at(heap, row)) != CHUNK:
+            return -1
+        count, row = count + 1, block_at(heap, row).left
+    return count
+
+
+@kernel
+def _check_threads(heap: Heap) -> int:
+    cached, chunks = _walk_cache(heap, guest(heap)), _walk_chunks(heap, heap.orphans)
+    address = heap.threads
+    while address != 0:
+        thread = thread_at(address)
+        in_cache, on_stack = _walk_cache(heap, thread), _walk_chunks(heap, thread.chunk)
+        if in_cache < 0:
+            return CACHES
+        if on_stack < 0:
+            return STACKS
+        if thread.chunk != 0:
+            chunk = block_at(heap, thread.chunk)
+            start = heap.base + chunk.offset
+            if not start <= thread.top <= thread.end or thread.end != start + chunk.size:
+                return STACKS
+        cached, chunks, address = cached + in_cache, chunks + on_stack, thread.next
+    if cached != _count(heap, CACHED):
+        return CACHES
+    return SOUND if chunks == _count(heap, CHUNK) else STACKS
+
+
+@kernel
+def _check_pages(heap: Heap) -> int:
+    if heap.page_map == 0:
+        return SOUND
+    dirty = visit_pages(heap, 0, pages_up_to(heap.size), COUNT) << PAGE_SHIFT
+    return SOUND if dirty == heap.dirty else PAGES
+
+
+@routine
+def broken_rule(heap: Heap, serial: int) -> int:
+    """The number of a rule that does not hold, SOUND if all do, or -1 if the heap is closed."""
+    stop(heap)
+    broken = _check_links(heap) if serial == heap.serial else -1
+    if broken == SOUND:
+        broken = _check_threads(heap)
+    if broken == SOUND:
+        freeze_stacks(heap)
+        broken = _check_ring(heap) or _check_spare_rows(heap) or _check_bins(heap)
+    if broken == SOUND:
+        broken = _check_pages(heap)
+    resume(heap)
+    return broken

@@ -1,0 +1,1 @@
+"""Allocate and deallocate one block. Start at `allocate.py` and `deallocate.py`."""

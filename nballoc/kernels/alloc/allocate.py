@@ -1,0 +1,196 @@
+"""Allocate one block: from the thread's cache if it can, and else by search and split.
+
+A request's `use` is the state and kind that the block will have, and the flags below.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nballoc.compiler.addresses import prefetch
+from nballoc.compiler.decorators import kernel, routine
+from nballoc.compiler.intrinsics import Pair, index, likely, unlikely
+from nballoc.kernels.alloc.thread_cache import (
+    cached_size,
+    flush_all_caches,
+    flush_and_search,
+    pop,
+    should_flush_first,
+)
+from nballoc.kernels.failures import BAD_SIZE, IS_CLOSED, NO_BYTES, fail
+from nballoc.kernels.heap.debugging import write_padding
+from nballoc.kernels.heap.growth import grow_for
+from nballoc.kernels.heap.pages import dirty_prefix, touch
+from nballoc.kernels.heap.rows import new_row
+from nballoc.kernels.heap.search import find_gap
+from nballoc.kernels.heap.shortage import fail_request
+from nballoc.kernels.heap.sizes import class_of
+from nballoc.kernels.heap.split import split
+from nballoc.kernels.recording import record_block, record_block_rarely
+from nballoc.kernels.tables import (
+    ARRAY,
+    DETAIL_MASK,
+    GENERATION_STEP,
+    NAME_MASK,
+    ROW_MASK,
+    STATE_MASK,
+    Block,
+    Heap,
+    Row,
+    Thread,
+    aligned,
+    block_at,
+    meminfo_at,
+    set_class,
+)
+from nballoc.kernels.threads import (
+    admit_others,
+    enter,
+    enter_recording,
+    exclude_others,
+    leave,
+    lock,
+    this_thread,
+    unlock,
+)
+
+ZEROED = 1 << 16  # say in the block's meminfo how many leading bytes need zeroing
+TENTATIVE = 1 << 17  # the caller will try again, so a failure does not count
+
+
+@kernel
+def allocate(heap: Heap, serial: int, nbytes: int, use: int) -> Pair:
+    """The fast path. Returns a handle and its row, or zeros with a failure noted. O(1).
+
+    The row is in the handle too, but arrives from memory a few cycles before it.
+    """
+    thread, size_class = this_thread(heap), class_of(nbytes)
+    if enter(thread, serial) and likely(thread.heads[size_class] != 0):
+        row: Any = np.int64(thread.heads[size_class])
+        handle = _from_cache(heap, thread, size_class, nbytes, use)
+        leave(thread)
+        return handle, row
+    handle = allocate_slowly(heap, thread, serial, nbytes, use)
+    return handle, handle & ROW_MASK
+
+
+@routine
+def allocate_slowly(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int) -> int:
+    """The slow path. Returns a handle, or 0 with a failure noted. O(1) but for best fit."""
+    handle = _recorded(heap, thread, serial, nbytes, use) if unlikely(heap.recording != 0) else 0
+    if handle != 0:
+        return handle
+    thread = lock(heap, thread, serial)
+    if unlikely((serial != heap.serial) | (nbytes < 0)):
+        fail(BAD_SIZE if nbytes < 0 else IS_CLOSED, nbytes, 0)
+    elif unlikely(heap.has_bytes == 0) and (use & STATE_MASK) == ARRAY:
+        fail(NO_BYTES, 0, 0)
+    else:
+        row = _find_block(heap, thread, nbytes, use)
+        if likely(row != 0):
+            handle = _hand_out(row, block_at(heap, row), nbytes, use)
+            if unlikely((heap.recording | heap.debug) != 0):
+                watch_allocation(heap, thread, row)
+        else:
+            fail_request(heap, nbytes, use & TENTATIVE)
+    unlock(heap, thread)
+    return handle
+
+
+@kernel
+def carve(heap: Heap, thread: Thread, size: int) -> Row:
+    """Search for a gap, grow if there is none, and split it. Returns the new block, or 0."""
+    gap = find_gap(heap, size)
+    if should_flush_first(heap, thread, gap, size):
+        gap = flush_and_search(heap, thread, size)
+    if gap == 0:
+        gap = grow_for(heap, size)
+    return split(heap, gap, size) if gap != 0 else gap
+
+
+@routine
+def carve_rarely(heap: Heap, thread: Thread, size: int) -> Row:
+    """`carve`, for the callers that are too rare to inline it."""
+    return carve(heap, thread, size)
+
+
+@kernel
+def _find_block(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
+    """With the lock held: a block from the cache or from the heap, or 0."""
+    if nbytes == 0:
+        return _empty_block(heap)
+    if nbytes > heap.largest_request:
+        return 0
+    size_class, size = index(0), aligned(heap, nbytes)
+    if nbytes <= heap.largest_cached:
+        size_class, size = class_of(nbytes), cached_size(heap, nbytes)
+        row = thread.heads[size_class]
+        if row != 0:
+            pop(thread, size_class, block_at(heap, row))
+            if use & ZEROED:
+                meminfo_at(heap, row).dirty = nbytes
+            return row
+    row = carve(heap, thread, size)
+    if row == 0 and heap.largest_cached:  # what other threads cache may be all that is missing
+        exclude_others(heap)
+        flush_all_caches(heap)
+        admit_others(heap)
+        size_class, row = index(0), carve_rarely(heap, thread, aligned(heap, nbytes))
+    if row != 0:
+        block = block_at(heap, row)
+        set_class(block, size_class)
+        if use & ZEROED:
+            meminfo_at(heap, row).dirty = dirty_prefix(heap, block)
+        touch(heap, block)
+    return row
+
+
+@kernel
+def _empty_block(heap: Heap) -> Row:
+    row = new_row(heap)
+    if row != 0:
+        block = block_at(heap, row)
+        block.offset = block.size = 0
+        set_class(block, 0)
+        heap.empties += 1
+    return row
+
+
+@kernel
+def _from_cache(heap: Heap, thread: Thread, size_class: Row, nbytes: int, use: int) -> int:
+    row = thread.heads[size_class]
+    block = block_at(heap, row)
+    prefetch(block_at(heap, block.right))
+    pop(thread, size_class, block)
+    return _hand_out(row, block, nbytes, use)
+
+
+@kernel
+def _hand_out(row: Row, block: Block, nbytes: int, use: int) -> int:
+    """Start the block's next generation. Returns its handle."""
+    name = (block.stamp + GENERATION_STEP) & NAME_MASK
+    block.stamp = name | (use & (STATE_MASK | DETAIL_MASK))
+    block.nbytes = nbytes
+    return name | row
+
+
+@kernel
+def _recorded(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int) -> int:
+    """A recording shuts the fast path's gate, but a cached block still needs no lock."""
+    size_class = class_of(nbytes)
+    if use & ZEROED or not enter_recording(thread, serial) or thread.heads[size_class] == 0:
+        return 0
+    record_block(heap, thread, thread.heads[size_class], nbytes)
+    handle = _from_cache(heap, thread, size_class, nbytes, use)
+    leave(thread)
+    return handle
+
+
+@routine
+def watch_allocation(heap: Heap, thread: Thread, row: Row) -> None:
+    """What a recording and debug mode do with a new block."""
+    block = block_at(heap, row)
+    if heap.recording:
+        record_block_rarely(heap, thread, row, block.nbytes)
+    if heap.debug:
+        write_padding(heap, block)

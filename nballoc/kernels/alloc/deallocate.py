@@ -1,0 +1,77 @@
+"""Deallocate one block: into the thread's cache if it fits, and else coalesce it into a gap."""
+
+from nballoc.compiler.decorators import kernel, routine
+from nballoc.compiler.intrinsics import likely, unlikely
+from nballoc.kernels.alloc.thread_cache import fits, flush_cache, push
+from nballoc.kernels.heap.coalesce import coalesce
+from nballoc.kernels.heap.debugging import inspect_and_poison
+from nballoc.kernels.heap.retention import limit_free_pages
+from nballoc.kernels.heap.rows import drop_row
+from nballoc.kernels.recording import record_block, record_block_rarely
+from nballoc.kernels.tables import Heap, Row, Thread, block_at, class_in, row_of
+from nballoc.kernels.threads import enter, enter_recording, leave, lock, this_thread, unlock
+
+
+@kernel
+def deallocate(heap: Heap, handle: int) -> None:
+    """The fast path, for a block that nothing refers to any more. O(1).
+
+    It cannot fail, and works on a closed heap too.
+    """
+    thread, row = this_thread(heap), row_of(handle)
+    if enter(thread, heap.identity):
+        block = block_at(heap, row)
+        if likely(fits(heap, thread, block, handle)):
+            push(thread, row, block, handle)
+            leave(thread)
+            return
+    deallocate_slowly(heap, thread, row)
+
+
+@routine
+def deallocate_slowly(heap: Heap, thread: Thread, row: Row) -> None:
+    """The slow path. O(1) but for best fit."""
+    if unlikely(heap.recording != 0) and _recorded(heap, thread, row):
+        return
+    thread = lock(heap, thread, heap.identity)  # the guest, if the heap is closed
+    return_block(heap, thread, row)
+    unlock(heap, thread)
+
+
+@kernel
+def return_block(heap: Heap, thread: Thread, row: Row) -> None:
+    """With the lock held, make room for the block in the cache, or coalesce it."""
+    block = block_at(heap, row)
+    if unlikely((heap.recording | heap.debug) != 0):
+        _watch_deallocation(heap, thread, row)
+    if unlikely(block.size == 0):
+        heap.empties -= 1
+        drop_row(heap, row)
+    elif class_in(block.stamp) != 0 and block.size <= heap.cache_budget:
+        if unlikely(not fits(heap, thread, block, block.stamp)):
+            flush_cache(heap, thread, (heap.cache_budget - block.size) * 3 // 4)
+        push(thread, row, block, block.stamp)
+    else:
+        coalesce(heap, row)
+    limit_free_pages(heap)
+
+
+@kernel
+def _recorded(heap: Heap, thread: Thread, row: Row) -> bool:
+    """A recording shuts the fast path's gate, but caching a block still needs no lock."""
+    block = block_at(heap, row)
+    if not (enter_recording(thread, heap.identity) and fits(heap, thread, block, block.stamp)):
+        return False
+    record_block(heap, thread, row, ~block.nbytes)
+    push(thread, row, block, block.stamp)
+    leave(thread)
+    return True
+
+
+@routine
+def _watch_deallocation(heap: Heap, thread: Thread, row: Row) -> None:
+    block = block_at(heap, row)
+    if heap.recording:
+        record_block_rarely(heap, thread, row, ~block.nbytes)
+    if heap.debug:
+        inspect_and_poison(heap, block)

@@ -1,0 +1,35 @@
+"""Change the size of an allocation where it stands."""
+
+from nballoc.compiler.decorators import routine
+from nballoc.kernels.alloc.allocate import watch_allocation
+from nballoc.kernels.heap.growth import extend, shorten
+from nballoc.kernels.heap.pages import touch
+from nballoc.kernels.heap.retention import limit_free_pages
+from nballoc.kernels.heap.sizes import class_of
+from nballoc.kernels.recording import record_block_rarely
+from nballoc.kernels.tables import Heap, Row, aligned, block_at, class_in, set_class
+from nballoc.kernels.threads import lock, this_thread, unlock
+
+
+@routine
+def resize(heap: Heap, serial: int, row: Row, nbytes: int) -> int:
+    """For at least one byte. Returns 0, and changes nothing, if the block would have to move."""
+    done = 0
+    thread = lock(heap, this_thread(heap), serial)
+    if serial == heap.serial and 0 < nbytes <= heap.largest_request:
+        block, size = block_at(heap, row), aligned(heap, nbytes)
+        if class_in(block.stamp) == class_of(nbytes):
+            done = 1
+        elif size <= block.size or extend(heap, row, size):
+            set_class(block, 0)
+            shorten(heap, row, size)
+            touch(heap, block)
+            limit_free_pages(heap)
+            done = 1
+        if done:
+            if heap.recording:
+                record_block_rarely(heap, thread, row, ~block.nbytes)
+            block.nbytes = nbytes
+            watch_allocation(heap, thread, row)
+    unlock(heap, thread)
+    return done

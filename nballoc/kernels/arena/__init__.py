@@ -1,0 +1,1 @@
+"""An arena's bump stacks, one for each thread."""

@@ -1,0 +1,77 @@
+"""Rows of the block table: where they come from, and the ring that orders them by address."""
+
+from nballoc import system
+from nballoc.compiler.atomics import atomic_store
+from nballoc.compiler.decorators import kernel, routine
+from nballoc.compiler.intrinsics import SCRAMBLE, index, likely
+from nballoc.kernels.tables import (
+    BLOCK_BYTES,
+    CLASS_MASK,
+    NAME_MASK,
+    SPARE,
+    Heap,
+    Row,
+    block_at,
+    blocks_at,
+    set_state,
+)
+
+_FIRST_ROWS = 1024
+
+
+@routine
+def grow_tables(heap: Heap) -> int:
+    """Commit more of the block and meminfo tables. Returns 0 if there is no more to be had."""
+    rows = min(heap.rows_committed + max(heap.rows_committed // 2, _FIRST_ROWS), heap.row_limit)
+    nbytes = rows * BLOCK_BYTES
+    if rows == heap.rows_committed:
+        return 0
+    if not (system.commit(heap.blocks, nbytes) and system.commit(heap.meminfos, nbytes)):
+        return 0
+    heap.rows_committed = rows
+    return 1
+
+
+@kernel
+def new_row(heap: Heap) -> Row:
+    """A row that describes nothing yet, or 0 if the tables cannot grow. O(1).
+
+    Each row starts at a scrambled generation, so that a handle of one allocator means nothing
+    to another.
+    """
+    row = index(heap.spare)
+    if likely(row != 0):
+        heap.spare = block_at(heap, row).right
+        return row
+    if heap.row_count == heap.rows_committed and not grow_tables(heap):
+        return 0
+    row = index(heap.row_count)
+    blocks_at(heap.blocks, row + 1)[row].stamp = (
+        ((heap.row_salt + row) * SCRAMBLE) & NAME_MASK & ~CLASS_MASK
+    )
+    atomic_store(heap, "row_count", row + 1)
+    return row
+
+
+@kernel
+def drop_row(heap: Heap, row: Row) -> None:
+    block = block_at(heap, row)
+    set_state(block, SPARE)
+    block.right = heap.spare
+    heap.spare = row
+
+
+@kernel
+def link_before(heap: Heap, row: Row, following: Row) -> None:
+    block, after = block_at(heap, row), block_at(heap, following)
+    block.prev, block.next = after.prev, following
+    block_at(heap, after.prev).next = row
+    after.prev = row
+
+
+@kernel
+def unlink(heap: Heap, row: Row) -> None:
+    block = block_at(heap, row)
+    before, after = block.prev, block.next
+    block_at(heap, before).next = after
+    block_at(heap, after).prev = before

@@ -1,0 +1,33 @@
+"""Sizes as small floating-point numbers: bins for gaps, and classes for thread caches."""
+
+from nballoc.compiler.decorators import kernel
+from nballoc.compiler.intrinsics import highest_bit, index
+from nballoc.kernels.tables import Row
+
+BIN_BITS = 5  # 32 bins for each doubling
+EXACT_BINS = 2 << BIN_BITS  # each bin below this holds one size
+CLASS_BITS = 3  # 8 classes for each doubling: rounding wastes under an eighth
+_FINEST_SHIFT = 6  # classes are at least 64 bytes apart
+_CLASS_FLOOR = 1 << (_FINEST_SHIFT + CLASS_BITS)
+
+
+@kernel
+def bin_of(size: int, shift: int) -> Row:
+    """The bin of a gap, rounding down."""
+    units = size >> shift
+    exponent = highest_bit(units | (1 << BIN_BITS)) - BIN_BITS
+    return index((units >> exponent) + (exponent << BIN_BITS))
+
+
+@kernel
+def class_of(nbytes: int) -> Row:
+    """The size class of a request, rounding up. Never 0; sizes below 1 get unused classes."""
+    exponent = highest_bit((nbytes - 1) | _CLASS_FLOOR) - CLASS_BITS
+    return index(((nbytes - 1) >> exponent) + 1 + ((exponent - _FINEST_SHIFT) << CLASS_BITS))
+
+
+@kernel
+def class_size(nbytes: int) -> int:
+    """The largest request in the class of this one."""
+    exponent = highest_bit((nbytes - 1) | _CLASS_FLOOR) - CLASS_BITS
+    return (((nbytes - 1) >> exponent) + 1) << exponent
