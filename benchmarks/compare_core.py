@@ -72,11 +72,11 @@ def traces():
                     at_most(ns["best_fit"] / ns["glibc"], 3),
                 ]
             )
-    print_table("Nanoseconds for one allocation and its free", ["work", *columns], times)
+    print_table("Nanoseconds for one allocation and its free", ["workload", *columns], times)
     header = [
-        "work",
-        "pool speed / glibc (≥ 2)",
-        "pool speed / fastest peer (≥ 1)",
+        "workload",
+        "`Pool` speed / glibc (≥ 2)",
+        "`Pool` speed / fastest C allocator (≥ 1)",
         "good fit time / glibc (≤ 2)",
         "best fit time / glibc (≤ 3)",
     ]
@@ -90,8 +90,9 @@ def memory():
         allowed = 1.35 * result.live_peak + 2**23
         mib = (f"{each / 2**20:.1f}" for each in (result.live_peak, result.peak))
         rows.append([name, *mib, at_most(result.peak / allowed, 1)])
-    header = ["trace", "live peak, MiB", "highest byte, MiB", "share of 1.35 live + 8 MiB (≤ 1)"]
-    print_table("Pool memory", header, rows)
+    header = ["trace", "most live at once, MiB", "highest byte used, MiB"]
+    target = "highest byte / (1.35 x live + 8 MiB) (≤ 1)"
+    print_table("Memory that a pool needs", [*header, target], rows)
 
 
 def _in_prange(threads, lengths, pool):
@@ -114,7 +115,7 @@ def small_arrays():
         )
         rows.append(
             [
-                f"{smallest}-{largest}",
+                f"{smallest} to {largest}",
                 *(f"{seconds[k] * 1e9 / len(lengths):.1f}" for k in ("np.empty", "pool", "arena")),
                 at_least(seconds["np.empty"] / seconds["pool"], target),
                 at_least(seconds["np.empty"] / seconds["arena"], 10),
@@ -123,12 +124,12 @@ def small_arrays():
         )
     header = [
         "elements",
-        "np.empty, ns",
-        "pool.empty, ns",
-        "arena.empty, ns",
-        "pool (≥ 1.8, ≥ 3)",
-        "arena (≥ 10)",
-        "two threads / one (≥ 1.7)",
+        "`np.empty`, ns",
+        "`pool.empty`, ns",
+        "`arena.empty`, ns",
+        "pool speed-up (≥ 1.8, ≥ 3)",
+        "arena speed-up (≥ 10)",
+        "pool speed, two threads / one (≥ 1.7)",
     ]
     print_table("Arrays inside @njit", header, rows)
 
@@ -153,7 +154,7 @@ def threads():
             row.append(f"{count * len(slots) / 2e6 / seconds:.1f}")
         rows.append(row)
     header = ["allocator", *(f"{count} thread{'s' * (count > 1)}" for count in counts)]
-    print_table("Small churn: million allocations a second, of all threads together", header, rows)
+    print_table("Millions of allocations a second, for all threads together", header, rows)
 
 
 def _recorded(allocator, run):
@@ -169,8 +170,8 @@ def recording():
     churn = partial(workloads.run_nballoc, slots, sizes, np.zeros(len(slots), np.int64))
     lengths = arrays.lengths(4, 64)
     works = {
-        "small churn, pool": (churn, nballoc.Pool()),
-        "small churn, best fit": (churn, nballoc.Allocator()),
+        "`Pool`: `alloc` and `free`": (churn, nballoc.Pool()),
+        "`Allocator`: `alloc` and `free`": (churn, nballoc.Allocator()),
         "`pool.empty`": (partial(arrays.with_pool, lengths), nballoc.Pool()),
         "`pool.empty`, two threads": (partial(_in_prange, 2, lengths), nballoc.Pool()),
         "`arena.empty`": (partial(arrays.with_arena, lengths), nballoc.Arena()),
@@ -180,13 +181,14 @@ def recording():
         run = partial(loop, allocator)
         off, on = np.min([(warm_time(run), _recorded(allocator, run)) for _ in range(7)], axis=0)
         rows.append([name, at_most(on / off, 3)])
-    print_table("What recording costs", ["work", "time ratio (≤ 3)"], rows)
+    print_table("What recording costs", ["loop", "time with recording / without (≤ 3)"], rows)
 
 
 def python_calls():
     scope = {"pool": nballoc.Pool(), "allocator": nballoc.Allocator(), "array": np.ones(3)}
     scope["ignore"] = arrays.ignore
     pairs = [("ignore(pool)", "ignore(array)", 3)]
+    labels = {"ignore(pool)": "passing a pool to `@njit`", "ignore(array)": "passing an array"}
     try:
         import pyarrow
     except ImportError:
@@ -201,8 +203,10 @@ def python_calls():
         seconds = best_times({code: partial(each.timeit, count) for code, each in timers.items()})
         ns = [f"{seconds[code] * 1e9 / count:.0f}" for code in (ours, peer)]
         ratio = at_most(seconds[ours] / seconds[peer], target)
-        rows.append([f"`{ours}`", ns[0], f"`{peer}`", ns[1], ratio, f"≤ {target}"])
-    print_table("Calls from Python", ["call", "ns", "peer", "ns", "time ratio", "target"], rows)
+        call, other = (labels.get(code, f"`{code}`") for code in (ours, peer))
+        rows.append([call, ns[0], other, ns[1], ratio, f"≤ {target}"])
+    header = ["call", "ns", "compared with", "ns", "time ratio", "target"]
+    print_table("Calls from Python", header, rows)
 
 
 _BASELINE = "import numba\n@numba.njit(cache=True)\ndef f(x): return x + 1\nf(1)\n"
@@ -225,8 +229,8 @@ def start_up():
         rounds = [(seconds(_BASELINE), seconds(_FIRST_ALLOCATION)) for _ in range(6)]
     baseline, warm = np.min(rounds, axis=0)
     rows = [
-        ["import Numba, call a cached function", f"{baseline:.2f}", "", ""],
-        ["import nballoc, first allocation", f"{warm:.2f}", at_most(warm / baseline, 2), "≤ 2"],
-        ["the same on a cold cache", f"{cold:.2f}", at_most(cold / baseline, 20), "≤ 20"],
+        ["import Numba and call a cached function", f"{baseline:.2f}", "", ""],
+        ["import nballoc and allocate once", f"{warm:.2f}", at_most(warm / baseline, 2), "≤ 2"],
+        ["the same, on the first run", f"{cold:.2f}", at_most(cold / baseline, 20), "≤ 20"],
     ]
-    print_table("Start-up", ["process", "seconds", "time ratio", "target"], rows)
+    print_table("Start-up", ["process", "seconds", "time / first row", "target"], rows)

@@ -57,12 +57,12 @@ def displays():
     dense = short_lived(BLOCKS)
     sparse = _scattered(dense, 10**9)
     rows = [
-        _row("pool", _pool()),
-        _row("lifetimes, times that count events", dense),
-        _row("lifetimes, shuffled, times in nanoseconds", sparse),
-        _row("replay of those", nballoc.replay(sparse, nballoc.Pool())),
-        _row("plan of those", nballoc.plan(sparse, timeout=0.01)),
-        _row("assignment", _assignment()),
+        _row("`Pool`", _pool()),
+        _row("`Lifetimes`, in order, with consecutive times", dense),
+        _row("`Lifetimes`, shuffled, with times far apart", sparse),
+        _row("`Replay` of the shuffled table", nballoc.replay(sparse, nballoc.Pool())),
+        _row("`Plan` of the shuffled table", nballoc.plan(sparse, timeout=0.01)),
+        _row("`BufferAssignment`", _assignment()),
     ]
-    header = ["object", f"CPU seconds (≤ {MOST_SECONDS})", f"KB (≤ {MOST_KB})"]
+    header = ["object", f"CPU seconds (≤ {MOST_SECONDS})", f"size of the HTML, KB (≤ {MOST_KB})"]
     print_table("Notebook displays of a million blocks", header, rows)

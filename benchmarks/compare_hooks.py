@@ -77,8 +77,14 @@ def unchanged_code():
         )
     title = "Unchanged code: milliseconds / page faults / peak resident MiB"
     print_table(title, ["job", *contenders], figures)
-    header = ["job", "speed-up", "target", "time / best peer (≤ 1.1)"]
-    print_table("The same, as ratios", [*header, "share of 1.3 default + 32 MiB (≤ 1)"], ratios)
+    header = [
+        "job",
+        "nballoc speed / glibc",
+        "target",
+        "nballoc time / faster of tcmalloc and mimalloc (≤ 1.1)",
+        "nballoc memory / (1.3 x glibc + 32 MiB) (≤ 1)",
+    ]
+    print_table("The same, as ratios", header, ratios)
 
 
 def _time_before_and_after_import():
@@ -97,4 +103,5 @@ def import_cost():
     with worker("default") as call:
         before, after = call(_time_before_and_after_import)
     row = ["njit_8", at_most(after / before, 1.03)]
-    print_table("What importing nballoc costs other code", ["job", "time ratio (≤ 1.03)"], [row])
+    header = ["job", "time after the import / before (≤ 1.03)"]
+    print_table("What importing nballoc costs other code", header, [row])

@@ -52,7 +52,7 @@ def _cell(result):
     if np.isnan(ratio):
         return "missing"
     excess = f"{ratio:.4f}" if ratio > 1.0001 else f"1 + {ratio - 1:.0e}"
-    return f"{'LB' if ratio == 1 else excess} in {seconds:.2f} s"
+    return f"{'minimum' if ratio == 1 else excess} in {seconds:.2f} s"
 
 
 def _on_one_core(section):
@@ -87,9 +87,10 @@ def challenging():
         totals += [seconds for _, seconds in results] if name not in "DJ" else 0
     if rows:
         sooner = [f"{each:.1f} s, {at_least(totals[2] / each, 3)}" for each in totals[:2]]
-        rows.append(["all but D and J (≥ 3x sooner)", *sooner, f"{totals[2]:.1f} s", ""])
-    header = ["problem", "nballoc", "mirrored", "omnimalloc", "fit the capacity, and mirrored"]
-    print_table("Challenging problems: peak / lower bound (LB), timeout 10 s", header, rows)
+        rows.append(["total without D and J (≥ 3x as fast)", *sooner, f"{totals[2]:.1f} s", ""])
+    fitting = "time to fit the capacity: original, mirrored"
+    header = ["problem", "nballoc", "nballoc, mirrored", "omnimalloc", fitting]
+    print_table("Challenging problems: peak / lower bound, timeout 10 s", header, rows)
 
 
 @_on_one_core
@@ -98,8 +99,8 @@ def large():
         [name, f"{len(table):,}", *map(_cell, results)]
         for name, table, results in _minimise("planning/large")
     ]
-    header = ["model", "buffers", "nballoc", "mirrored", "omnimalloc"]
-    print_table("Large problems: peak / lower bound (LB), timeout 10 s", header, rows)
+    header = ["model", "buffers", "nballoc", "nballoc, mirrored", "omnimalloc"]
+    print_table("Large problems: peak / lower bound, timeout 10 s", header, rows)
 
 
 def _whole_portfolio(table):
@@ -126,8 +127,8 @@ def greedy():
         table = nballoc.Lifetimes.read_csv(path)
         ours, theirs = _ours(table, timeout=0), _theirs(table, greedy=True)
         ratio = at_least(theirs[1] / ours[1], 5)
-        header = ["problem", "nballoc", "omnimalloc", "speed-up (≥ 5)"]
-        print_table("The greedy portfolio", header, [["Y_1", _cell(ours), _cell(theirs), ratio]])
+        header = ["model", "nballoc", "omnimalloc", "speed-up (≥ 5)"]
+        print_table("Without the search", header, [["Y_1", _cell(ours), _cell(theirs), ratio]])
 
 
 @_on_one_core
@@ -136,7 +137,7 @@ def scaling():
     tables = [short_lived(count) for count in (60_000, 600_000)]
     for label, run in (
         ("`plan(timeout=0)`", partial(nballoc.plan, timeout=0)),
-        ("every method", _whole_portfolio),
+        ("all greedy methods", _whole_portfolio),
     ):
         small, big = (_seconds(partial(run, table)) for table in tables)
         rows.append(
@@ -152,4 +153,5 @@ def scaling():
                 "≤ 15",
             ]
         )
-    print_table("How the portfolio scales", ["work", "60,000", "600,000", "ratio", "target"], rows)
+    header = ["measure", "60,000 buffers", "600,000 buffers", "ratio", "target"]
+    print_table("How the greedy methods scale", header, rows)

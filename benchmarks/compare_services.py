@@ -101,13 +101,13 @@ def services():
 
     work, ours = "hand over 64 MB", hand["service"]
     rows = [
-        faster(work, ours, "`multiprocessing.Pipe`", hand["pipe"], 20),
-        faster(work, ours, "a new `SharedMemory`", hand["segment"], 5),
-        within(work, ours, "one plain copy", hand["copy"], 2),
+        faster(work, ours, "sending it through a `multiprocessing.Pipe`", hand["pipe"], 20),
+        faster(work, ours, "copying it into a new `SharedMemory`", hand["segment"], 5),
+        within(work, ours, "one plain copy within a process", hand["copy"], 2),
         within("`get` 1 GB", get["large"], "`get` 1 KB", get["small"], 1.2),
-        faster(f"`release_all` of {HANDLES:,}", batch, "one at a time", singly, 20),
+        faster(f"`release_all` of {HANDLES:,}", batch, "releasing them one at a time", singly, 20),
     ]
-    print_table("Services", ["work", "ms", "against", "ms", "ratio", "target"], rows)
+    print_table("Services", ["with a server", "ms", "compared with", "ms", "ratio", "target"], rows)
 
 
 def _ms(seconds):

@@ -11,6 +11,23 @@ from unittest import mock
 
 PEERS = {"mimalloc": "mimalloc", "jemalloc": "jemalloc", "tcmalloc": "tcmalloc_minimal"}
 
+# What the tables call the allocators, traces and jobs, as docs/performance.md does.
+LABELS = {
+    "default": "glibc",
+    "pool": "`Pool`",
+    "good_fit": "`Allocator`, good fit",
+    "best_fit": "`Allocator`, best fit",
+    "android_systemui": "Android SystemUI",
+    "pandas_groupby": "pandas group-by",
+    "scipy_ode": "SciPy ODE solver",
+    "skimage_denoise": "scikit-image denoising",
+    "sklearn_mlp": "scikit-learn neural network",
+    "njit_8": "`@njit` loop, 8 elements",
+    "njit_million": "`@njit` loop, a million elements",
+    "stencil": "NumPy stencil, 512 x 512",
+    "tiny_numpy": "NumPy operations, 8 elements",
+}
+
 
 def best_times(calls, rounds=9):
     """The shortest time of each call. They take turns, so that noise hits all alike."""
@@ -74,7 +91,7 @@ def installed_peers(names=PEERS):
 def print_table(title, header, rows):
     print(f"### {title}\n")
     for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |")
+        print("| " + " | ".join(LABELS.get(cell, cell) for cell in map(str, row)) + " |")
     print(flush=True)
 
 

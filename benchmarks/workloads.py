@@ -11,9 +11,9 @@ from nballoc.planning.events import event_order
 
 # name: (live blocks, smallest size, largest size)
 CHURN = {
-    "churn 1k, 16 B-1 KiB": (1_000, 16, 1 << 10),
-    "churn 1k, 64 B-1 MiB": (1_000, 64, 1 << 20),
-    "churn 100k, 64 B-64 KiB": (100_000, 64, 64 << 10),
+    "1,000 blocks of 16 B to 1 KiB": (1_000, 16, 1 << 10),
+    "1,000 blocks of 64 B to 1 MiB": (1_000, 64, 1 << 20),
+    "100,000 blocks of 64 B to 64 KiB": (100_000, 64, 64 << 10),
 }
 _REPLACEMENTS = 1_000_000
 
