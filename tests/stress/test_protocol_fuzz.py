@@ -22,9 +22,8 @@ from nballoc.services.protocol import HEADER, Kind, message, pack, unpack
 from nballoc.services.records import Handle
 from nballoc.services.shared_store import SharedStore
 from nballoc.system.posix import libc
-
-from ..service_contract import ARRAYS, eventually
-from ..support import MIB, ROOT
+from tests.services.service_contract import ARRAYS, eventually
+from tests.support import MIB, ROOT
 
 LIMIT = 8 * MIB
 DOCUMENTED = {

@@ -17,9 +17,8 @@ import nballoc
 from nballoc import GlobalData, ServiceStats
 from nballoc.services import attendant
 from nballoc.services.protocol import Kind
-
-from ..service_contract import eventually, held
-from ..support import MIB, in_thread, in_threads
+from tests.services.service_contract import eventually, held
+from tests.support import MIB, in_thread, in_threads
 
 EMPTY = ServiceStats(0, 0, 0, 64 * MIB)
 

@@ -18,8 +18,7 @@ distributed = pytest.importorskip("distributed")
 import nballoc  # noqa: E402
 from nballoc import GlobalData, ReleasedHandleError, ServiceError  # noqa: E402
 from nballoc.dask import DaskService, PoolPlugin  # noqa: E402
-
-from .service_contract import ServiceContract, eventually, held  # noqa: E402
+from tests.services.service_contract import ServiceContract, eventually, held  # noqa: E402
 
 BIG = 1 << 21  # items
 

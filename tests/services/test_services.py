@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import nballoc
-
-from .service_contract import ServiceContract, eventually, held
-from .support import MIB
+from tests.services.service_contract import ServiceContract, eventually, held
+from tests.support import MIB
 
 
 class TestLocalService(ServiceContract):

@@ -25,9 +25,8 @@ from nballoc.services.addresses import address_to_serve
 from nballoc.services.protocol import HEADER, Kind, message, pack
 from nballoc.services.server import run_server
 from nballoc.system import headroom, mapping
-
-from .service_contract import eventually, held
-from .support import KIB, MIB, ROOT, python, run_script
+from tests.services.service_contract import eventually, held
+from tests.support import KIB, MIB, ROOT, python, run_script
 
 # Threads of the test runner, or of other tests, may make Python warn.
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")

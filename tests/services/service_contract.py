@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 
 from nballoc import GlobalData, LocalService, ReleasedHandleError, UnknownHandleError
-
-from .support import in_threads
+from tests.support import in_threads
 
 CUBE = np.arange(24.0).reshape(2, 3, 4)
 NESTED = np.dtype([("a", "u1"), ("b", [("c", ">f8", (2,)), ("d", "S3")])], align=True)

@@ -1,6 +1,6 @@
 import pytest
 
-from .support import python
+from tests.support import python
 
 PROGRAM = """
 import sys, numpy as np, sibling
