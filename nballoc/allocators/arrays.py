@@ -1,16 +1,12 @@
 """Shapes and dtypes as users give them, and arrays over memory that NumPy does not own."""
 
-import ast
-import ctypes
 import functools
 import math
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from nballoc.allocators.failures import too_big
-from nballoc.compiler.llvm import immortal
 from nballoc.units import INT64_MAX, as_count
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -79,27 +75,3 @@ class RawMemory:
 
 def raw_bytes(address: int, nbytes: int, owner: object, *, readonly: bool) -> Array:
     return np.asarray(RawMemory(address, nbytes, owner, readonly=readonly))
-
-
-def describe(dtype: np.dtype[Any]) -> str:
-    """A dtype as text. Compiled code that is cached cannot refer to the object."""
-    return repr((dtype_to_descr(dtype.base), dtype.shape, dtype.base.isalignedstruct))
-
-
-@functools.cache
-def label_for(dtype: np.dtype[Any]) -> int:
-    """The address of a dtype's description, for a block's `label`."""
-    return ctypes.addressof(immortal(ctypes.create_string_buffer(describe(dtype).encode())))
-
-
-@functools.cache
-def dtype_of(label: int) -> np.dtype[Any]:
-    if label == 0:
-        return BYTE
-    descr, shape, is_aligned = ast.literal_eval(ctypes.string_at(label).decode())
-    base: np.dtype[Any] = descr_to_dtype(descr)
-    if is_aligned and base.fields is not None:
-        formats, offsets = zip(*(field[:2] for field in base.fields.values()), strict=True)
-        layout: Any = {"names": base.names, "formats": formats, "offsets": offsets}
-        base = np.dtype(layout | {"itemsize": base.itemsize}, align=True)
-    return np.dtype((base, shape))

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nballoc.activity.bus import LISTENERS
-from nballoc.allocators.arrays import Shape, as_dtype, byte_count, dtype_of, label_for
+from nballoc.allocators.arrays import Shape, as_dtype, byte_count
 from nballoc.allocators.base import BaseAllocator
+from nballoc.allocators.dtypes import dtype_of, label_for
 from nballoc.allocators.failures import error_for, last_error
 from nballoc.allocators.piece import MemoryPiece, make_piece
 from nballoc.compiler.arrays import OVERFLOW

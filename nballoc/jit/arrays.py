@@ -5,7 +5,7 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from nballoc.allocators.arrays import describe
+from nballoc.allocators.dtypes import describe
 from nballoc.compiler.arrays import build_array, constant_text, count_bytes, extents_of, numpy_dtype
 from nballoc.jit.arguments import element_type, extents, is_absent, layout
 

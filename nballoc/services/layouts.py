@@ -1,7 +1,6 @@
 """`Layout`: how bytes make an array. It travels as JSON, which the server keeps and never reads."""
 
 import json
-import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -17,10 +16,8 @@ from nballoc.allocators.arrays import (
     order_of,
     raw_bytes,
 )
+from nballoc.allocators.dtypes import from_description, to_description
 from nballoc.services.protocol import LARGEST_BODY
-
-# What `dtype.str` gives. NumPy parses far more, and some of that crashes it.
-_TYPE_STRING = re.compile(r"[<>|][biufcmMSUV]\d+(\[([1-9]\d*)?[A-Za-z]+\])?")
 
 
 class Layout(NamedTuple):
@@ -61,8 +58,8 @@ class Layout(NamedTuple):
 
 
 def _encode(layout: Layout) -> bytes:
-    description = _describe(layout.dtype)
-    if _rebuild(description) != layout.dtype:
+    description = to_description(layout.dtype)
+    if from_description(description) != layout.dtype:
         raise TypeError(f"dtype {layout.dtype} is not NumPy's own; put a view of its bytes")
     text = json.dumps([layout.shape, description, layout.order]).encode()
     if len(text) > LARGEST_BODY // 2:
@@ -72,37 +69,9 @@ def _encode(layout: Layout) -> bytes:
 
 def _decode(text: bytes) -> Layout:
     shape, description, order = json.loads(text)
-    dtype = _rebuild(description)
+    dtype = from_description(description)
     return Layout.checked(shape, dtype, order)._replace(dtype=dtype.base)
 
 
 # A dtype with fields is not shared, since its names can be changed.
 _encode_plain, _decode_plain = lru_cache(_encode), lru_cache(_decode)
-
-
-def _describe(dtype: np.dtype[Any]) -> Any:
-    """Unlike `dtype.descr`, this allows fields that overlap or are out of order."""
-    if dtype.subdtype is not None:
-        return [_describe(dtype.subdtype[0]), dtype.shape]
-    if dtype.fields is None:
-        return dtype.str
-    fields: list[Any] = [dtype.fields[name] for name in dtype.names or ()]
-    return {
-        "names": dtype.names,
-        "formats": [_describe(field[0]) for field in fields],
-        "offsets": [field[1] for field in fields],
-        "titles": [field[2] if len(field) > 2 else None for field in fields],
-        "itemsize": dtype.itemsize,
-        "aligned": dtype.isalignedstruct,
-    }
-
-
-def _rebuild(description: Any) -> np.dtype[Any]:
-    match description:
-        case str() if _TYPE_STRING.fullmatch(description):
-            return np.dtype(description)
-        case [base, shape]:
-            return np.dtype((_rebuild(base), tuple(shape)))
-        case {"names": _, "formats": list(formats)}:
-            return np.dtype(description | {"formats": list(map(_rebuild, formats))})
-    raise TypeError(f"dtype {description!r:.80} is not NumPy's own; put a view of its bytes")
