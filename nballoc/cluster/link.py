@@ -1,4 +1,4 @@
-"""Requests to keepers, over the event loop and the connections of a client or a worker."""
+"""Requests to workers' stores, over the event loop and connections of a client or a worker."""
 
 import asyncio
 import collections
@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 from distributed import Client
 from distributed.core import Status
 
-from nballoc.cluster.keeper import keepers
-from nballoc.cluster.messages import Parcel, Request, lost, to_serialize
+from nballoc.cluster.messages import PackedArray, Request, lost, to_serialize
+from nballoc.cluster.worker_store import local_stores
 from nballoc.errors import ServiceError
 from nballoc.services.global_data import warn_unreleased
 from nballoc.services.records import Handle, unknown
 
 T = TypeVar("T")
-_PATIENCE = 0.25  # seconds between checks that the other end still exists
+_SECONDS_BETWEEN_CHECKS = 0.25  # that the other end still exists
 
 
 class Link:
@@ -30,7 +30,7 @@ class Link:
         self._is_client = isinstance(node, Client)
         self._loop: asyncio.AbstractEventLoop = node.loop.asyncio_loop
         self._members: set[str] = set()
-        self._unwanted: collections.deque[Handle] = collections.deque()
+        self._pending: collections.deque[Handle] = collections.deque()
         self._tasks: set[asyncio.Task[None]] = set()
 
     @property
@@ -61,7 +61,7 @@ class Link:
         try:
             while True:
                 with suppress(TimeoutError, concurrent.futures.CancelledError):
-                    return future.result(_PATIENCE)
+                    return future.result(_SECONDS_BETWEEN_CHECKS)
                 if future.done() and not future.cancelled():
                     return future.result()
                 self._require_open(was_cancelled=future.cancelled())
@@ -86,7 +86,7 @@ class Link:
             raise lost(home)
         sending = asyncio.create_task(self._send(home, request))
         try:
-            while not (await asyncio.wait([sending], timeout=_PATIENCE))[0]:
+            while not (await asyncio.wait([sending], timeout=_SECONDS_BETWEEN_CHECKS))[0]:
                 if home not in await self.workers():
                     raise lost(home)
             reply = sending.result()
@@ -101,7 +101,7 @@ class Link:
             raise ServiceError(f"the Dask worker {home} has not set up nballoc; see its log")
         if reply.error is not None:
             raise reply.error
-        return reply.value.open() if isinstance(reply.value, Parcel) else reply.value
+        return reply.value.unpack() if isinstance(reply.value, PackedArray) else reply.value
 
     async def release(self, handles: list[Handle]) -> None:
         """Ask each worker once, all at the same time, and then raise the first error."""
@@ -116,18 +116,18 @@ class Link:
     def release_soon(self, handles: list[Handle]) -> None:
         """Takes no lock and never waits. A closed node's references are released without it."""
         if self.is_open:
-            self._unwanted.extend(handles)
+            self._pending.extend(handles)
             with suppress(RuntimeError):  # the loop is closed
                 self._loop.call_soon_threadsafe(self._flush)
 
     def _flush(self) -> None:
-        handles = [self._unwanted.popleft() for _ in range(len(self._unwanted))]
+        handles = [self._pending.popleft() for _ in range(len(self._pending))]
         if handles and self.is_open:
-            task = self._loop.create_task(self._release_unattended(handles))
+            task = self._loop.create_task(self._release_or_warn(handles))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    async def _release_unattended(self, handles: list[Handle]) -> None:
+    async def _release_or_warn(self, handles: list[Handle]) -> None:
         try:
             await self.release(handles)
         except Exception as error:
@@ -139,8 +139,8 @@ class Link:
         if not first.home:
             raise unknown(first)
         request = Request("release", (handles,), first._origin)
-        if (keeper := keepers.get(first._origin)) is not None:
-            keeper.call(self.node.id, request)
+        if (local := local_stores.get(first._origin)) is not None:
+            local.call(self.node.id, request)
         else:
             await self.ask(first.home, request)
 

@@ -29,7 +29,7 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PackedArray:
     """An array as plain bytes, which pickle sends out of band whatever the dtype."""
 
     memory: Array
@@ -41,7 +41,7 @@ class Parcel:
         flat = np.asarray(array, order=layout.order).reshape(-1, order=layout.order)
         return cls(flat.view(np.uint8) if array.nbytes else np.empty(0, np.uint8), layout)
 
-    def open(self) -> Array:
+    def unpack(self) -> Array:
         """An aligned array that cannot be made writable."""
         memory = self.memory
         if memory.ctypes.data % self.layout.dtype.alignment:

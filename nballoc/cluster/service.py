@@ -9,9 +9,15 @@ from typing import Any
 from distributed import Client, get_client, get_worker
 
 from nballoc.allocators.arrays import Array
-from nballoc.cluster.keeper import NAME, Keeper, KeeperPlugin, RollCallPlugin, keepers
 from nballoc.cluster.link import Link
-from nballoc.cluster.messages import Parcel, Request
+from nballoc.cluster.messages import PackedArray, Request
+from nballoc.cluster.worker_store import (
+    NAME,
+    MembershipPlugin,
+    StorePlugin,
+    WorkerStore,
+    local_stores,
+)
 from nballoc.errors import ServiceError
 from nballoc.services.base import Publish, Service
 from nballoc.services.layouts import Layout
@@ -36,8 +42,8 @@ class DaskService(Service):
             raise ServiceError(f"the Dask client is not running, but {client.status}")
         if client.asynchronous:
             raise TypeError("a DaskService needs a blocking Client, not an asynchronous one")
-        client.register_plugin(RollCallPlugin())
-        client.register_plugin(KeeperPlugin())
+        client.register_plugin(MembershipPlugin())
+        client.register_plugin(StorePlugin())
         self._bound, self._turns = Link(client), itertools.count()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -50,13 +56,13 @@ class DaskService(Service):
         return self._bound
 
     def _put(self, array: Array) -> Handle:
-        if (keeper := self._own_keeper()) is not None:
-            return keeper.call(self._link.node.id, Request("put", (array,)))
-        return self._link.wait(self._place(Request("put", (Parcel.of(array),))))
+        if (local := self._own_store()) is not None:
+            return local.call(self._link.node.id, Request("put", (array,)))
+        return self._link.wait(self._place(Request("put", (PackedArray.of(array),))))
 
     def _create(self, layout: Layout) -> tuple[Array, Publish]:
-        if (keeper := self._own_keeper()) is not None:
-            return keeper.call(self._link.node.id, Request("create", (layout,)))
+        if (local := self._own_store()) is not None:
+            return local.call(self._link.node.id, Request("create", (layout,)))
         return super()._create(layout)
 
     def _get(self, handle: Handle) -> Array:
@@ -73,8 +79,8 @@ class DaskService(Service):
 
     def _unregister(self, handles: list[Handle]) -> None:
         link, origins = self._link, {handle._origin for handle in handles}
-        if len(origins) == 1 and (keeper := keepers.get(origins.pop())) is not None:
-            keeper.call(link.node.id, Request("release", (handles,)))
+        if len(origins) == 1 and (local := local_stores.get(origins.pop())) is not None:
+            local.call(link.node.id, Request("release", (handles,)))
         elif link.is_on_loop:
             link.release_soon(handles)
         else:
@@ -91,12 +97,12 @@ class DaskService(Service):
         if not handle.home:
             raise unknown(handle)
         link, request = self._link, Request(name, (handle,), handle._origin)
-        if (keeper := keepers.get(handle._origin)) is not None:
-            return keeper.call(link.node.id, request)
+        if (local := local_stores.get(handle._origin)) is not None:
+            return local.call(link.node.id, request)
         return link.wait(link.ask(handle.home, request))
 
-    def _own_keeper(self) -> Keeper | None:
-        """The keeper of the worker that is calling, if that is in this service's cluster."""
+    def _own_store(self) -> WorkerStore | None:
+        """The store of the worker that is calling, if that is in this service's cluster."""
         node = self._link.node
         with suppress(ValueError):
             worker = get_worker()
@@ -129,8 +135,8 @@ def _nearest_node() -> Any:
     """This task's worker, or else a worker of this process, or else the default client."""
     with suppress(ValueError):
         return get_worker()
-    for keeper in keepers.copy().values():
-        return keeper.worker
+    for local in local_stores.copy().values():
+        return local.worker
     with suppress(ValueError):
         return get_client()
     raise ServiceError("a copy of a DaskService works only in a task, or beside a Dask client")

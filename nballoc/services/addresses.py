@@ -51,7 +51,7 @@ def listening(address: str) -> Iterator[socket.socket]:
     """A non-blocking listener. It replaces a dead server's socket, and nothing else."""
     with socket.socket(socket.AF_UNIX) as listener:
         os.fchmod(listener.fileno(), 0o600)  # `bind` gives the file this mode
-        with _turn_at(address):
+        with _locking_folder_of(address):
             _remove_if_stale(address)
             try:
                 listener.bind(address)
@@ -70,7 +70,7 @@ def listening(address: str) -> Iterator[socket.socket]:
 
 def clean_up(address: str) -> None:
     """Remove what a killed server has left."""
-    with _turn_at(address), suppress(OSError):
+    with _locking_folder_of(address), suppress(OSError):
         _remove_if_stale(address)
 
 
@@ -83,7 +83,7 @@ def _remove_if_stale(address: str) -> None:
 
 
 @contextmanager
-def _turn_at(address: str) -> Iterator[None]:
+def _locking_folder_of(address: str) -> Iterator[None]:
     """Lock the folder, since a socket between `bind` and `listen` looks stale to a rival.
 
     Anyone can hold that lock, so after a second this goes on without it.

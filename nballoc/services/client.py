@@ -25,26 +25,27 @@ from nballoc.services.protocol import (
 from nballoc.services.records import Handle, ServiceStats, serial_of, serials_of, unknown
 from nballoc.system.shared_memory import Window, require_shared_memory
 
-_pin_numbers = itertools.count(1)
+_export_numbers = itertools.count(1)
 _unpickled: dict[tuple[str, int], "SharedService"] = {}
 
 
-class _Lease:
-    """Keeps a connection open. The service holds it, and so does every pin."""
+class _Session:
+    """Keeps a connection open. The service holds it, and so does every export."""
 
     def __init__(self, address: str) -> None:
         self.connection = Connection(address)
         weakref.finalize(self, self.connection.stop).atexit = False
 
 
-class _Pin:
+class _Export:
     """Keeps one block from reuse. It exists before the request, so no interrupt can leak it."""
 
-    __slots__ = ("__weakref__", "lease", "number", "view")
+    __slots__ = ("__weakref__", "number", "session", "view")
 
-    def __init__(self, lease: _Lease) -> None:
-        self.lease, self.view, self.number = lease, lease.connection.view, next(_pin_numbers)
-        weakref.finalize(self, lease.connection.note, Kind.UNPIN, self.number).atexit = False
+    def __init__(self, session: _Session) -> None:
+        self.session, self.view = session, session.connection.view
+        self.number = next(_export_numbers)
+        weakref.finalize(self, session.connection.post, Kind.UNEXPORT, self.number).atexit = False
 
 
 class SharedService(Service):
@@ -52,15 +53,15 @@ class SharedService(Service):
 
     def __init__(self, address: str, origin: int) -> None:
         self._address, self._origin = address, origin
-        self._leases: dict[int, _Lease] = {}  # by process id
+        self._sessions: dict[int, _Session] = {}  # by process id
         self._is_closed = False
 
     def close(self) -> None:
         """Release this client's references, except detached ones. Its arrays stay valid."""
         self._is_closed = True
-        if (lease := self._leases.pop(os.getpid(), None)) is not None:
+        if (session := self._sessions.pop(os.getpid(), None)) is not None:
             with suppress(ServiceError):
-                lease.connection.call(Kind.LEAVE)
+                session.connection.call(Kind.LEAVE)
 
     def __enter__(self) -> Self:
         return self
@@ -74,69 +75,69 @@ class SharedService(Service):
     def __repr__(self) -> str:
         return f"<SharedService at {self._address}{', closed' if self._is_closed else ''}>"
 
-    def _lease(self) -> _Lease:
+    def _session(self) -> _Session:
         if self._is_closed:
             raise ServiceError("this service is closed, by `close()` or by the end of its `with`")
-        if (lease := self._leases.get(os.getpid())) is None:
-            lease = _Lease(self._address)
-            if lease.connection.origin != self._origin:
+        if (session := self._sessions.get(os.getpid())) is None:
+            session = _Session(self._address)
+            if session.connection.origin != self._origin:
                 raise ServiceError(f"the server at {self._address} is gone, and another has begun")
-            lease = self._leases.setdefault(os.getpid(), lease)
-        return lease
+            session = self._sessions.setdefault(os.getpid(), session)
+        return session
 
     def _call(self, kind: Kind, *numbers: int) -> bytes:
-        return self._lease().connection.call(kind, pack(numbers))
+        return self._session().connection.call(kind, pack(numbers))
 
     def _serial(self, handle: Handle) -> int:
         return serial_of(handle, self._origin)
 
-    def _allocate(self, layout: Layout) -> tuple[_Pin, int]:
-        """The pin and the offset of a new block, which no one else can see yet."""
-        pin, nbytes = _Pin(self._lease()), layout.nbytes
-        request = pack([pin.number, nbytes]) + layout.encode()
+    def _allocate(self, layout: Layout) -> tuple[_Export, int]:
+        """The export and the offset of a new block, which no one else can see yet."""
+        export, nbytes = _Export(self._session()), layout.nbytes
+        request = pack([export.number, nbytes]) + layout.encode()
         try:
-            reply = pin.lease.connection.call(Kind.CREATE, request)
+            reply = export.session.connection.call(Kind.CREATE, request)
         except AllocationError:
             reply = None
         if reply is None:
             gc.collect()  # data in reference cycles may be all that stands in the way
-            reply = pin.lease.connection.call(Kind.CREATE, request)
+            reply = export.session.connection.call(Kind.CREATE, request)
         (offset,) = unpack(reply)
-        if not pin.view.covers(offset, nbytes):
+        if not export.view.covers(offset, nbytes):
             raise malformed_reply()
-        return pin, offset
+        return export, offset
 
-    def _publish(self, pin: _Pin) -> Handle:
-        if self._lease() is not pin.lease:
+    def _publish(self, export: _Export) -> Handle:
+        if self._session() is not export.session:
             raise ServiceError("only the process that began a draft can publish it")
-        return Handle(self._origin, unpack(self._call(Kind.PUBLISH, pin.number))[0])
+        return Handle(self._origin, unpack(self._call(Kind.PUBLISH, export.number))[0])
 
     def _put(self, array: Array) -> Handle:
         layout = Layout.of(array)
-        pin, offset = self._allocate(layout)
-        layout.array_at(pin.view.writable + offset, pin, readonly=False)[...] = array
-        return self._publish(pin)
+        export, offset = self._allocate(layout)
+        layout.array_at(export.view.writable + offset, export, readonly=False)[...] = array
+        return self._publish(export)
 
     def _create(self, layout: Layout) -> tuple[Array, Publish]:
         if not layout.nbytes:
             return super()._create(layout)
-        pin, offset = self._allocate(layout)
-        window = Window(pin.view, offset, layout.nbytes, pin)
+        export, offset = self._allocate(layout)
+        window = Window(export.view, offset, layout.nbytes, export)
 
         def publish() -> Handle:
             window.cut_off()
-            return self._publish(pin)
+            return self._publish(export)
 
         return layout.array_at(window.address, window, readonly=False), publish
 
     def _get(self, handle: Handle) -> Array:
-        pin = _Pin(self._lease())
-        reply = self._call(Kind.GET, pin.number, self._serial(handle))
+        export = _Export(self._session())
+        reply = self._call(Kind.GET, export.number, self._serial(handle))
         offset, nbytes = unpack(reply[:16])
         with suppress(*PARSING_ERRORS):
             layout = Layout.decode(reply[16:])
-            if layout.nbytes == nbytes and pin.view.covers(offset, nbytes):
-                return layout.array_at(pin.view.readable + offset, pin, readonly=True)
+            if layout.nbytes == nbytes and export.view.covers(offset, nbytes):
+                return layout.array_at(export.view.readable + offset, export, readonly=True)
         raise malformed_reply()
 
     def _acquire(self, handle: Handle) -> None:
@@ -155,7 +156,7 @@ class SharedService(Service):
         errors: list[Exception] = []
         for body in pack_in_parts(serials):
             try:
-                self._lease().connection.call(Kind.RELEASE, body)
+                self._session().connection.call(Kind.RELEASE, body)
             except KeyError as error:
                 errors.append(error)
         raise_first(errors)
@@ -163,8 +164,8 @@ class SharedService(Service):
             raise unknown(foreign)
 
     def _release_collected(self, handle: Handle) -> None:
-        if (lease := self._leases.get(os.getpid())) is not None:
-            lease.connection.note(Kind.RELEASE, handle._serial)
+        if (session := self._sessions.get(os.getpid())) is not None:
+            session.connection.post(Kind.RELEASE, handle._serial)
 
     def _stats(self) -> ServiceStats:
         return ServiceStats(*unpack(self._call(Kind.STATS)))
@@ -174,9 +175,9 @@ def connect(address: Address) -> SharedService:
     """The service of the server at `address`. Raises `ServiceError` if there is none."""
     require_shared_memory()
     address = as_address(address)
-    lease = _Lease(address)
-    service = SharedService(address, lease.connection.origin)
-    service._leases[os.getpid()] = lease
+    session = _Session(address)
+    service = SharedService(address, session.connection.origin)
+    service._sessions[os.getpid()] = session
     return service
 
 

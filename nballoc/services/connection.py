@@ -1,6 +1,6 @@
 """One process's conversation with a server.
 
-An attendant thread does all the talking, and everyone else only adds to its queue. So neither a
+A background thread does all the talking, and everyone else only adds to its queue. So neither a
 finalizer nor a signal can come between a request and its reply.
 """
 
@@ -11,13 +11,13 @@ from typing import TypeAlias
 
 from nballoc._locks import call_holding
 from nballoc.errors import ServiceError
-from nballoc.services.attendant import Attendant, fork_lock
+from nballoc.services.background import BackgroundThread, fork_lock
 from nballoc.services.channel import Channel
 from nballoc.services.global_data import warn_unreleased
 from nballoc.services.protocol import Kind, pack_in_parts
 from nballoc.system.shared_memory import SharedView
 
-_SECONDS_TO_REMIND = 0.5
+_SECONDS_BETWEEN_CHECKS = 0.5
 _CLOSED = "the connection is closed"
 _UNDO = {Kind.PUBLISH: Kind.RELEASE, Kind.ACQUIRE: Kind.RELEASE, Kind.ADOPT: Kind.DETACH}
 
@@ -34,17 +34,17 @@ class _Call:
         self.done.acquire()
 
 
-# A call; a number to release or unpin; a call whose caller has left; or the reason to end.
+# A call; a number to release or unexport; a call whose caller has left; or the reason to end.
 _Job: TypeAlias = _Call | tuple[Kind, int] | tuple[None, _Call] | str
 
 
 class Connection:
-    """The server drops this client's references and pins when the connection ends."""
+    """The server drops this client's references and exports when the connection ends."""
 
     def __init__(self, address: str) -> None:
         self._address = address
-        self._attendant: Attendant[_Job] = Attendant(self._work)
-        self._notes: dict[Kind, list[int]] = {}
+        self._thread: BackgroundThread[_Job] = BackgroundThread(self._work)
+        self._posted: dict[Kind, list[int]] = {}
         self._failure: str | None = None
         self._view: SharedView | None = None
         call_holding(fork_lock, self._make_channel)
@@ -68,15 +68,15 @@ class Connection:
         if self._failure is not None:
             raise ServiceError(self._failure)
         call = _Call(kind, body)
-        if not self._attendant.can_be_awaited:
+        if not self._thread.can_be_awaited:
             return self._call_without_waiting(call)
         try:
-            self._attendant.submit(call)
-            while not call.done.acquire(timeout=_SECONDS_TO_REMIND):
-                if not self._attendant.remind():
+            self._thread.submit(call)
+            while not call.done.acquire(timeout=_SECONDS_BETWEEN_CHECKS):
+                if not self._thread.ensure_running():
                     raise ServiceError("cannot start the thread that talks to the server")
         except BaseException:
-            self._attendant.submit((None, call))
+            self._thread.submit((None, call))
             raise
         if isinstance(call.reply, bytes):
             return call.reply
@@ -85,17 +85,17 @@ class Connection:
         finally:
             call.reply = None  # or the traceback would keep the caller's arrays in a cycle
 
-    def note(self, kind: Kind, number: int) -> None:
-        """Queue a release or an unpin. Never waits."""
+    def post(self, kind: Kind, number: int) -> None:
+        """Queue a release or the end of an export. Never waits."""
         if self._failure is None:
-            self._attendant.submit((kind, number))
+            self._thread.submit((kind, number))
         elif kind == Kind.RELEASE and self._failure != _CLOSED:
             raise ServiceError(self._failure)
 
     def stop(self) -> None:
         """End the connection after all that is queued. Never waits."""
         if self._failure is None:
-            self._attendant.submit(_CLOSED)
+            self._thread.submit(_CLOSED)
 
     def _make_channel(self) -> None:
         """A fork must not see a socket that `_connections` lacks."""
@@ -103,10 +103,10 @@ class Connection:
         _connections.add(self)
 
     def _call_without_waiting(self, call: _Call) -> bytes:
-        """For a user's finalizer that runs where the attendant cannot answer."""
+        """For a user's finalizer that runs where the background thread cannot answer."""
         if call.kind not in (Kind.RELEASE, Kind.DETACH, Kind.LEAVE):
             raise ServiceError("a finalizer can only release or detach data")
-        self._attendant.submit(call)
+        self._thread.submit(call)
         return b""
 
     def _work(self, jobs: list[_Job]) -> bool:
@@ -115,7 +115,7 @@ class Connection:
                 if self._failure is None:
                     self._do(job)
             if self._failure is None:
-                self._send_notes()
+                self._send_posted()
                 if not jobs:
                     self._channel.check()
         except OSError as error:
@@ -123,7 +123,7 @@ class Connection:
                 f"the server at {self._address} is gone ({error.strerror or error}); one from "
                 "`serve` ends with its `with` block, or with the process that started it"
             )
-            if Kind.RELEASE in self._notes:
+            if Kind.RELEASE in self._posted:
                 warn_unreleased("collected data", ServiceError(self._failure))
         except BaseException as error:
             self._end(f"the connection failed: {error!r}")
@@ -138,22 +138,22 @@ class Connection:
     def _do(self, job: _Job) -> None:
         match job:
             case _Call():
-                self._send_notes()
+                self._send_posted()
                 job.reply = self._channel.exchange(job.kind, job.body)
                 job.done.release()
             case Kind() as kind, int(number):
-                self._notes.setdefault(kind, []).append(number)
+                self._posted.setdefault(kind, []).append(number)
             case None, _Call(kind=kind, reply=bytes(serial)) if kind in _UNDO:
                 self._channel.exchange(_UNDO[kind], serial)
             case str(reason):
                 self._end(reason)
 
-    def _send_notes(self) -> None:
-        for kind, numbers in self._notes.items():
+    def _send_posted(self) -> None:
+        for kind, numbers in self._posted.items():
             for body in pack_in_parts(numbers):
                 if isinstance(reply := self._channel.exchange(kind, body), Exception):
                     warn_unreleased("collected data", reply)
-        self._notes.clear()
+        self._posted.clear()
 
     def _end(self, failure: str) -> None:
         self._failure = self._failure or failure

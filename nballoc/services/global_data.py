@@ -12,7 +12,7 @@ from nballoc.services.records import Handle, as_handle
 _logger = logging.getLogger("nballoc")
 
 
-class _Keeper(Protocol):
+class _Service(Protocol):
     """What a `GlobalData` needs of its `Service`."""
 
     def unregister(self, handles: Iterable[Handle]) -> None: ...
@@ -28,11 +28,11 @@ class GlobalData:
     and is a `ValueError` if there is none. A forked child's copy owns nothing.
     """
 
-    _service: _Keeper
+    _service: _Service
     _handle: Handle
     _owner: int  # a process id; popping it from `__dict__` lets exactly one thread give it up
 
-    def __init__(self, service: _Keeper, handle: Handle) -> None:
+    def __init__(self, service: _Service, handle: Handle) -> None:
         if not hasattr(service, "_adopt"):
             raise TypeError(
                 f"service must be a Service, as from `connect`, not {type(service).__name__}"
@@ -41,7 +41,7 @@ class GlobalData:
         self._service, self._handle, self._owner = service, handle, os.getpid()
 
     @classmethod
-    def _owning(cls, service: _Keeper, handle: Handle) -> Self:
+    def _owning(cls, service: _Service, handle: Handle) -> Self:
         """Wrap a reference that the service has already counted for this client."""
         data = cls.__new__(cls)
         data._service, data._handle, data._owner = service, handle, os.getpid()
@@ -80,7 +80,7 @@ class GlobalData:
                     f"release_all takes GlobalData, not {type(data).__name__}; "
                     "for handles, use `service.unregister`"
                 )
-        batches: dict[int, tuple[_Keeper, list[Handle]]] = {}
+        batches: dict[int, tuple[_Service, list[Handle]]] = {}
         for data in instances:
             if data._disown(process):
                 key = id(data._service)

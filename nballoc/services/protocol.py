@@ -1,7 +1,8 @@
 """What a client and the server say to each other. Nothing is ever pickled.
 
 A message is a header and a body. A client sends one request, and waits for its reply.
-Numbers are little-endian int64. A pin is a number that the client picks for one of its arrays.
+Numbers are little-endian int64. An export keeps a block from reuse while a client has an array
+over it. The client picks its number.
 """
 
 import json
@@ -25,15 +26,15 @@ class Kind(IntEnum):
     OK = 0
     ERROR = 1  # JSON: an index into `_ERRORS`, and the arguments
     HELLO = 2  # -> origin, with the memory's descriptor
-    CREATE = 3  # pin, nbytes, layout -> offset
-    PUBLISH = 4  # pin -> serial
-    GET = 5  # pin, serial -> offset, nbytes, layout
+    CREATE = 3  # export, nbytes, layout -> offset
+    PUBLISH = 4  # export -> serial
+    GET = 5  # export, serial -> offset, nbytes, layout
     ACQUIRE = 6  # serial -> serial
     ADOPT = 7  # serial -> serial
     DETACH = 8  # serial
     RELEASE = 9  # serials
-    UNPIN = 10  # pins
-    LEAVE = 11  # releases all of the client's references, and none of its pins
+    UNEXPORT = 10  # exports
+    LEAVE = 11  # releases all of the client's references, and none of its exports
     STATS = 12  # -> the fields of `ServiceStats`
 
 

@@ -31,7 +31,7 @@ class ServiceStats:
     reference_count: int
     """References to them, detached ones included."""
     used_bytes: int
-    """The bytes of all data, including drafts and released data that an array still pins."""
+    """The bytes of all data, including drafts and released data that an array still uses."""
     limit: int
     """The most bytes that the service's memory may grow to."""
 

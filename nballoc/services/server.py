@@ -16,7 +16,7 @@ from nballoc.services.protocol import HEADER, Kind, encode_error, message, read_
 from nballoc.services.shared_store import SharedStore
 
 _TICK = 0.25  # seconds between looks at the parent and at stalled clients
-_PATIENCE = 5.0  # seconds that a client may take over one message
+_SECONDS_PER_MESSAGE = 5.0  # after which a client counts as stalled
 _READ_BYTES = 1 << 17
 
 
@@ -69,7 +69,7 @@ class _Loop:
                     if key.data is None:
                         self._accept()
                     elif key.data in self._clients:
-                        self._attend(key.data)
+                        self._serve(key.data)
             self._drop_stalled()
 
     def stop(self, *_: object) -> None:
@@ -94,13 +94,13 @@ class _Loop:
                 self._drop(silent)
             return
         peer.setblocking(False)
-        client = _Client(peer, next(self._numbers), time.monotonic() + _PATIENCE)
+        client = _Client(peer, next(self._numbers), time.monotonic() + _SECONDS_PER_MESSAGE)
         self._clients[client] = None
         self._selector.register(peer, selectors.EVENT_READ, client)
         if not is_same_user(peer):
             self._refuse(client, ServiceError("only the user who started the server may connect"))
 
-    def _attend(self, client: _Client) -> None:
+    def _serve(self, client: _Client) -> None:
         try:
             if client.outbox:
                 self._send(client, client.outbox)
@@ -126,13 +126,13 @@ class _Loop:
                 client.inbox, client.deadline = bytearray(), None
                 self._answer(client, kind, body)
                 return
-        client.deadline = client.deadline or time.monotonic() + _PATIENCE
+        client.deadline = client.deadline or time.monotonic() + _SECONDS_PER_MESSAGE
 
     def _answer(self, client: _Client, kind: int, body: bytes) -> None:
         if not client.is_greeted:
             if kind != Kind.HELLO:
                 raise ServiceError("the first request must be a greeting")
-            reply, descriptor = self._store.welcome(client.number)
+            reply, descriptor = self._store.connect(client.number)
             client.is_greeted = True
             socket.send_fds(client.socket, [message(Kind.OK, reply)], [descriptor])
             return
@@ -151,15 +151,15 @@ class _Loop:
         if bool(client.outbox) != was_waiting:
             events = selectors.EVENT_WRITE if client.outbox else selectors.EVENT_READ
             self._selector.modify(client.socket, events, client)
-            client.deadline = time.monotonic() + _PATIENCE if client.outbox else None
+            client.deadline = time.monotonic() + _SECONDS_PER_MESSAGE if client.outbox else None
 
     def _drop_stalled(self) -> None:
         """One with arrays stays: it may be merely suspended, and would wake to reused bytes."""
         now = time.monotonic()
         for client in [each for each in self._clients if each.deadline and each.deadline < now]:
-            self._attend(client)  # the delay may have been the server's own
+            self._serve(client)  # the delay may have been the server's own
             is_stalled = client in self._clients and client.deadline and client.deadline < now
-            if is_stalled and not self._store.has_pins(client.number):
+            if is_stalled and not self._store.has_exports(client.number):
                 self._refuse(client, ServiceError("the client stalled in the middle of a message"))
 
     def _refuse(self, client: _Client, error: ServiceError) -> None:
@@ -172,4 +172,4 @@ class _Loop:
         del self._clients[client]
         self._selector.unregister(client.socket)
         client.socket.close()
-        self._store.forget(client.number)
+        self._store.disconnect(client.number)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from nballoc.allocators.allocator import Allocator
 from nballoc.devices.shared import SharedDevice
 from nballoc.errors import AllocationError, ServiceError
-from nballoc.services.ledger import Ledger
+from nballoc.services.handle_table import HandleTable
 from nballoc.services.protocol import Kind, pack, unpack
 from nballoc.system.headroom import Headroom
 
@@ -16,7 +16,7 @@ class _Block:
     offset: int
     nbytes: int
     layout: bytes
-    holds: int = 1  # one for each pin, and one while it is in the ledger
+    refcount: int = 1  # one for each export, and one while it is in the handle table
     is_published: bool = False
 
 
@@ -27,25 +27,25 @@ class SharedStore:
         self._device = SharedDevice()
         self._allocator = Allocator(alignment=64, limit=limit, device=self._device, name="server")
         self._headroom = Headroom()
-        self._ledger: Ledger[_Block] = Ledger()
-        self._pins: dict[int, dict[int, _Block]] = {}
+        self._table: HandleTable[_Block] = HandleTable()
+        self._exports: dict[int, dict[int, _Block]] = {}
         self._used_bytes = 0
 
     @property
     def limit(self) -> int:
         return self._allocator.limit
 
-    def welcome(self, client: int) -> tuple[bytes, int]:
+    def connect(self, client: int) -> tuple[bytes, int]:
         """The reply to `HELLO`, and the descriptor that goes with it."""
-        self._pins[client] = {}
-        return pack([self._ledger.origin]), self._device._descriptor
+        self._exports[client] = {}
+        return pack([self._table.origin]), self._device._descriptor
 
-    def has_pins(self, client: int) -> bool:
-        return bool(self._pins.get(client))
+    def has_exports(self, client: int) -> bool:
+        return bool(self._exports.get(client))
 
-    def forget(self, client: int) -> None:
-        self._let_go(self._ledger.release_owner(client))
-        self._let_go(list(self._pins.pop(client, {}).values()))
+    def disconnect(self, client: int) -> None:
+        self._decrement(self._table.drop_owner(client))
+        self._decrement(list(self._exports.pop(client, {}).values()))
 
     def close(self) -> None:
         """Frees no block, so the arrays of clients keep their bytes."""
@@ -54,38 +54,38 @@ class SharedStore:
     def answer(self, client: int, kind: int, body: bytes) -> bytes:
         """The body of the reply. A request that no client would send is a `ServiceError`."""
         body, layout = (body[:16], body[16:]) if kind == Kind.CREATE else (body, b"")
-        pins, ledger = self._pins[client], self._ledger
+        exports, table = self._exports[client], self._table
         match kind, None if len(body) % 8 else unpack(body):
-            case Kind.CREATE, (pin, nbytes) if pin not in pins and nbytes >= 0:
-                block = pins[pin] = self._allocate(nbytes, layout)
+            case Kind.CREATE, (export, nbytes) if export not in exports and nbytes >= 0:
+                block = exports[export] = self._allocate(nbytes, layout)
                 return pack([block.offset])
-            case Kind.PUBLISH, (pin,) if pin in pins and not pins[pin].is_published:
-                block = pins[pin]
-                block.holds, block.is_published = block.holds + 1, True
-                return pack([ledger.add(client, block)._serial])
-            case Kind.GET, (pin, serial) if pin not in pins:
-                block = pins[pin] = ledger.value(serial)
-                block.holds += 1
+            case Kind.PUBLISH, (export,) if export in exports and not exports[export].is_published:
+                block = exports[export]
+                block.refcount, block.is_published = block.refcount + 1, True
+                return pack([table.add(client, block)._serial])
+            case Kind.GET, (export, serial) if export not in exports:
+                block = exports[export] = table.value(serial)
+                block.refcount += 1
                 return pack([block.offset, block.nbytes]) + block.layout
             case Kind.ACQUIRE, (serial,):
-                ledger.acquire(client, serial)
+                table.acquire(client, serial)
                 return body
             case Kind.ADOPT, (serial,):
-                ledger.adopt(client, serial)
+                table.adopt(client, serial)
                 return body
             case Kind.DETACH, (serial,):
-                ledger.detach(client, serial)
+                table.detach(client, serial)
             case Kind.RELEASE, tuple(serials):
-                freed, bad = ledger.release(client, serials)
-                self._let_go(freed)
+                freed, bad = table.drop(client, serials)
+                self._decrement(freed)
                 if bad is not None:
-                    raise ledger.error_for(bad)
-            case Kind.UNPIN, tuple(numbers):  # the pin of a failed request was never set
-                self._let_go([pins.pop(pin) for pin in numbers if pin in pins])
+                    raise table.error_for(bad)
+            case Kind.UNEXPORT, tuple(numbers):  # the export of a failed request was never set
+                self._decrement([exports.pop(export) for export in numbers if export in exports])
             case Kind.LEAVE, ():
-                self._let_go(ledger.release_owner(client))
+                self._decrement(table.drop_owner(client))
             case Kind.STATS, ():
-                return pack([*ledger.counts(), self._used_bytes, self.limit])
+                return pack([*table.counts(), self._used_bytes, self.limit])
             case _:
                 raise ServiceError("the request is malformed")
         return b""
@@ -103,10 +103,10 @@ class SharedStore:
         self._used_bytes += nbytes
         return block
 
-    def _let_go(self, blocks: list[_Block]) -> None:
+    def _decrement(self, blocks: list[_Block]) -> None:
         for block in blocks:
-            block.holds -= 1
-            if not block.holds:
+            block.refcount -= 1
+            if not block.refcount:
                 self._allocator._free_handle(block.handle)
                 self._device._uncommit(block.offset, block.nbytes)
                 self._used_bytes -= block.nbytes

@@ -13,8 +13,8 @@ from nballoc._locks import call_holding
 from nballoc.allocators.arrays import Array
 from nballoc.allocators.pieces import PieceAllocator
 from nballoc.services.global_data import warn_unreleased
+from nballoc.services.handle_table import HandleTable
 from nballoc.services.layouts import Layout
-from nballoc.services.ledger import Ledger
 from nballoc.services.records import Handle, ServiceStats, serial_of, serials_of, unknown
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
 
 class _Stored(NamedTuple):
-    memory: Array  # bytes, which pin their block
+    memory: Array  # bytes, which keep their block allocated
     layout: Layout
 
     def view(self, *, readonly: bool) -> Array:
@@ -39,7 +39,7 @@ class Store:
 
     def __init__(self, allocator: PieceAllocator, home: str = "") -> None:
         self._allocator = allocator
-        self._ledger: Ledger[_Stored] = Ledger(home)
+        self._table: HandleTable[_Stored] = HandleTable(home)
         self._sizes: dict[int, tuple[int, object]] = {}  # of live memory, each with its weakref
         self._postponed: list[tuple[Hashable, list[Handle]]] = []
         self._reset_lock()
@@ -48,7 +48,7 @@ class Store:
     @property
     def origin(self) -> int:
         """The `origin` of this store's handles."""
-        return self._ledger.origin
+        return self._table.origin
 
     def put(self, owner: Hashable, array: Array) -> Handle:
         stored = self._allocate(Layout.of(array))
@@ -72,27 +72,27 @@ class Store:
         return array, publish
 
     def get(self, handle: Handle) -> Array:
-        return self._in_turn(self._ledger.value, self._serial(handle)).view(readonly=True)
+        return self._locked(self._table.value, self._serial(handle)).view(readonly=True)
 
     def acquire(self, owner: Hashable, handle: Handle) -> None:
-        self._in_turn(self._ledger.acquire, owner, self._serial(handle))
+        self._locked(self._table.acquire, owner, self._serial(handle))
 
     def detach(self, owner: Hashable, handle: Handle) -> None:
-        self._in_turn(self._ledger.detach, owner, self._serial(handle))
+        self._locked(self._table.detach, owner, self._serial(handle))
 
     def adopt(self, owner: Hashable, handle: Handle) -> None:
-        self._in_turn(self._ledger.adopt, owner, self._serial(handle))
+        self._locked(self._table.adopt, owner, self._serial(handle))
 
     def release(self, owner: Hashable, handles: list[Handle]) -> None:
         """Release a reference for every good handle, and then raise for a bad one."""
         call_holding(self._lock, self._release_or_postpone, owner, handles)
 
-    def release_owner(self, owner: Hashable) -> None:
-        """Release every reference of a client that is gone."""
-        self._in_turn(self._ledger.release_owner, owner)
+    def drop_owner(self, owner: Hashable) -> None:
+        """Drop every reference of a client that is gone."""
+        self._locked(self._table.drop_owner, owner)
 
     def stats(self) -> ServiceStats:
-        counts = self._in_turn(self._ledger.counts)
+        counts = self._locked(self._table.counts)
         used = sum(nbytes for nbytes, _ in self._sizes.copy().values())
         return ServiceStats(*counts, used, self._allocator.limit)
 
@@ -103,7 +103,7 @@ class Store:
         return _Stored(memory, layout)
 
     def _add(self, owner: Hashable, stored: _Stored) -> Handle:
-        return self._in_turn(self._ledger.add, owner, stored)
+        return self._locked(self._table.add, owner, stored)
 
     def _serial(self, handle: Handle) -> int:
         return serial_of(handle, self.origin)
@@ -116,12 +116,12 @@ class Store:
 
     def _release(self, owner: Hashable, handles: list[Handle]) -> None:
         serials, foreign = serials_of(handles, self.origin)
-        if (bad := self._ledger.release(owner, serials)[1]) is not None:
-            raise self._ledger.error_for(bad)
+        if (bad := self._table.drop(owner, serials)[1]) is not None:
+            raise self._table.error_for(bad)
         if foreign is not None:
             raise unknown(foreign)
 
-    def _in_turn(self, function: Callable[..., T], *arguments: object) -> T:
+    def _locked(self, function: Callable[..., T], *arguments: object) -> T:
         return call_holding(self._lock, self._while_busy, function, *arguments)
 
     def _while_busy(self, function: Callable[..., T], *arguments: object) -> T:
@@ -133,9 +133,9 @@ class Store:
         finally:
             self._is_busy = was_busy
             if self._postponed and not was_busy:
-                self._catch_up()
+                self._release_postponed()
 
-    def _catch_up(self) -> None:
+    def _release_postponed(self) -> None:
         postponed, self._postponed = self._postponed, []
         for owner, handles in postponed:
             try:

@@ -300,7 +300,7 @@ def test_the_limit_of_a_control_group_is_a_shortage(address, tmp_path, kind, mem
 
 
 def test_freed_memory_goes_back_beyond_a_bound(service):
-    descriptor = service._lease().connection.view._descriptor
+    descriptor = service._session().connection.view._descriptor
     with service.put([5]) as neighbour:
         with service.create(400 * MIB, np.uint8) as draft:
             assert os.fstat(descriptor).st_blocks * 512 == 402 * MIB
@@ -417,7 +417,7 @@ def test_garbage_is_refused(server, service, data, complaint):
 
 
 def test_stalled_clients_delay_nobody_and_are_dropped(address):
-    impatient = mock.patch("nballoc.services.server._PATIENCE", 1)
+    impatient = mock.patch("nballoc.services.server._SECONDS_PER_MESSAGE", 1)
     wide = np.zeros(1, [("x" * 400 * KIB, "u1")])  # its layout overflows a socket's buffer
     with (
         patched_server(address, impatient.start),
@@ -465,7 +465,7 @@ def test_many_arrays_need_few_descriptors(address):
 
 
 def test_finalizers_in_the_middle_of_a_request(service):
-    channel = service._lease().connection._channel
+    channel = service._session().connection._channel
     collected, released, receive = [service.put([1])], service.put([2]), channel._receive
 
     def interfere(*arguments):

@@ -27,7 +27,7 @@ class TestLocalService(ServiceContract):
             instances.clear()
             assert held(service) == (1, 1)
 
-        service._store._in_turn(call)
+        service._store._locked(call)
         assert held(service) == (0, 0)
 
     def test_a_failure_in_a_finalizer_is_logged(self, service, caplog):

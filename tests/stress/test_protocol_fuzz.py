@@ -111,7 +111,7 @@ class BadClient:
             peer.settimeout(60)
             peer.connect(address)
             self.counts["connections"] += 1
-            self.pins, self.drafts = [0], []
+            self.exports, self.drafts = [0], []
             if self.rng.random() < 0.95:
                 self.ask(peer, Kind.HELLO, b"")
             while self.misbehave(peer, *self.request()):
@@ -119,19 +119,19 @@ class BadClient:
 
     def request(self):
         """A well-formed request, at whatever point of the conversation."""
-        rng, pin = self.rng, len(self.pins)
-        self.pins.append(pin)
+        rng, export = self.rng, len(self.exports)
+        self.exports.append(export)
         serial, array = rng.choice(self.serials[:2] + self.serials[-4:]), self.any_array()
         if self.drafts and rng.random() < 0.5:
             return Kind.PUBLISH, pack([self.drafts.pop()])
         layout = Layout.of(array).encode()
-        create = Kind.CREATE, pack([pin, rng.choice([array.nbytes] * 5 + [3 * MIB])]) + layout
+        create = Kind.CREATE, pack([export, rng.choice([array.nbytes] * 5 + [3 * MIB])]) + layout
         requests = [
             *[create] * 3,
-            (Kind.GET, pack([pin, serial])),
+            (Kind.GET, pack([export, serial])),
             *[(kind, pack([serial])) for kind in (Kind.ACQUIRE, Kind.ADOPT, Kind.DETACH)],
             (Kind.RELEASE, pack([serial] * rng.choice([0, 1, 1, 3, 1000]))),
-            (Kind.UNPIN, pack(rng.choices(self.pins, k=rng.randrange(4)))),
+            (Kind.UNEXPORT, pack(rng.choices(self.exports, k=rng.randrange(4)))),
             (rng.choice([Kind.LEAVE, Kind.STATS]), b""),
         ]
         return rng.choice(requests)
@@ -201,7 +201,7 @@ def touch(array):
 @contextmanager
 def silent_server(address):
     command = [sys.executable, "-W", "error", "-m", "nballoc", "serve", f"--limit={LIMIT}"]
-    with open(f"{address}.log", "w+") as errors:
+    with open(f"{address}.stderr", "w+") as errors:
         options = {"stdout": subprocess.PIPE, "stderr": errors, "cwd": ROOT}
         with subprocess.Popen([*command, f"--address={address}"], **options) as process:
             try:
@@ -223,7 +223,7 @@ def test_bad_requests(address, effort, seed):
     with silent_server(address) as process, nballoc.connect(address) as service:
         pattern = np.arange(10_000)
         kept, released = service.put(pattern), service.put(pattern)
-        pinned, origin = service.get(released.handle), kept.handle._origin
+        exported, origin = service.get(released.handle), kept.handle._origin
         released.release()
         before = service.stats(), descriptors(process.pid)
         client = BadClient(random.Random(seed), service, origin, [1, 2])
@@ -238,8 +238,8 @@ def test_bad_requests(address, effort, seed):
                     GlobalData(service, Handle(origin, serial)).release()
         assert service.stats() == before[0]
         assert np.array_equal(service.get(kept.handle), pattern)
-        assert np.array_equal(pinned, pattern)
-        del kept, pinned
+        assert np.array_equal(exported, pattern)
+        del kept, exported
         assert service.create(LIMIT, np.uint8).array.size == LIMIT
     assert all(client.counts[kind.__name__] for kind in DOCUMENTED)
 
@@ -256,13 +256,13 @@ class BadServer:
         with peer, suppress(OSError):
             while (request := receive(peer)) and self.reply(peer, client, *request):
                 pass
-        self.store.forget(client)
+        self.store.disconnect(client)
 
     def reply(self, peer, client, request, body):
         rng, luck, kind, memory = self.rng, self.rng.random(), Kind.OK, []
         try:
             if request == Kind.HELLO:
-                body, *memory = self.store.welcome(client)
+                body, *memory = self.store.connect(client)
             else:
                 body = self.store.answer(client, request, body)
         except (KeyError, ValueError, AllocationError) as error:

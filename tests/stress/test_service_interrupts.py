@@ -15,7 +15,7 @@ import pytest
 
 import nballoc
 from nballoc import GlobalData, ServiceStats
-from nballoc.services import attendant
+from nballoc.services import background
 from nballoc.services.protocol import Kind
 from tests.services.service_contract import eventually, held
 from tests.support import MIB, in_thread, in_threads
@@ -111,7 +111,7 @@ def test_an_interrupt_at_each_point(service, effort, seed):
     assert count > 100
     for point in range(seed % stride, count, stride):
         if point % 2:
-            attendant._dismiss_all()  # as a fork does, so that the call must start the thread
+            background._stop_all()  # as a fork does, so that the call must start the thread
         with interrupt_at(point):
             use_every_call(service, point)
         assert_usable(service)
@@ -152,7 +152,7 @@ def test_real_signals_at_random_times(shared, effort, seed):
 
 @pytest.mark.parametrize("call", ["put", "get", "acquire", "adopt"])
 def test_an_abandoned_request_is_undone(shared, call):
-    channel, is_interrupted = shared._lease().connection._channel, threading.Event()
+    channel, is_interrupted = shared._session().connection._channel, threading.Event()
     exchange, handle = channel.exchange, shared.put([1]).detach()
     before = shared.stats()
 
@@ -208,7 +208,7 @@ def test_collection_at_every_allocation(service, effort, caplog):
             Cycle(service.acquire(data.handle), service.get(data.handle))
             Cycle(last_act=service.acquire(data.handle).release)
             if thread == 0 and turn % 10 == 0:
-                attendant._dismiss_all()
+                background._stop_all()
             assert service.get(data.handle).tolist() == [thread, turn]
             use_every_call(service, turn)
 
@@ -219,14 +219,14 @@ def test_collection_at_every_allocation(service, effort, caplog):
 
 
 def test_a_finalizer_on_a_thread_that_has_not_begun_its_work(shared):
-    run, instances = attendant.Attendant._run, [shared.put([1])]
+    run, instances = background.BackgroundThread._run, [shared.put([1])]
 
     def finalize_first(self):
         if instances:
             instances.pop().release()
         run(self)
 
-    attendant._dismiss_all()
-    with mock.patch.object(attendant.Attendant, "_run", finalize_first):
+    background._stop_all()
+    with mock.patch.object(background.BackgroundThread, "_run", finalize_first):
         shared.stats()
     assert held(shared) == (0, 0)

@@ -7,16 +7,16 @@ from distributed import SchedulerPlugin, WorkerPlugin
 from tornado.ioloop import PeriodicCallback
 
 from nballoc.allocators.registry import get_allocator
-from nballoc.cluster.messages import Parcel, Reply, Request, lost, to_serialize
+from nballoc.cluster.messages import PackedArray, Reply, Request, lost, to_serialize
 from nballoc.services.store import Store
 
 NAME = "nballoc-service"
-_ROLL_CALL_MILLISECONDS = 2000
+_MEMBERSHIP_CHECK_MILLISECONDS = 2000
 
-keepers: dict[int, "Keeper"] = {}  # of this process, by the origin of their handles
+local_stores: dict[int, "WorkerStore"] = {}  # of this process, by the origin of their handles
 
 
-class Keeper:
+class WorkerStore:
     """Holds one worker's data. It answers on the event loop, so it needs no task thread."""
 
     def __init__(self, worker: Any) -> None:
@@ -39,43 +39,43 @@ class Keeper:
         """The handler of requests from other processes."""
         try:
             if request.name == "put":
-                request = Request("put", (request.arguments[0].open(),))
+                request = Request("put", (request.arguments[0].unpack(),))
             value = self.call(owner, request)
-            return to_serialize(Reply(Parcel.of(value) if request.name == "get" else value))
+            return to_serialize(Reply(PackedArray.of(value) if request.name == "get" else value))
         except Exception as error:
             return to_serialize(Reply(error=error.with_traceback(None)))
 
-    async def release_absent_owners(self) -> None:
+    async def drop_absent_owners(self) -> None:
         if others := list(self.owners - {self.worker.id}):
             with suppress(OSError, RuntimeError):  # the scheduler or this worker is closing
                 for owner in await self.worker.scheduler.nballoc_absent(owners=others) or ():
                     self.owners.discard(owner)
-                    self.store.release_owner(owner)
+                    self.store.drop_owner(owner)
 
     def close(self) -> None:
         """A worker calls this on each of its extensions as it closes."""
-        keepers.pop(self.store.origin, None)
+        local_stores.pop(self.store.origin, None)
         self.store = Store(self._pool, self.home)  # frees the data, since the process may go on
 
 
-class KeeperPlugin(WorkerPlugin):
-    """Gives every worker, present and future, a keeper for the rest of its life."""
+class StorePlugin(WorkerPlugin):
+    """Gives every worker, present and future, a store for the rest of its life."""
 
     name = NAME
     idempotent = True
 
     def setup(self, worker: Any) -> None:
         if NAME not in worker.extensions:
-            keeper = worker.extensions[NAME] = Keeper(worker)
-            keepers[keeper.store.origin] = keeper
-            worker.handlers["nballoc_request"] = keeper.answer
-            timer = PeriodicCallback(keeper.release_absent_owners, _ROLL_CALL_MILLISECONDS)
+            extension = worker.extensions[NAME] = WorkerStore(worker)
+            local_stores[extension.store.origin] = extension
+            worker.handlers["nballoc_request"] = extension.answer
+            timer = PeriodicCallback(extension.drop_absent_owners, _MEMBERSHIP_CHECK_MILLISECONDS)
             worker.periodic_callbacks[NAME] = timer
             timer.start()
 
 
-class RollCallPlugin(SchedulerPlugin):
-    """Tells keepers which owners of references have left the cluster."""
+class MembershipPlugin(SchedulerPlugin):
+    """Tells workers which owners of references have left the cluster."""
 
     name = NAME
     idempotent = True

@@ -11,7 +11,7 @@ T = TypeVar("T")
 _DETACHED = object()  # the owner of references that belong to no client
 
 
-class Ledger(Generic[T]):
+class HandleTable(Generic[T]):
     """Values by serial number. An owner is any hashable name for a client.
 
     totals[serial] == sum(held[serial] for held in holdings.values()) > 0
@@ -32,7 +32,7 @@ class Ledger(Generic[T]):
     def add(self, owner: Hashable, value: T) -> Handle:
         serial = self._last_serial = self._last_serial + 1
         self._values[serial], self._totals[serial] = value, 1
-        self._give(owner, serial)
+        self._increment(owner, serial)
         return Handle(self.origin, serial, self._home)
 
     def value(self, serial: int) -> T:
@@ -43,30 +43,30 @@ class Ledger(Generic[T]):
     def acquire(self, owner: Hashable, serial: int) -> None:
         self.value(serial)
         self._totals[serial] += 1
-        self._give(owner, serial)
+        self._increment(owner, serial)
 
     def detach(self, owner: Hashable, serial: int) -> None:
-        if not self._take(owner, serial):
+        if not self._decrement(owner, serial):
             raise self.error_for(serial)
-        self._give(_DETACHED, serial)
+        self._increment(_DETACHED, serial)
 
     def adopt(self, owner: Hashable, serial: int) -> None:
         self.value(serial)
-        if not self._take(_DETACHED, serial):
+        if not self._decrement(_DETACHED, serial):
             raise ValueError(
                 "this handle has no detached reference to take over: `detach()` leaves one, "
                 "for one taker. For a further reference, use `service.acquire(handle)`"
             )
-        self._give(owner, serial)
+        self._increment(owner, serial)
 
-    def release(self, owner: Hashable, serials: Iterable[int]) -> tuple[list[T], int | None]:
+    def drop(self, owner: Hashable, serials: Iterable[int]) -> tuple[list[T], int | None]:
         """Drop one reference per serial: the owner's, or else a detached one.
 
         Returns the values that lost their last reference, and the first serial that had none.
         """
         freed, first_bad, totals = [], None, self._totals
         for serial in serials:
-            if not (self._take(owner, serial) or self._take(_DETACHED, serial)):
+            if not (self._decrement(owner, serial) or self._decrement(_DETACHED, serial)):
                 first_bad = serial if first_bad is None else first_bad
             elif totals[serial] > 1:
                 totals[serial] -= 1
@@ -75,10 +75,10 @@ class Ledger(Generic[T]):
                 freed.append(self._values.pop(serial))
         return freed, first_bad
 
-    def release_owner(self, owner: Hashable) -> list[T]:
+    def drop_owner(self, owner: Hashable) -> list[T]:
         """Drop all of an owner's references. Returns the values that lost their last."""
         held = self._holdings.get(owner, {})
-        freed, _ = self.release(owner, [each for each, n in held.items() for _ in range(n)])
+        freed, _ = self.drop(owner, [each for each, n in held.items() for _ in range(n)])
         self._holdings.pop(owner, None)
         return freed
 
@@ -94,11 +94,11 @@ class Ledger(Generic[T]):
             "keep the GlobalData, or pass on the result of its `detach()`"
         )
 
-    def _give(self, owner: Hashable, serial: int) -> None:
+    def _increment(self, owner: Hashable, serial: int) -> None:
         held = self._holdings.setdefault(owner, {})
         held[serial] = held.get(serial, 0) + 1
 
-    def _take(self, owner: Hashable, serial: int) -> bool:
+    def _decrement(self, owner: Hashable, serial: int) -> bool:
         held = self._holdings.get(owner)
         if held is None or serial not in held:
             return False

@@ -16,12 +16,12 @@ T = TypeVar("T")
 _SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_TO_LEAVE = 1  # then the fork goes ahead, which is safe and may warn
 
-_attendants: "weakref.WeakSet[Attendant[object]]" = weakref.WeakSet()
+_instances: "weakref.WeakSet[BackgroundThread[object]]" = weakref.WeakSet()
 _leaving: set[int] = set()  # the native ids of threads that have finished, and may not be gone
 fork_lock = threading.RLock()  # no other thread forks while this is held
 
 
-class Attendant(Generic[T]):
+class BackgroundThread(Generic[T]):
     """Calls `work` with the jobs that have come, in order, and with none once a second.
 
     A job starts the thread. It ends when `work` returns false, or just before a fork.
@@ -33,7 +33,7 @@ class Attendant(Generic[T]):
         self._is_called = False  # a thread is at work, or on its way
         self._duty: dict[None, int] = {}  # the thread at work; `setdefault` turns a second away
         self._departures = 0
-        call_holding(fork_lock, _attendants.add, self)
+        call_holding(fork_lock, _instances.add, self)
 
     @property
     def can_be_awaited(self) -> bool:
@@ -46,7 +46,7 @@ class Attendant(Generic[T]):
         if not self._is_called:
             self._start()
 
-    def remind(self) -> bool:
+    def ensure_running(self) -> bool:
         """For one who has waited long. False if there is no thread, and none can be started.
 
         The thread that was called may be the very one that waits, in a finalizer on its way.
@@ -101,12 +101,12 @@ def _forget_the_gone() -> None:
     )
 
 
-def _dismiss_all() -> None:
+def _stop_all() -> None:
     """Python counts the kernel's threads, so this waits until the kernel has dropped ours."""
-    attendants: list[Attendant[object]] = call_holding(fork_lock, list, _attendants)
-    called = [(each, each._departures) for each in attendants if each._is_called]
-    for attendant, _ in called:
-        attendant._jobs.put(None)
+    instances: list[BackgroundThread[object]] = call_holding(fork_lock, list, _instances)
+    called = [(each, each._departures) for each in instances if each._is_called]
+    for each, _ in called:
+        each._jobs.put(None)
     deadline = time.monotonic() + _SECONDS_TO_LEAVE
     while time.monotonic() < deadline:
         have_left = all(each._departures > before or not each._is_called for each, before in called)
@@ -119,4 +119,4 @@ def _dismiss_all() -> None:
 os.register_at_fork(
     before=fork_lock.acquire, after_in_parent=fork_lock.release, after_in_child=fork_lock.release
 )
-os.register_at_fork(before=_dismiss_all, after_in_child=_attendants.clear)
+os.register_at_fork(before=_stop_all, after_in_child=_instances.clear)
