@@ -8,17 +8,22 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 from nballoc._locks import call_holding
 
 T = TypeVar("T")
-_SECONDS_BETWEEN_LOOKS = 1
-_SECONDS_TO_LEAVE = 1  # then the fork goes ahead, which is safe and may warn
+_IDLE_SECONDS = 1
+_SECONDS_TO_STOP = 1  # then the fork goes ahead, which is safe and may warn
 
 _instances: "weakref.WeakSet[BackgroundThread[object]]" = weakref.WeakSet()
-_leaving: set[int] = set()  # the native ids of threads that have finished, and may not be gone
+_exiting: set[int] = set()  # the CPU clocks of threads that have finished, and may not be gone
 fork_lock = threading.RLock()  # no other thread forks while this is held
+
+
+class _Stop(queue.SimpleQueue[None]):
+    """A job that ends the thread, which answers on it as its last act."""
 
 
 class BackgroundThread(Generic[T]):
@@ -29,91 +34,94 @@ class BackgroundThread(Generic[T]):
 
     def __init__(self, work: Callable[[list[T]], bool]) -> None:
         self._work = work
-        self._jobs: queue.SimpleQueue[T | None] = queue.SimpleQueue()  # `None` ends the thread
-        self._is_called = False  # a thread is at work, or on its way
-        self._duty: dict[None, int] = {}  # the thread at work; `setdefault` turns a second away
-        self._departures = 0
+        self._jobs: queue.SimpleQueue[T | _Stop] = queue.SimpleQueue()
+        self._is_started = False  # a thread is at work, or on its way
+        self._ident: dict[None, int] = {}  # the thread at work; `setdefault` turns a second away
         call_holding(fork_lock, _instances.add, self)
 
     @property
     def can_be_awaited(self) -> bool:
         """False where waiting for a job would never end, as in some finalizers."""
-        return threading.get_ident() != self._duty.get(None) and not sys.is_finalizing()
+        return threading.get_ident() != self._ident.get(None) and not sys.is_finalizing()
 
-    def submit(self, job: T) -> None:
+    def submit(self, job: T | _Stop) -> None:
         """Takes no lock, and never waits."""
         self._jobs.put(job)
-        if not self._is_called:
+        if not self._is_started:
             self._start()
 
     def ensure_running(self) -> bool:
         """For one who has waited long. False if there is no thread, and none can be started.
 
-        The thread that was called may be the very one that waits, in a finalizer on its way.
+        The thread that was started may be the very one that waits, in a finalizer on its way.
         """
-        return bool(self._duty) or self._start()
+        return bool(self._ident) or self._start()
 
     def _start(self) -> bool:
         if sys.is_finalizing():
             return False
-        is_started = False
+        succeeded = False
         try:
-            self._is_called = True
+            self._is_started = True
             _thread.start_new_thread(self._run, ())  # `Thread.start` would take locks, and wait
-            is_started = True
+            succeeded = True
         except RuntimeError:
             pass
         finally:
-            if not is_started:
-                self._is_called = False
-        return is_started
+            if not succeeded:
+                self._is_started = False
+        return succeeded
 
     def _run(self) -> None:
-        if self._duty.setdefault(None, threading.get_ident()) != threading.get_ident():
+        if self._ident.setdefault(None, threading.get_ident()) != threading.get_ident():
             return
-        self._is_called = True
+        self._is_started = True
+        stops: list[_Stop] = []
         try:
-            while self._do_batch():
+            while self._do_batch(stops) and not stops:
                 pass
         finally:
-            _forget_the_gone()
-            _leaving.add(threading.get_native_id())
-            self._departures += 1
-            self._duty.clear()
-            self._is_called = False
+            _forget_exited()
+            _exiting.add(time.pthread_getcpuclockid(threading.get_ident()))
+            self._ident.clear()
+            self._is_started = False
+            for stop in stops:
+                stop.put(None)
             if not self._jobs.empty():
                 self._start()
 
-    def _do_batch(self) -> bool:
+    def _do_batch(self, stops: list[_Stop]) -> bool:
         try:
-            batch = [self._jobs.get(timeout=_SECONDS_BETWEEN_LOOKS)]
+            batch = [self._jobs.get(timeout=_IDLE_SECONDS)]
         except queue.Empty:
             return self._work([])
         while not self._jobs.empty():
             batch.append(self._jobs.get())
-        jobs = [job for job in batch if job is not None]
-        return self._work(jobs) and len(jobs) == len(batch)
+        stops += [job for job in batch if isinstance(job, _Stop)]
+        return self._work([job for job in batch if not isinstance(job, _Stop)])
 
 
-def _forget_the_gone() -> None:
-    _leaving.difference_update(
-        [each for each in _leaving.copy() if not os.path.exists(f"/proc/self/task/{each}")]
-    )
+def _forget_exited() -> None:
+    for clock in _exiting.copy():
+        try:
+            time.clock_gettime(clock)
+        except OSError:  # a thread's clock ends with the thread
+            _exiting.discard(clock)
 
 
 def _stop_all() -> None:
-    """Python counts the kernel's threads, so this waits until the kernel has dropped ours."""
+    deadline = time.monotonic() + _SECONDS_TO_STOP
     instances: list[BackgroundThread[object]] = call_holding(fork_lock, list, _instances)
-    called = [(each, each._departures) for each in instances if each._is_called]
-    for each, _ in called:
-        each._jobs.put(None)
-    deadline = time.monotonic() + _SECONDS_TO_LEAVE
-    while time.monotonic() < deadline:
-        have_left = all(each._departures > before or not each._is_called for each, before in called)
-        _forget_the_gone()
-        if have_left and not _leaving:
-            return
+    for each in instances:
+        if each._is_started:
+            each.submit(stop := _Stop())
+            with suppress(queue.Empty):
+                stop.get(timeout=max(deadline - time.monotonic(), 0))
+    # `os.fork` counts the kernel's threads. One outlasts its Python code by some microseconds,
+    # and before Python 3.13 not even `Thread.join` waits for that.
+    while _exiting and time.monotonic() < deadline:
         time.sleep(0.0001)
+        _forget_exited()
 
 
 os.register_at_fork(
