@@ -21,7 +21,7 @@ from nballoc.cluster.worker_store import (
 from nballoc.errors import ServiceError
 from nballoc.services.base import Publish, Service
 from nballoc.services.layouts import Layout
-from nballoc.services.records import Handle, ServiceStats, unknown
+from nballoc.services.records import Change, Handle, ServiceStats, unknown
 
 
 class DaskService(Service):
@@ -66,16 +66,10 @@ class DaskService(Service):
         return super()._create(layout)
 
     def _get(self, handle: Handle) -> Array:
-        return self._call("get", handle)
+        return self._ask_home(handle, "get", handle)
 
-    def _acquire(self, handle: Handle) -> None:
-        self._call("acquire", handle)
-
-    def _detach(self, handle: Handle) -> None:
-        self._call("detach", handle)
-
-    def _adopt(self, handle: Handle) -> None:
-        self._call("adopt", handle)
+    def _change_reference(self, change: Change, handle: Handle) -> None:
+        self._ask_home(handle, "change_reference", change, handle)
 
     def _unregister(self, handles: list[Handle]) -> None:
         link, origins = self._link, {handle._origin for handle in handles}
@@ -93,10 +87,10 @@ class DaskService(Service):
         figures = map(astuple, self._link.wait(self._stats_of_workers()))
         return ServiceStats(*map(sum, zip((0, 0, 0, 0), *figures, strict=True)))
 
-    def _call(self, name: str, handle: Handle) -> Any:
+    def _ask_home(self, handle: Handle, name: str, *arguments: object) -> Any:
         if not handle.home:
             raise unknown(handle)
-        link, request = self._link, Request(name, (handle,), handle._origin)
+        link, request = self._link, Request(name, arguments, handle._origin)
         if (local := local_stores.get(handle._origin)) is not None:
             return local.call(link.node.id, request)
         return link.wait(link.ask(handle.home, request))

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import secrets
 import socket
 import stat
 import struct
@@ -28,7 +29,7 @@ def as_address(address: Address) -> str:
 def address_to_serve(address: Address | None) -> str:
     """The given address, or else a new one."""
     if address is None:
-        name = f"nballoc-{os.urandom(6).hex()}.sock"
+        name = f"nballoc-{secrets.token_hex(6)}.sock"
         address = os.path.join(tempfile.gettempdir(), name)
         return address if _fits(address) else os.path.join("/tmp", name)
     if not _fits(address := as_address(address)):

@@ -9,7 +9,7 @@ import numpy as np
 from nballoc.allocators.arrays import Array, as_dtype
 from nballoc.services.global_data import GlobalData
 from nballoc.services.layouts import Layout
-from nballoc.services.records import Handle, ServiceStats, as_handle, unknown
+from nballoc.services.records import Change, Handle, ServiceStats, as_handle, unknown
 
 Publish: TypeAlias = Callable[[], Handle]
 
@@ -77,7 +77,7 @@ class Service(abc.ABC):
 
     def acquire(self, handle: Handle) -> GlobalData:
         """A further reference to the data, owned by this process."""
-        self._acquire(as_handle(handle))
+        self._change_reference("acquire", as_handle(handle))
         return GlobalData._owning(self, handle)
 
     def create(self, shape: Any, dtype: Any = np.float64, order: str = "C") -> Draft:
@@ -109,16 +109,8 @@ class Service(abc.ABC):
         """An array that cannot be made writable, and keeps its own bytes alive."""
 
     @abc.abstractmethod
-    def _acquire(self, handle: Handle) -> None:
-        """Count one more reference for this client."""
-
-    @abc.abstractmethod
-    def _detach(self, handle: Handle) -> None:
-        """Turn one of this client's references into a detached one."""
-
-    @abc.abstractmethod
-    def _adopt(self, handle: Handle) -> None:
-        """Turn a detached reference into one of this client's, or raise `ValueError`."""
+    def _change_reference(self, change: Change, handle: Handle) -> None:
+        """Have the `HandleTable` that holds the data make this change for this client."""
 
     @abc.abstractmethod
     def _unregister(self, handles: list[Handle]) -> None:

@@ -22,7 +22,7 @@ from nballoc.services.protocol import (
     pack_in_parts,
     unpack,
 )
-from nballoc.services.records import Handle, ServiceStats, serial_of, serials_of, unknown
+from nballoc.services.records import Change, Handle, ServiceStats, serial_of, serials_of, unknown
 from nballoc.system.shared_memory import Window, require_shared_memory
 
 _export_numbers = itertools.count(1)
@@ -140,14 +140,8 @@ class SharedService(Service):
                 return layout.array_at(export.view.readable + offset, export, readonly=True)
         raise malformed_reply()
 
-    def _acquire(self, handle: Handle) -> None:
-        self._call(Kind.ACQUIRE, self._serial(handle))
-
-    def _detach(self, handle: Handle) -> None:
-        self._call(Kind.DETACH, self._serial(handle))
-
-    def _adopt(self, handle: Handle) -> None:
-        self._call(Kind.ADOPT, self._serial(handle))
+    def _change_reference(self, change: Change, handle: Handle) -> None:
+        self._call(Kind[change.upper()], self._serial(handle))
 
     def _unregister(self, handles: list[Handle]) -> None:
         if self._is_closed:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import NoReturn, Protocol, Self
 
 from nballoc.errors import ReleasedHandleError
-from nballoc.services.records import Handle, as_handle
+from nballoc.services.records import Change, Handle, as_handle
 
 _logger = logging.getLogger("nballoc")
 
@@ -16,8 +16,7 @@ class _Service(Protocol):
     """What a `GlobalData` needs of its `Service`."""
 
     def unregister(self, handles: Iterable[Handle]) -> None: ...
-    def _adopt(self, handle: Handle) -> None: ...
-    def _detach(self, handle: Handle) -> None: ...
+    def _change_reference(self, change: Change, handle: Handle) -> None: ...
     def _release_collected(self, handle: Handle) -> None: ...
 
 
@@ -33,11 +32,11 @@ class GlobalData:
     _owner: int  # a process id; popping it from `__dict__` lets exactly one thread give it up
 
     def __init__(self, service: _Service, handle: Handle) -> None:
-        if not hasattr(service, "_adopt"):
+        if not hasattr(service, "_change_reference"):
             raise TypeError(
                 f"service must be a Service, as from `connect`, not {type(service).__name__}"
             )
-        service._adopt(as_handle(handle))
+        service._change_reference("adopt", as_handle(handle))
         self._service, self._handle, self._owner = service, handle, os.getpid()
 
     @classmethod
@@ -64,7 +63,7 @@ class GlobalData:
                 f"this GlobalData no longer owns {self._handle!r}: "
                 "it was released or detached, or belongs to the parent process"
             )
-        self._service._detach(self._handle)
+        self._service._change_reference("detach", self._handle)
         return self._handle
 
     @staticmethod
@@ -83,10 +82,8 @@ class GlobalData:
         batches: dict[int, tuple[_Service, list[Handle]]] = {}
         for data in instances:
             if data._disown(process):
-                key = id(data._service)
-                if key not in batches:
-                    batches[key] = data._service, []
-                batches[key][1].append(data._handle)
+                _, handles = batches.setdefault(id(data._service), (data._service, []))
+                handles.append(data._handle)
         errors = []
         for service, handles in batches.values():
             try:

@@ -1,6 +1,6 @@
 """Who holds references to what. It knows nothing of arrays, threads or transports."""
 
-import os
+import secrets
 from collections.abc import Hashable, Iterable
 from typing import Generic, TypeVar
 
@@ -18,7 +18,7 @@ class HandleTable(Generic[T]):
     """
 
     def __init__(self, home: str = "") -> None:
-        self.origin = int.from_bytes(os.urandom(8)) >> 1
+        self.origin = secrets.randbits(63)
         self._home = home
         self._last_serial = 0
         self._values: dict[int, T] = {}
@@ -41,16 +41,19 @@ class HandleTable(Generic[T]):
         return self._values[serial]
 
     def acquire(self, owner: Hashable, serial: int) -> None:
+        """Count one more reference for the owner."""
         self.value(serial)
         self._totals[serial] += 1
         self._increment(owner, serial)
 
     def detach(self, owner: Hashable, serial: int) -> None:
+        """Turn one of the owner's references into a detached one."""
         if not self._decrement(owner, serial):
             raise self.error_for(serial)
         self._increment(_DETACHED, serial)
 
     def adopt(self, owner: Hashable, serial: int) -> None:
+        """Turn a detached reference into one of the owner's."""
         self.value(serial)
         if not self._decrement(_DETACHED, serial):
             raise ValueError(

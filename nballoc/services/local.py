@@ -7,7 +7,7 @@ from nballoc.allocators.pieces import PieceAllocator
 from nballoc.allocators.registry import get_allocator
 from nballoc.services.base import Publish, Service
 from nballoc.services.layouts import Layout
-from nballoc.services.records import Handle, ServiceStats
+from nballoc.services.records import Change, Handle, ServiceStats
 from nballoc.services.store import Store
 
 _CLIENT = "local"
@@ -33,14 +33,8 @@ class LocalService(Service):
     def _get(self, handle: Handle) -> Array:
         return self._store.get(handle)
 
-    def _acquire(self, handle: Handle) -> None:
-        self._store.acquire(_CLIENT, handle)
-
-    def _detach(self, handle: Handle) -> None:
-        self._store.detach(_CLIENT, handle)
-
-    def _adopt(self, handle: Handle) -> None:
-        self._store.adopt(_CLIENT, handle)
+    def _change_reference(self, change: Change, handle: Handle) -> None:
+        self._store.change_reference(_CLIENT, change, handle)
 
     def _unregister(self, handles: list[Handle]) -> None:
         self._store.release(_CLIENT, handles)

@@ -1,9 +1,11 @@
 """The values that services hand out, and the checks of a handle."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from nballoc.errors import UnknownHandleError
+
+Change: TypeAlias = Literal["acquire", "detach", "adopt"]  # each is a method of `HandleTable`
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """The server's loop: one thread, which never waits for any one client."""
 
-import itertools
 import os
 import selectors
 import signal
@@ -23,7 +22,6 @@ _READ_BYTES = 1 << 17
 @dataclass(eq=False)
 class _Client:
     socket: socket.socket
-    number: int
     deadline: float | None  # set while a message is overdue or half sent
     is_greeted: bool = False
     inbox: bytearray = field(default_factory=bytearray)
@@ -55,7 +53,6 @@ class _Loop:
         self._store, self._listener = store, listener
         self._selector = selectors.DefaultSelector()
         self._clients: dict[_Client, None] = {}
-        self._numbers = itertools.count()
         self._is_accepting = False
 
     def run(self, parent: int | None) -> None:
@@ -94,7 +91,7 @@ class _Loop:
                 self._drop(silent)
             return
         peer.setblocking(False)
-        client = _Client(peer, next(self._numbers), time.monotonic() + _SECONDS_PER_MESSAGE)
+        client = _Client(peer, time.monotonic() + _SECONDS_PER_MESSAGE)
         self._clients[client] = None
         self._selector.register(peer, selectors.EVENT_READ, client)
         if not is_same_user(peer):
@@ -132,12 +129,12 @@ class _Loop:
         if not client.is_greeted:
             if kind != Kind.HELLO:
                 raise ServiceError("the first request must be a greeting")
-            reply, descriptor = self._store.connect(client.number)
+            reply, descriptor = self._store.connect(client)
             client.is_greeted = True
             socket.send_fds(client.socket, [message(Kind.OK, reply)], [descriptor])
             return
         try:
-            reply = message(Kind.OK, self._store.answer(client.number, kind, body))
+            reply = message(Kind.OK, self._store.answer(client, kind, body))
         except (KeyError, ValueError, AllocationError) as error:
             reply = message(Kind.ERROR, encode_error(error))
         self._send(client, reply)
@@ -159,7 +156,7 @@ class _Loop:
         for client in [each for each in self._clients if each.deadline and each.deadline < now]:
             self._serve(client)  # the delay may have been the server's own
             is_stalled = client in self._clients and client.deadline and client.deadline < now
-            if is_stalled and not self._store.has_exports(client.number):
+            if is_stalled and not self._store.has_exports(client):
                 self._refuse(client, ServiceError("the client stalled in the middle of a message"))
 
     def _refuse(self, client: _Client, error: ServiceError) -> None:
@@ -172,4 +169,4 @@ class _Loop:
         del self._clients[client]
         self._selector.unregister(client.socket)
         client.socket.close()
-        self._store.disconnect(client.number)
+        self._store.disconnect(client)

@@ -1,5 +1,6 @@
 """The server's state, and its answer to each request. No sockets are in here."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from nballoc.allocators.allocator import Allocator
@@ -21,29 +22,29 @@ class _Block:
 
 
 class SharedStore:
-    """A client is any number that is never reused."""
+    """A client is any hashable name for one connection."""
 
     def __init__(self, limit: int | str | None) -> None:
         self._device = SharedDevice()
         self._allocator = Allocator(alignment=64, limit=limit, device=self._device, name="server")
         self._headroom = Headroom()
         self._table: HandleTable[_Block] = HandleTable()
-        self._exports: dict[int, dict[int, _Block]] = {}
+        self._exports: dict[Hashable, dict[int, _Block]] = {}
         self._used_bytes = 0
 
     @property
     def limit(self) -> int:
         return self._allocator.limit
 
-    def connect(self, client: int) -> tuple[bytes, int]:
+    def connect(self, client: Hashable) -> tuple[bytes, int]:
         """The reply to `HELLO`, and the descriptor that goes with it."""
         self._exports[client] = {}
         return pack([self._table.origin]), self._device._descriptor
 
-    def has_exports(self, client: int) -> bool:
+    def has_exports(self, client: Hashable) -> bool:
         return bool(self._exports.get(client))
 
-    def disconnect(self, client: int) -> None:
+    def disconnect(self, client: Hashable) -> None:
         self._decrement(self._table.drop_owner(client))
         self._decrement(list(self._exports.pop(client, {}).values()))
 
@@ -51,7 +52,7 @@ class SharedStore:
         """Frees no block, so the arrays of clients keep their bytes."""
         self._allocator.close()
 
-    def answer(self, client: int, kind: int, body: bytes) -> bytes:
+    def answer(self, client: Hashable, kind: int, body: bytes) -> bytes:
         """The body of the reply. A request that no client would send is a `ServiceError`."""
         body, layout = (body[:16], body[16:]) if kind == Kind.CREATE else (body, b"")
         exports, table = self._exports[client], self._table

@@ -15,7 +15,7 @@ from nballoc.allocators.pieces import PieceAllocator
 from nballoc.services.global_data import warn_unreleased
 from nballoc.services.handle_table import HandleTable
 from nballoc.services.layouts import Layout
-from nballoc.services.records import Handle, ServiceStats, serial_of, serials_of, unknown
+from nballoc.services.records import Change, Handle, ServiceStats, serial_of, serials_of, unknown
 
 T = TypeVar("T")
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
@@ -59,7 +59,9 @@ class Store:
         """A writable array, and the function that publishes it."""
         stored = self._allocate(layout)
         array = stored.view(readonly=False)
-        unshared = sys.getrefcount(array.base)  # every slice of `array` has this base too
+        # Every slice of `array` has this base too. NumPy records its views nowhere else, and a
+        # weak reference could not tell a slice from `array` itself, which the caller may keep.
+        unshared = sys.getrefcount(array.base)
 
         def publish() -> Handle:
             base: Any = array.base
@@ -72,16 +74,10 @@ class Store:
         return array, publish
 
     def get(self, handle: Handle) -> Array:
-        return self._locked(self._table.value, self._serial(handle)).view(readonly=True)
+        return self._locked(self._table.value, serial_of(handle, self.origin)).view(readonly=True)
 
-    def acquire(self, owner: Hashable, handle: Handle) -> None:
-        self._locked(self._table.acquire, owner, self._serial(handle))
-
-    def detach(self, owner: Hashable, handle: Handle) -> None:
-        self._locked(self._table.detach, owner, self._serial(handle))
-
-    def adopt(self, owner: Hashable, handle: Handle) -> None:
-        self._locked(self._table.adopt, owner, self._serial(handle))
+    def change_reference(self, owner: Hashable, change: Change, handle: Handle) -> None:
+        self._locked(getattr(self._table, change), owner, serial_of(handle, self.origin))
 
     def release(self, owner: Hashable, handles: list[Handle]) -> None:
         """Release a reference for every good handle, and then raise for a bad one."""
@@ -104,9 +100,6 @@ class Store:
 
     def _add(self, owner: Hashable, stored: _Stored) -> Handle:
         return self._locked(self._table.add, owner, stored)
-
-    def _serial(self, handle: Handle) -> int:
-        return serial_of(handle, self.origin)
 
     def _release_or_postpone(self, owner: Hashable, handles: list[Handle]) -> None:
         if self._is_busy:  # a finalizer has interrupted this very thread
