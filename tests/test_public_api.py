@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import importlib
 import inspect
 import re
 import textwrap
@@ -84,10 +85,11 @@ def public_api():
         yield from members(name, value)
     for kind in RETURNED:
         yield from members(f"<{kind.__name__}>", kind)
-    for command in _COMMANDS:
+    for name in _COMMANDS:
+        command = importlib.import_module(f"nballoc.cli.{name}")
         command.add_arguments(parser := argparse.ArgumentParser(add_help=False))
         flags = sorted(flag for action in parser._actions for flag in action.option_strings)
-        yield " ".join(["nballoc", command.__name__.rpartition(".")[2], *flags])
+        yield " ".join(["nballoc", name, *flags])
 
 
 def test_the_public_names_and_arguments():

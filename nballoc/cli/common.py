@@ -3,7 +3,7 @@
 import argparse
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from nballoc.units import format_bytes
@@ -27,6 +27,23 @@ def exact_bytes(nbytes: int) -> str:
 
 def complain(message: object) -> None:
     print(f"nballoc: {message}", file=sys.stderr)
+
+
+def exit_status_of(work: Callable[[], int]) -> int:
+    """Turn the errors that a user can cause into a message and a status."""
+    try:
+        return work()
+    except MemoryError as error:
+        complain(str(error) or "out of memory")
+        return FAILED
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else error)
+        return BAD_INPUT
+    except (ValueError, TypeError, KeyError, ImportError) as error:
+        complain(error.args[0] if isinstance(error, KeyError) and error.args else error)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
 
 
 @contextmanager

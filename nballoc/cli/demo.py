@@ -1,7 +1,6 @@
 """Time one Numba kernel with np.empty, a pool and an arena."""
 
 import argparse
-import sys
 import timeit
 from functools import partial
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from numba import njit
 
 from nballoc import Arena, Pool
-from nballoc.cli.common import FAILED, SUCCESS, print_figures
+from nballoc.cli.common import FAILED, SUCCESS, complain, print_figures
 
 _POLYGONS = 300_000
 
@@ -83,7 +82,7 @@ def run(arguments: argparse.Namespace) -> int:
     plain = times["np.empty"]
     print_figures({name: f"{t * 1e3:6.1f} ms  {plain / t:4.1f}x" for name, t in times.items()})
     if len(set(results.values())) != 1:
-        print(f"nballoc: the results differ: {results}", file=sys.stderr)
+        complain(f"the results differ: {results}")
         return FAILED
     print(f"\nAll three results agree: {results['np.empty']:.6f}")
     return SUCCESS

@@ -1,43 +1,34 @@
-"""Parse the command line, run a subcommand, and turn errors into messages and exit statuses."""
+"""Parse the command line, and run a subcommand."""
 
 import argparse
+import importlib
+import sys
 from collections.abc import Sequence
 
 from nballoc import __version__
-from nballoc.cli import demo, plan, replay, run, serve
-from nballoc.cli.common import BAD_INPUT, FAILED, INTERRUPTED, complain
+from nballoc.cli.common import exit_status_of
 
-_COMMANDS = (demo, run, replay, plan, serve)
+# Each is a module of this folder, with `add_arguments` and `run`. Only the chosen one is imported.
+_COMMANDS = {
+    "demo": "Time one Numba kernel with np.empty, a pool and an arena.",
+    "run": "Run a Python program unchanged, with its arrays served by nballoc.",
+    "replay": "Run the allocations in a lifetimes CSV through an allocator.",
+    "plan": "Lay out the buffers of a lifetimes CSV or an ONNX model.",
+    "serve": "Hold arrays in shared memory for other processes, until interrupted.",
+}
 
 
-def _parser() -> argparse.ArgumentParser:
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
         "nballoc", description="A memory allocator for NumPy and Numba."
     )
     parser.add_argument("--version", action="version", version=f"nballoc {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in _COMMANDS:
-        name = module.__name__.rpartition(".")[2]
-        command = commands.add_parser(
-            name, help=str(module.__doc__).partition("\n")[0], description=module.__doc__
-        )
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
-    return parser
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
-    try:
-        return int(arguments.run(arguments))
-    except MemoryError as error:
-        complain(str(error) or "out of memory")
-        return FAILED
-    except OSError as error:
-        complain(f"{error.filename}: {error.strerror}" if error.filename else error)
-        return BAD_INPUT
-    except (ValueError, TypeError, KeyError, ImportError) as error:
-        complain(error.args[0] if isinstance(error, KeyError) and error.args else error)
-        return BAD_INPUT
-    except KeyboardInterrupt:
-        return INTERRUPTED
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = {name: subparsers.add_parser(name, help=text) for name, text in _COMMANDS.items()}
+    if name := next((word for word in argv if word in commands), None):
+        module = importlib.import_module(f"nballoc.cli.{name}")
+        commands[name].description = module.__doc__
+        module.add_arguments(commands[name])
+    arguments = parser.parse_args(argv)
+    return exit_status_of(lambda: module.run(arguments))

@@ -14,7 +14,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from nballoc import install, record
+import nballoc
 from nballoc._files import require_folder_of
 from nballoc.allocators.failures import describe_lost_error
 from nballoc.cli.common import FAILED, SUCCESS, complain
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError("run needs a script, or -m and a module")
     if not is_module:
         os.stat(command[0])
-    allocator, process = install(limit=arguments.limit), os.getpid()
+    allocator, process = nballoc.install(limit=arguments.limit), os.getpid()
     with _recording_to(arguments.record, allocator) if arguments.record else nullcontext():
         status = _run_program(command, is_module)
         _join_threads()
@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _recording_to(path: str, allocator: Any) -> Iterator[None]:
     path, process = os.path.abspath(path), os.getpid()  # the program may change its folder
     require_folder_of(path)
-    with record(allocator) as recording:
+    with nballoc.record(allocator) as recording:
         try:
             yield
         finally:  # also after Ctrl-C
