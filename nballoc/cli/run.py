@@ -1,23 +1,23 @@
 """Run a Python program unchanged, with its arrays served by nballoc."""
 
 import argparse
+import atexit
 import builtins
+import ctypes
 import os
 import pkgutil
-import runpy
 import sys
-import threading
 import types
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack
 from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import Any
 
 import nballoc
 from nballoc._files import require_folder_of
 from nballoc.allocators.failures import describe_lost_error
-from nballoc.cli.common import FAILED, SUCCESS, complain
+from nballoc.cli.common import FAILED, INTERRUPTED, SUCCESS, complain, exit_status_of
 from nballoc.compiler.numpy_handler import unhooked
 from nballoc.system.mapping import process_usage
 from nballoc.units import format_bytes
@@ -40,28 +40,45 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError("run needs a script, or -m and a module")
     if not is_module:
         os.stat(command[0])
-    allocator, process = nballoc.install(limit=arguments.limit), os.getpid()
-    with _recording_to(arguments.record, allocator) if arguments.record else nullcontext():
-        status = _run_program(command, is_module)
-        _join_threads()
-    if message := describe_lost_error(allocator._heap):
-        complain(message)
-        status = status or FAILED
-    if os.getpid() == process and not allocator.closed:
-        complain(_report(allocator))
+    allocator = nballoc.install(limit=arguments.limit)
+    process, recording, status = os.getpid(), ExitStack(), INTERRUPTED
+    if arguments.record:
+        _start_recording(arguments.record, allocator, recording)
+
+    def finish() -> int:
+        is_parent = os.getpid() == process  # and not a child that the program has forked
+        if is_parent:
+            recording.close()
+        if lost := describe_lost_error(allocator._heap):
+            complain(lost)
+        if is_parent and not allocator.closed:
+            complain(_report(allocator))
+        return status or (FAILED if lost else SUCCESS)
+
+    @atexit.register  # so it runs after the program's threads, executors and own exit handlers
+    def at_exit() -> None:
+        if (final := exit_status_of(finish)) != status:
+            _replace_exit_status(final)
+
+    status = _run_program(command, is_module)
     return status
 
 
-@contextmanager
-def _recording_to(path: str, allocator: Any) -> Iterator[None]:
-    path, process = os.path.abspath(path), os.getpid()  # the program may change its folder
+def _start_recording(path: str, allocator: Any, stack: ExitStack) -> None:
+    """Closing `stack` writes the file, and ends the recording."""
+    path = os.path.abspath(path)  # the program may change its folder
     require_folder_of(path)
-    with nballoc.record(allocator) as recording:
-        try:
-            yield
-        finally:  # also after Ctrl-C
-            if os.getpid() == process:
-                unhooked(recording.lifetimes.to_csv)(path)
+    recording = stack.enter_context(nballoc.record(allocator))
+    stack.callback(unhooked(lambda: recording.lifetimes.to_csv(path)))
+
+
+def _replace_exit_status(status: int) -> None:
+    """An exit handler cannot raise `SystemExit`, and `os._exit` would lose unflushed files.
+
+    So the C library is asked to call `_exit(status)` once Python has shut down.
+    """
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc._exit, ctypes.c_void_p(status), None)
 
 
 def _run_program(command: list[str], is_module: bool) -> int:
@@ -86,24 +103,41 @@ def _run_program(command: list[str], is_module: bool) -> int:
 
 
 def _execute(name: str, is_module: bool, main: types.ModuleType) -> None:
-    run_as_main = vars(runpy)["_run_module_as_main"]  # what the interpreter itself calls
-    first_path = slice(0, 0 if sys.flags.safe_path else 1)
+    """`runpy` would take `__main__` away again while the program's threads still need it."""
+    path, first_path = os.path.abspath(name), slice(0, 0 if sys.flags.safe_path else 1)
     if is_module:
         sys.path[first_path] = [os.getcwd()]
-        run_as_main(name)
-    elif pkgutil.get_importer(name) is not None:  # a folder or a zip file
-        sys.path[first_path] = [name]
-        run_as_main("__main__", False)
+        spec = _find_module(name)
+        code = _load(spec, main, f"no module named {name} that can be run")
+        sys.argv[0] = spec.origin
+    elif importer := pkgutil.get_importer(path):  # a folder or a zip file
+        sys.path[first_path] = [path]
+        code = _load(importer.find_spec("__main__"), main, f"no __main__ module in {name}")
     else:
-        path = os.path.abspath(name)
         sys.path[first_path] = [str(Path(path).resolve().parent)]
         main.__file__, main.__loader__ = path, SourceFileLoader("__main__", path)
-        exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(main))
+        code = compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
+    exec(code, vars(main))
 
 
-def _join_threads() -> None:
-    """Wait for the program's threads, the way the interpreter does before it exits."""
-    vars(threading)["_shutdown"]()
+def _find_module(name: str) -> Any:
+    """Of a package, its `__main__`."""
+    try:
+        spec = find_spec(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):  # and not an import inside a parent package
+            return None
+        raise
+    is_package = spec is not None and spec.submodule_search_locations is not None
+    return find_spec(f"{name}.__main__") if is_package else spec
+
+
+def _load(spec: Any, main: types.ModuleType, complaint: str) -> types.CodeType:
+    """Make `main` stand for the module of `spec`, and return its code."""
+    if not (spec and spec.loader and (code := spec.loader.get_code(spec.name))):
+        sys.exit(f"nballoc: {complaint}")
+    vars(main).update(vars(module_from_spec(spec)), __name__="__main__")
+    return code
 
 
 def _report(allocator: Any) -> str:

@@ -1,6 +1,11 @@
+import zipapp
+
 import pytest
 
+from nballoc import Lifetimes
 from tests.support import python
+
+pytestmark = pytest.mark.slow
 
 PROGRAM = """
 import sys, numpy as np, sibling
@@ -55,3 +60,81 @@ def test_a_missing_script(tmp_path):
         2,
         "nballoc: missing.py: No such file or directory\n",
     )
+
+
+MAIN = """
+import atexit, multiprocessing, pickle, sys
+
+def square(x):
+    return x * x
+
+if __name__ == "__main__":
+    print(sys.argv, sys.path[0], __file__, __package__, __spec__ and __spec__.name)
+    print(type(__loader__).__name__, type(__builtins__).__name__)
+    method = "fork" if __file__.endswith("__main__.py") else "spawn"  # spawn skips that file
+    with multiprocessing.get_context(method).Pool(1) as workers:
+        print(workers.map(square, [3]))
+    atexit.register(lambda: print(pickle.loads(pickle.dumps(square))(4), sys.argv[0]))
+    sys.exit("the end")
+"""
+
+
+@pytest.mark.parametrize(
+    "command", ["app/tool.py", "app", "app.pyz", "-m app", "-m app.tool"], ids=str
+)
+def test_a_program_sees_what_the_interpreter_shows_it(tmp_path, command):
+    (tmp_path / "app").mkdir()
+    for name in ("__main__.py", "tool.py"):
+        (tmp_path / "app" / name).write_text(MAIN)
+    zipapp.create_archive(tmp_path / "app", tmp_path / "app.pyz")
+    plain = python(*command.split(), "x", cwd=tmp_path)
+    ours = run(tmp_path, "", *command.split(), "x")
+    assert "[9]\n16" in plain.stdout
+    assert (ours.returncode, ours.stdout) == (1, plain.stdout)
+    assert "the end\nnballoc: arrays took" in ours.stderr
+
+
+@pytest.mark.parametrize("command", ["-m missing", "-m missing.tool", "-m empty", "empty"])
+def test_nothing_to_run(tmp_path, command):
+    (tmp_path / "empty").mkdir()
+    result = run(tmp_path, "", *command.split())
+    assert result.returncode == 1
+    assert command.split()[-1] in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_threads_and_executors_finish_before_the_report_and_the_recording(tmp_path):
+    code = """
+import threading, time, numpy as np
+from concurrent.futures import ThreadPoolExecutor
+def work(wait, nbytes):
+    wait()
+    np.empty(nbytes, np.uint8)
+executor = ThreadPoolExecutor(1)
+executor.submit(work, lambda: time.sleep(0.3), 1000)
+threading.Thread(target=work, args=(threading.main_thread().join, 2**23)).start()
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+"""
+    result = run(tmp_path, code, "--record", "out.csv", "program.py")
+    assert result.returncode == 0
+    assert "arrays took 8 MiB" in result.stderr
+    assert sorted(Lifetimes.read_csv(tmp_path / "out.csv").size) == [1000, 2**23]
+
+
+def test_a_late_failure_sets_the_status_and_loses_no_output(tmp_path):
+    code = "import os; os.mkdir('out.csv'); file = open('unflushed', 'w'); file.write('kept')"
+    result = run(tmp_path, code, "--record", "out.csv", "program.py")
+    assert result.returncode == 2
+    assert "Is a directory" in result.stderr
+    assert (tmp_path / "unflushed").read_text() == "kept"
+
+
+def test_ctrl_c_keeps_the_recording(tmp_path):
+    code = "import numpy; numpy.empty(999); raise KeyboardInterrupt"
+    assert run(tmp_path, code, "--record", "out.csv", "program.py").returncode == 130
+    assert Lifetimes.read_csv(tmp_path / "out.csv").size.tolist() == [7992]
+
+
+def test_a_forked_child_does_not_report(tmp_path):
+    result = run(tmp_path, "import os; os.fork() and os.wait()", "--record", "a.csv", "program.py")
+    assert (result.returncode, len(result.stderr.splitlines())) == (0, 1)
