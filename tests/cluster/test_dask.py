@@ -20,6 +20,7 @@ from nballoc import GlobalData, ReleasedHandleError, ServiceError  # noqa: E402
 from nballoc.dask import DaskService, PoolPlugin  # noqa: E402
 from tests.services.service_contract import ServiceContract, eventually, held  # noqa: E402
 
+pytestmark = pytest.mark.slow
 BIG = 1 << 21  # items
 
 

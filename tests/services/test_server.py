@@ -103,6 +103,7 @@ def double(service, handle):
 
 
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+@pytest.mark.slow
 def test_a_worker_returns_a_result(service, method):
     context = multiprocessing.get_context(method)
     with service.put([1, 2]) as data, ProcessPoolExecutor(1, context) as executor:
@@ -159,6 +160,7 @@ def test_a_forked_child_releases_nothing_of_its_parent(service):
     assert service.stats() == nballoc.ServiceStats(1, 1, 16, LIMIT)
 
 
+@pytest.mark.slow
 def test_a_fork_meets_no_thread_of_the_client(server):
     code = f"""
         import os, warnings, nballoc
@@ -312,6 +314,7 @@ def test_freed_memory_goes_back_beyond_a_bound(service):
         os.ftruncate(descriptor, 0)
 
 
+@pytest.mark.slow
 def test_a_dead_server(address, caplog):
     with serve(MIB, address) as first, connect(address) as service:
         data, copy = service.put([1, 2]), pickle.loads(pickle.dumps(service))
@@ -332,6 +335,7 @@ def test_a_dead_server(address, caplog):
     assert not os.path.exists(address)
 
 
+@pytest.mark.slow
 def test_a_live_address_or_another_file_is_left_alone(server, service, address):
     Path(address).write_text("mine")
     for taken in (server.address, address):
@@ -358,6 +362,7 @@ def test_a_server_is_neither_an_address_nor_a_service(server, service):
         GlobalData(server, data.handle)
 
 
+@pytest.mark.slow
 def test_a_service_after_the_end_of_its_server(address):
     with serve(MIB, address):
         service = connect(address)
@@ -365,6 +370,7 @@ def test_a_service_after_the_end_of_its_server(address):
         service.put([1])
 
 
+@pytest.mark.slow
 def test_a_server_ends_with_its_parent(address):
     code = (
         f"import nballoc, os; print(nballoc.serve(4096, {address!r}).pid, flush=True); os._exit(0)"
@@ -374,6 +380,7 @@ def test_a_server_ends_with_its_parent(address):
     assert not os.path.exists(address)
 
 
+@pytest.mark.slow
 def test_the_command(address):
     command = [sys.executable, "-m", "nballoc", "serve", "--limit", "8MiB", "--address", address]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=ROOT) as process:
@@ -416,6 +423,7 @@ def test_garbage_is_refused(server, service, data, complaint):
     assert held(service) == (0, 0)
 
 
+@pytest.mark.slow
 def test_stalled_clients_delay_nobody_and_are_dropped(address):
     impatient = mock.patch("nballoc.services.server._SECONDS_PER_MESSAGE", 1)
     wide = np.zeros(1, [("x" * 400 * KIB, "u1")])  # its layout overflows a socket's buffer
@@ -450,6 +458,7 @@ def test_silent_clients_cannot_use_up_the_descriptors(address):
                 peer.close()
 
 
+@pytest.mark.slow
 def test_many_arrays_need_few_descriptors(address):
     def client():
         few_descriptors()

@@ -219,6 +219,7 @@ def address(tmp_path_factory):
     return str(tmp_path_factory.mktemp("f") / "socket")
 
 
+@pytest.mark.slow
 def test_bad_requests(address, effort, seed):
     with silent_server(address) as process, nballoc.connect(address) as service:
         pattern = np.arange(10_000)
