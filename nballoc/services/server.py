@@ -4,6 +4,7 @@ import os
 import selectors
 import signal
 import socket
+import sys
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -40,7 +41,7 @@ def run_server(
         listening(address) as listener,
         closing(_Loop(store, listener)) as loop,
     ):
-        previous = signal.signal(signal.SIGTERM, loop.stop)
+        previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         try:
             on_ready(store.limit)
             loop.run(parent)
@@ -53,13 +54,11 @@ class _Loop:
         self._store, self._listener = store, listener
         self._selector = selectors.DefaultSelector()
         self._clients: dict[_Client, None] = {}
-        self._is_accepting = False
 
     def run(self, parent: int | None) -> None:
         while parent is None or os.getppid() == parent:
-            if not self._is_accepting:
+            if self._listener not in self._selector.get_map():
                 self._selector.register(self._listener, selectors.EVENT_READ)
-                self._is_accepting = True
             next_tick = time.monotonic() + _TICK
             while (remaining := next_tick - time.monotonic()) > 0:
                 for key, _ in self._selector.select(remaining):
@@ -68,9 +67,6 @@ class _Loop:
                     elif key.data in self._clients:
                         self._serve(key.data)
             self._drop_stalled()
-
-    def stop(self, *_: object) -> None:
-        raise SystemExit(0)
 
     def close(self) -> None:
         for client in self._clients:
@@ -86,7 +82,6 @@ class _Loop:
             silent = next((each for each in self._clients if not each.is_greeted), None)
             if silent is None:
                 self._selector.unregister(self._listener)
-                self._is_accepting = False
             else:
                 self._drop(silent)
             return

@@ -1,6 +1,5 @@
 """Reference-counted arrays in an allocator of this process, without any transport."""
 
-import os
 import sys
 import threading
 import weakref
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from nballoc._locks import call_holding
+from nballoc._locks import Mutex
 from nballoc.allocators.arrays import Array
 from nballoc.allocators.pieces import PieceAllocator
 from nballoc.services.global_data import warn_unreleased
@@ -18,7 +17,6 @@ from nballoc.services.layouts import Layout
 from nballoc.services.records import Change, Handle, ServiceStats, serial_of, serials_of, unknown
 
 T = TypeVar("T")
-_stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
 
 class _Stored(NamedTuple):
@@ -29,21 +27,21 @@ class _Stored(NamedTuple):
         return self.layout.array_at(self.memory.ctypes.data, self.memory, readonly=readonly)
 
 
+class _PerThread(threading.local):
+    postponed: list[tuple[Hashable, list[Handle]]] | None = None  # a list only inside a call
+
+
 class Store:
     """Safe from any thread; `release` is also safe from a finalizer inside another call.
 
     An owner is any hashable name for a client. `home` is written into every handle.
     """
 
-    _is_busy: bool  # the thread that has the lock is inside a call
-
     def __init__(self, allocator: PieceAllocator, home: str = "") -> None:
         self._allocator = allocator
         self._table: HandleTable[_Stored] = HandleTable(home)
         self._sizes: dict[int, tuple[int, object]] = {}  # of live memory, each with its weakref
-        self._postponed: list[tuple[Hashable, list[Handle]]] = []
-        self._reset_lock()
-        _stores.add(self)
+        self._mutex, self._thread = Mutex(), _PerThread()
 
     @property
     def origin(self) -> int:
@@ -53,7 +51,7 @@ class Store:
     def put(self, owner: Hashable, array: Array) -> Handle:
         stored = self._allocate(Layout.of(array))
         stored.view(readonly=False)[...] = array
-        return self._add(owner, stored)
+        return self._locked(self._table.add, owner, stored)
 
     def create(self, owner: Hashable, layout: Layout) -> tuple[Array, Callable[[], Handle]]:
         """A writable array, and the function that publishes it."""
@@ -69,7 +67,7 @@ class Store:
             del base
             if sys.getrefcount(array.base) > unshared:  # a writable slice lives on
                 return self.put(owner, stored.view(readonly=True))
-            return self._add(owner, stored)
+            return self._locked(self._table.add, owner, stored)
 
         return array, publish
 
@@ -81,7 +79,10 @@ class Store:
 
     def release(self, owner: Hashable, handles: list[Handle]) -> None:
         """Release a reference for every good handle, and then raise for a bad one."""
-        call_holding(self._lock, self._release_or_postpone, owner, handles)
+        if self._thread.postponed is None:
+            self._locked(self._release, owner, handles)
+        else:  # a finalizer has interrupted this very thread
+            self._thread.postponed.append((owner, handles))
 
     def drop_owner(self, owner: Hashable) -> None:
         """Drop every reference of a client that is gone."""
@@ -98,15 +99,6 @@ class Store:
         sizes[key] = memory.nbytes, weakref.ref(memory, lambda _: sizes.pop(key, None))
         return _Stored(memory, layout)
 
-    def _add(self, owner: Hashable, stored: _Stored) -> Handle:
-        return self._locked(self._table.add, owner, stored)
-
-    def _release_or_postpone(self, owner: Hashable, handles: list[Handle]) -> None:
-        if self._is_busy:  # a finalizer has interrupted this very thread
-            self._postponed.append((owner, handles))
-        else:
-            self._while_busy(self._release, owner, handles)
-
     def _release(self, owner: Hashable, handles: list[Handle]) -> None:
         serials, foreign = serials_of(handles, self.origin)
         if (bad := self._table.drop(owner, serials)[1]) is not None:
@@ -115,34 +107,16 @@ class Store:
             raise unknown(foreign)
 
     def _locked(self, function: Callable[..., T], *arguments: object) -> T:
-        return call_holding(self._lock, self._while_busy, function, *arguments)
-
-    def _while_busy(self, function: Callable[..., T], *arguments: object) -> T:
         """Not a context manager, since Ctrl-C could leave one of those unfinished."""
-        was_busy = self._is_busy
+        outer = self._thread.postponed
+        postponed: list[tuple[Hashable, list[Handle]]] = []
         try:
-            self._is_busy = True
-            return function(*arguments)
+            self._thread.postponed = postponed
+            return self._mutex.run(function, *arguments)
         finally:
-            self._is_busy = was_busy
-            if self._postponed and not was_busy:
-                self._release_postponed()
-
-    def _release_postponed(self) -> None:
-        postponed, self._postponed = self._postponed, []
-        for owner, handles in postponed:
-            try:
-                self.release(owner, handles)
-            except KeyError as error:
-                warn_unreleased("collected data", error)
-
-    def _reset_lock(self) -> None:
-        self._lock, self._is_busy = threading.RLock(), False
-
-
-def _reset_locks() -> None:
-    for store in _stores:
-        store._reset_lock()
-
-
-os.register_at_fork(after_in_child=_reset_locks)
+            self._thread.postponed = outer
+            for owner, handles in postponed:
+                try:
+                    self.release(owner, handles)
+                except KeyError as error:
+                    warn_unreleased("collected data", error)
