@@ -68,7 +68,8 @@ def _start_recording(path: str, allocator: Any, stack: ExitStack) -> None:
     """Closing `stack` writes the file, and ends the recording."""
     path = os.path.abspath(path)  # the program may change its folder
     require_folder_of(path)
-    recording = stack.enter_context(nballoc.record(allocator))
+    record = unhooked(lambda: nballoc.record)()  # its import makes arrays of its own
+    recording = stack.enter_context(record(allocator))
     stack.callback(unhooked(lambda: recording.lifetimes.to_csv(path)))
 
 
