@@ -3,7 +3,6 @@
 import argparse
 import atexit
 import builtins
-import ctypes
 import os
 import pkgutil
 import sys
@@ -20,6 +19,7 @@ from nballoc.allocators.failures import describe_lost_error
 from nballoc.cli.common import FAILED, INTERRUPTED, SUCCESS, complain, exit_status_of
 from nballoc.compiler.numpy_handler import unhooked
 from nballoc.system.mapping import process_usage
+from nballoc.system.posix import replace_exit_status
 from nballoc.units import format_bytes
 
 
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     @atexit.register  # so it runs after the program's threads, executors and own exit handlers
     def at_exit() -> None:
         if (final := exit_status_of(finish)) != status:
-            _replace_exit_status(final)
+            replace_exit_status(final)
 
     status = _run_program(command, is_module)
     return status
@@ -71,15 +71,6 @@ def _start_recording(path: str, allocator: Any, stack: ExitStack) -> None:
     record = unhooked(lambda: nballoc.record)()  # its import makes arrays of its own
     recording = stack.enter_context(record(allocator))
     stack.callback(unhooked(lambda: recording.lifetimes.to_csv(path)))
-
-
-def _replace_exit_status(status: int) -> None:
-    """An exit handler cannot raise `SystemExit`, and `os._exit` would lose unflushed files.
-
-    So the C library is asked to call `_exit(status)` once Python has shut down.
-    """
-    libc = ctypes.CDLL(None)
-    libc["__cxa_atexit"](libc._exit, ctypes.c_void_p(status), None)
 
 
 def _run_program(command: list[str], is_module: bool) -> int:

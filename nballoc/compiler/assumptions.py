@@ -10,9 +10,11 @@ import threading
 from collections.abc import Callable
 
 import numba
+import numpy as np
 
 from nballoc.compiler import meminfo, numpy_handler, trampoline
 from nballoc.compiler.decorators import entry
+from nballoc.compiler.numpy_views import view_count
 from nballoc.compiler.processor import thread_identity
 
 
@@ -22,6 +24,7 @@ class Assumption(enum.Enum):
     MEMINFO = "Numba's MemInfo has another layout"
     THREAD_POINTER = "the thread pointer does not identify the thread"
     REDIRECTION = "Numba allocates arrays in a way that cannot be redirected"
+    VIEW_COUNT = "the views of an array cannot be counted"
     CONTEXT_DEFAULT = "the default of a context variable cannot be replaced"
 
 
@@ -41,10 +44,17 @@ def _context_default_is_replaceable() -> bool:
     return contextvars.Context().run(variable.get) is new
 
 
+def _views_are_counted() -> bool:
+    array = np.asarray(memoryview(bytearray(2)))[:]
+    alone, views = view_count(array), [array[1:], array[1:][:1].T]
+    return view_count(array) == alone + len(views)
+
+
 _TESTS: dict[Assumption, Callable[[], bool]] = {
     Assumption.MEMINFO: meminfo.has_known_layout,
     Assumption.THREAD_POINTER: _thread_pointer_is_near_its_thread,
     Assumption.REDIRECTION: trampoline.is_in_place,
+    Assumption.VIEW_COUNT: _views_are_counted,
     Assumption.CONTEXT_DEFAULT: _context_default_is_replaceable,
 }
 

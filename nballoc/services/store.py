@@ -1,6 +1,5 @@
 """Reference-counted arrays in an allocator of this process, without any transport."""
 
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable
@@ -11,6 +10,8 @@ import numpy as np
 from nballoc._locks import Mutex
 from nballoc.allocators.arrays import Array
 from nballoc.allocators.pieces import PieceAllocator
+from nballoc.compiler.assumptions import Assumption, holds
+from nballoc.compiler.numpy_views import view_count
 from nballoc.services.global_data import warn_unreleased
 from nballoc.services.handle_table import HandleTable
 from nballoc.services.layouts import Layout
@@ -57,15 +58,13 @@ class Store:
         """A writable array, and the function that publishes it."""
         stored = self._allocate(layout)
         array = stored.view(readonly=False)
-        # Every slice of `array` has this base too. NumPy records its views nowhere else, and a
-        # weak reference could not tell a slice from `array` itself, which the caller may keep.
-        unshared = sys.getrefcount(array.base)
+        alone = view_count(array)
 
         def publish() -> Handle:
             base: Any = array.base
             array.flags.writeable = base.flags.writeable = False
             del base
-            if sys.getrefcount(array.base) > unshared:  # a writable slice lives on
+            if view_count(array) > alone or not holds(Assumption.VIEW_COUNT):  # a writable slice
                 return self.put(owner, stored.view(readonly=True))
             return self._locked(self._table.add, owner, stored)
 

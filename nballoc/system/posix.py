@@ -114,3 +114,11 @@ def at_fork(before: int, in_parent: int, in_child: int) -> None:
     register: Any = getattr(libc, "__register_atfork", None) or libc.pthread_atfork
     if register(*map(ctypes.c_void_p, (before, in_parent, in_child)), None) != 0:
         raise MemoryError("cannot register nballoc's fork handlers")
+
+
+def replace_exit_status(status: int) -> None:
+    """For an exit handler, which cannot raise `SystemExit`. `os._exit` would lose unflushed files.
+
+    The C library is asked to call `_exit(status)` once Python has shut down.
+    """
+    libc["__cxa_atexit"](libc._exit, ctypes.c_void_p(status), None)

@@ -161,6 +161,7 @@ def test_a_trace_survives_activities_that_json_cannot_hold(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_clustering_is_reported(listen):
     notes = listen(Notes())
     nballoc.assign_buffers(
@@ -206,6 +207,7 @@ def test_the_logging_listener(listen, caplog):
     assert caplog.record_tuples[-1] == ("nballoc", logging.WARNING, "p: failure, 2 MiB")
 
 
+@pytest.mark.slow
 def test_every_listener_is_flushed_once_at_exit(tmp_path):
     code = """
 import numba, nballoc

@@ -98,6 +98,7 @@ def descend(arena, seed, rounds):
     return damage
 
 
+@pytest.mark.slow
 def test_threads_share_an_arena_while_it_is_trimmed(arena):
     descend(arena, 0, 1)
     with meanwhile(arena.trim, arena.check):

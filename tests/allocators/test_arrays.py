@@ -130,6 +130,7 @@ def test_memory_goes_back_with_the_last_array():
     assert before - resident() > 60 * MIB
 
 
+@pytest.mark.slow
 def test_a_tight_address_space_is_shared_out():
     code = """
         import resource, nballoc

@@ -45,6 +45,7 @@ def test_the_built_in_allocators(monkeypatch):
     assert (get_allocator().policy, get_allocator("best_fit").policy) == ("good_fit", "best_fit")
 
 
+@pytest.mark.slow
 def test_entry_points(tmp_path):
     (tmp_path / "demo-1.dist-info").mkdir()
     (tmp_path / "demo-1.dist-info/METADATA").write_text("Name: demo\nVersion: 1\n")

@@ -7,6 +7,8 @@ import nballoc
 from nballoc import Allocator, Buffer, BufferKind, Lifetimes, Plan
 from nballoc.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 pyplot = pytest.importorskip("matplotlib.pyplot")
 
 LIFETIMES = Lifetimes([0, 1, 2], [2, 4, 4], [256, 256, 512], ids="abc")

@@ -1,8 +1,11 @@
 import runpy
 
 import numpy as np
+import pytest
 
 from tests.support import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def densities_from_all_pairs(grid):

@@ -1,4 +1,8 @@
+import pytest
+
 from tests.support import python
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_pipeline_agrees_with_pickling():

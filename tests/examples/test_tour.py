@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import ROOT, python
 
+pytestmark = pytest.mark.slow
+
 TOUR = ROOT / "examples" / "tour.ipynb"
 
 # In a process of its own, which leaves no event loop or socket behind for other tests.

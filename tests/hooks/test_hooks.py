@@ -218,6 +218,7 @@ def test_unfit_allocators_are_refused(arguments, message):
         nballoc.install(**arguments())
 
 
+@pytest.mark.slow
 def test_a_quiet_exit_with_arrays_in_globals_cycles_and_daemons():
     code = """
         import threading, numba, numpy as np, nballoc
@@ -236,6 +237,7 @@ def test_a_quiet_exit_with_arrays_in_globals_cycles_and_daemons():
     assert run_script(code) == "5.0\n"
 
 
+@pytest.mark.slow
 def test_functions_from_the_cache_are_served(tmp_path):
     (tmp_path / "user.py").write_text(
         "import sys, numba, numpy as np\n"
@@ -251,6 +253,7 @@ def test_functions_from_the_cache_are_served(tmp_path):
     assert [python("user.py", *more, cwd=tmp_path).stdout for more in ("", "x")] == ["", "True 1\n"]
 
 
+@pytest.mark.slow
 def test_numba_statistics_stay_balanced():
     code = """
         import numba, numpy as np, nballoc
@@ -262,6 +265,7 @@ def test_numba_statistics_stay_balanced():
     assert run_script(code, NUMBA_NRT_STATS="1") in ("{1}\n", "{2}\n")
 
 
+@pytest.mark.slow
 def test_unexpected_numba_internals_are_reported():
     code = """
         from numba.core.runtime import context
@@ -275,6 +279,7 @@ def test_unexpected_numba_internals_are_reported():
     assert run_script(code) == "True True\n"
 
 
+@pytest.mark.slow
 def test_other_libraries_keep_their_pages(monkeypatch):
     """Without the arrays to learn from, glibc would unmap such a block at every free."""
     monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # a Dask cluster leaves it set

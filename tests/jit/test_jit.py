@@ -28,6 +28,7 @@ def construct(allocator, like):
     )
 
 
+@pytest.mark.slow
 def test_constructors(any_allocator):
     like = np.ones((4, 5), np.float32, "F")
     expected = [np.empty(3), np.zeros((2, 3), np.int32, "F"), np.zeros(2, RECORD)]
@@ -53,6 +54,7 @@ def slices_in_a_list(pools):
     return kept
 
 
+@pytest.mark.slow
 def test_arrays_are_ordinary_and_outlive_the_pool():
     pools = Pool(), Allocator()
     kept = slices_in_a_list(pools)
@@ -71,6 +73,7 @@ def describe(allocator, piece):
     return facts, same.kind, sizes, allocator.capacity(100, np.int16), allocator
 
 
+@pytest.mark.slow
 def test_attributes_agree_with_python(allocator):
     allocator.alloc(1)
     p = allocator.parameter(np.ones(3))
@@ -138,6 +141,7 @@ def write_and_forget(allocator, count):
     return handles
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parallel", [False, True])
 def test_writes_through_a_view_are_not_dead_code(pool, parallel):
     handles = njit(parallel=parallel)(write_and_forget)(pool, 9)
@@ -163,6 +167,7 @@ def test_a_piece_shows_its_offset_after_compaction():
     assert offset_of(second) == 0
 
 
+@pytest.mark.slow
 def test_bad_views(allocator):
     piece, constant = allocator.alloc(16), allocator.constant(np.ones(2))
     for count, message in ((3, "does not fit"), (-1, "negative"), (2**62, "too big")):
@@ -183,6 +188,7 @@ def compare(pool, other, piece):
     return truths, (not piece, piece != same, pool == other, pool is piece, hasattr(pool, "mark"))
 
 
+@pytest.mark.slow
 def test_truth_and_equality(pool):
     assert compare(pool, Pool(), pool.alloc(8)) == ((True,) * 5, (False,) * 5)
 
@@ -216,6 +222,7 @@ class Holder:
         return self.piece.view(np.int64)
 
 
+@pytest.mark.slow
 def test_a_jitclass_with_annotations(pool):
     holder = Holder(pool, True)
     assert holder.pool is pool
@@ -239,6 +246,7 @@ def write_through_helpers(pool, piece, at):
     return holder.piece
 
 
+@pytest.mark.slow
 def test_writes_through_a_returned_view_are_not_dead_code(pool):
     piece = pool.alloc(2, np.int64)
     assert write_through_helpers(pool, piece, 0).view(np.int64).tolist() == [3]
@@ -353,6 +361,7 @@ print(work(nballoc.Pool(), nballoc.Arena())[1].view().dtype, len(work.stats.cach
 """
 
 
+@pytest.mark.slow
 def test_cached_functions_hit_until_the_kernels_change(tmp_path):
     shutil.copytree(ROOT / "nballoc", tmp_path / "nballoc")
     (tmp_path / "user.py").write_text(CACHED)
@@ -367,6 +376,7 @@ def test_cached_functions_hit_until_the_kernels_change(tmp_path):
     assert run() == "int16 0\n"
 
 
+@pytest.mark.slow
 def test_kernels_still_compile_with_the_jit_disabled():
     code = """
         import numba, nballoc

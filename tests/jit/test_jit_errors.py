@@ -165,6 +165,7 @@ def marks_where_they_belong(arena):
     return total
 
 
+@pytest.mark.slow
 def test_a_mark_from_outside_prange(arena):
     message = refusal(mark_before_the_loop, arena, parallel=True)
     assert "from outside the prange loop" in message

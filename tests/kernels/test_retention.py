@@ -2,6 +2,7 @@ import resource
 import time
 
 import numpy as np
+import pytest
 
 from nballoc import Pool, use
 from tests.support import KIB, MIB, resident
@@ -20,6 +21,7 @@ def test_free_pages_above_retain_go_back_without_a_call():
             assert resident() - before < 32 * MIB
 
 
+@pytest.mark.slow
 def test_a_steady_loop_keeps_its_pages_until_it_stops(monkeypatch):
     monkeypatch.setenv("NUMPY_MADVISE_HUGEPAGE", "0")
 
@@ -39,6 +41,7 @@ def test_a_steady_loop_keeps_its_pages_until_it_stops(monkeypatch):
     pool.check()
 
 
+@pytest.mark.slow
 def test_trim_leaves_little_more_than_what_is_live():
     with use(Pool()) as pool:
         pool.trim()

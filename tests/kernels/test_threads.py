@@ -5,6 +5,7 @@ import threading
 import time
 
 import numpy as np
+import pytest
 from numba import njit
 
 from nballoc import Pool
@@ -78,6 +79,7 @@ def test_closing_under_running_threads_is_an_error_and_no_crash(make):
         assert in_threads(work, 3) == [None] * 3
 
 
+@pytest.mark.slow
 def test_fork_while_another_thread_allocates():
     code = """
         import os, threading, warnings, numba, nballoc
@@ -107,6 +109,7 @@ def test_fork_while_another_thread_allocates():
     assert run_script(code) == "0.0\n"
 
 
+@pytest.mark.slow
 def test_an_error_lost_on_a_worker_is_a_warning_at_the_latest():
     code = """
         import numba, nballoc

@@ -19,6 +19,8 @@ from ..conftest import ALL_ALLOCATORS
 from ..support import MIB, ROOT, address_space, call_of, isolated, python
 from . import traffic, workout
 
+pytestmark = pytest.mark.slow
+
 _DROP_CAPABILITY, _IGNORE_PERMISSIONS = 24, 1  # PR_CAPBSET_DROP, CAP_DAC_OVERRIDE
 
 

@@ -14,6 +14,8 @@ from nballoc import AllocationError, Allocator, Lifetimes, Pool, plan, replay
 
 from ..support import MIB
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = ("lower", "upper", "size", "alignment", "offset")
 TITLES = {"id": ("id", "buffer", "Buffer ID"), "lower": ("lower", "start", "begin")}
 ENCODINGS = {

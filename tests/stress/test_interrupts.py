@@ -9,12 +9,15 @@ import sys
 from functools import partial
 
 import numpy as np
+import pytest
 
 import nballoc
 from nballoc.allocators import storage
 
 from ..support import ROOT, in_thread, isolated, meanwhile
 from . import workout
+
+pytestmark = pytest.mark.slow
 
 PACKAGE = str(ROOT / "nballoc")
 

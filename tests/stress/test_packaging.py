@@ -11,6 +11,8 @@ import nballoc
 
 from ..support import ROOT, python
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):

@@ -25,6 +25,8 @@ from nballoc.system.posix import libc
 from tests.services.service_contract import ARRAYS, eventually
 from tests.support import MIB, ROOT
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 8 * MIB
 DOCUMENTED = {
     AllocationError,

@@ -17,6 +17,8 @@ from ..conftest import ALL_ALLOCATORS
 from ..support import GIB, KIB, MIB, address_space, isolated, resident
 from . import workout
 
+pytestmark = pytest.mark.slow
+
 
 def first_free_thread_key():
     libc, key = ctypes.CDLL(None), ctypes.c_uint()

@@ -20,6 +20,8 @@ from nballoc.services.protocol import Kind
 from tests.services.service_contract import eventually, held
 from tests.support import MIB, in_thread, in_threads
 
+pytestmark = pytest.mark.slow
+
 EMPTY = ServiceStats(0, 0, 0, 64 * MIB)
 
 

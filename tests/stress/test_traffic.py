@@ -5,6 +5,8 @@ import pytest
 from ..support import isolated
 from . import traffic
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("layer", ["omp", "workqueue"])
 def test_no_byte_is_lost_or_shared(layer, effort, seed):
