@@ -38,8 +38,8 @@ if TYPE_CHECKING:
     from nballoc.planning.assignment.assign import assign_buffers
     from nballoc.planning.assignment.assignment import BufferAssignment
     from nballoc.planning.assignment.buffer import Buffer
+    from nballoc.planning.io.onnx_graph import buffers_from_onnx
     from nballoc.planning.lifetimes import Lifetimes
-    from nballoc.planning.onnx_graph import buffers_from_onnx
     from nballoc.planning.planner import Plan, plan
     from nballoc.planning.recording import record
     from nballoc.planning.replay import Replay, replay
@@ -112,7 +112,7 @@ _LAZY = {
     "BufferAssignment": "planning.assignment.assignment",
     "Buffer": "planning.assignment.buffer",
     "Lifetimes": "planning.lifetimes",
-    "buffers_from_onnx": "planning.onnx_graph",
+    "buffers_from_onnx": "planning.io.onnx_graph",
     "Plan": "planning.planner",
     "plan": "planning.planner",
     "record": "planning.recording",

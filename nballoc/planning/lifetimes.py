@@ -9,9 +9,9 @@ from nballoc.compiler.numpy_handler import unhooked
 from nballoc.display.style import counted
 from nballoc.planning import displays
 from nballoc.planning.arrays import Ints
-from nballoc.planning.csv_reader import MAX_BYTES, read_table
-from nballoc.planning.csv_writer import write_table
 from nballoc.planning.events import most_live
+from nballoc.planning.io.csv_reader import MAX_BYTES, read_table
+from nballoc.planning.io.csv_writer import write_table
 from nballoc.planning.table import checked_table
 from nballoc.units import format_bytes, parse_bytes
 

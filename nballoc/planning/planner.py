@@ -13,8 +13,8 @@ from nballoc.display.style import counted
 from nballoc.errors import InfeasibleError, PlanTimeoutError
 from nballoc.planning import displays
 from nballoc.planning.arrays import Ints, frozen, ints
-from nballoc.planning.csv_writer import write_table
 from nballoc.planning.events import find_overlap
+from nballoc.planning.io.csv_writer import write_table
 from nballoc.planning.lifetimes import Lifetimes
 from nballoc.planning.packing.problem import Problem
 from nballoc.planning.packing.records import INFINITY

@@ -9,7 +9,7 @@ from typing import Any
 
 from nballoc._files import replacing
 from nballoc.planning.arrays import Ints
-from nballoc.planning.cells import guard_id
+from nballoc.planning.io.cells import guard_id
 from nballoc.planning.table import Table
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from nballoc.planning.cells import parse_gaps, parse_id, parse_integer
+from nballoc.planning.io.cells import parse_gaps, parse_id, parse_integer
+from nballoc.planning.io.text_file import located, read_lines
 from nballoc.planning.table import Refusal, Table, checked_table
-from nballoc.planning.text_file import located, read_lines
 from nballoc.units import INT64_MAX
 
 MAX_BYTES = 512 << 20

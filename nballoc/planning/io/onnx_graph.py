@@ -7,7 +7,7 @@ from typing import Any
 from nballoc._extras import import_extra
 from nballoc.kinds import BufferKind
 from nballoc.planning.assignment.buffer import Buffer
-from nballoc.planning.onnx_shapes import infer_tensors, initializer_names, subgraphs
+from nballoc.planning.io.onnx_shapes import infer_tensors, initializer_names, subgraphs
 
 _PACKED_BITS = {
     "INT2": 2,

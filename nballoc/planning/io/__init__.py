@@ -1,0 +1,1 @@
+"""Lifetimes from and to CSV files, and buffers from ONNX models."""
