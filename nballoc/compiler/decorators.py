@@ -49,9 +49,9 @@ _OPTIONS = {
 
 
 def _numba_type(annotation: Any) -> Any:
-    """The type behind a built-in annotation, or behind `Annotated[_, dtype or Numba type]`."""
+    """The type behind a built-in, a `Struct`, or `Annotated[_, dtype or Numba type]`."""
     if not get_args(annotation):
-        return _PYTHON_TYPES[annotation]
+        return _PYTHON_TYPES.get(annotation) or annotation.numba_type
     detail = get_args(annotation)[1]
     return from_dtype(detail) if isinstance(detail, np.dtype) else detail
 

@@ -1,4 +1,4 @@
-"""Arrays of integers, as the planning kernels take them."""
+"""Arrays of integers, as the planning kernels need them."""
 
 from typing import Annotated, Any
 
@@ -6,10 +6,22 @@ import numpy as np
 from numba import types
 
 Ints = Annotated[np.ndarray[Any, Any], types.int64[::1]]  # contiguous; nothing checks that
+Rows = np.ndarray[Any, Any]  # of a structured dtype
 
 
 def ints(values: Any) -> Ints:
     return np.ascontiguousarray(values, np.int64)
+
+
+def zeros(count: int) -> Ints:
+    return np.zeros(count, np.int64)
+
+
+def doubled(rows: Rows) -> Rows:
+    """A copy of twice the length. Its second half is not touched, so it costs no memory yet."""
+    longer = np.empty(2 * len(rows), rows.dtype)
+    longer[: len(rows)] = rows
+    return longer
 
 
 def frozen(array: Ints) -> Ints:
@@ -27,7 +39,7 @@ def stable_order(values: Ints) -> Ints:
     rest = (values - (values.min() if len(values) else 0)).view(np.uint64)
     shift = len(values).bit_length()
     for low in range(0, int(rest.max(initial=0)).bit_length(), 64 - shift):
-        words = rest[order] >> low << shift if low else rest << shift
+        words = ((rest[order] >> low) if low else rest) << shift
         words |= positions.view(np.uint64)
         words.sort()
         words &= (1 << shift) - 1

@@ -16,8 +16,8 @@ from nballoc.planning.arrays import Ints, frozen, ints
 from nballoc.planning.events import find_overlap
 from nballoc.planning.io.csv_writer import write_table
 from nballoc.planning.lifetimes import Lifetimes
+from nballoc.planning.packing.base import INFINITY
 from nballoc.planning.packing.problem import Problem
-from nballoc.planning.packing.records import INFINITY
 from nballoc.planning.packing.solver import Solver
 from nballoc.units import as_count, check_timeout, format_bytes, parse_bytes
 

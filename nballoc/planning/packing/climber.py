@@ -22,7 +22,7 @@ _FAILURES_PER_BUFFER = 0.2
 
 
 def base_ranks(problem: Problem) -> Iterator[Ints]:
-    duration, span, bulk = problem.duration, problem.end - problem.first, area(problem)
+    duration, span, bulk = problem.duration, problem.span, area(problem)
     orders = [
         (span, problem.size),
         (span * problem.size.astype(np.float64),),
@@ -70,7 +70,7 @@ class Climber:
         if capacity != self._search.capacity:
             self._best = None
         rank = self._rank if self._best is None else self._mutate(self._best)
-        patience = self._climbs & -self._climbs
+        patience = self._climbs & (-self._climbs)  # 1, 2, 1, 4, 1, 2, 1, 8, ...
         failures = int(_FAILURES_PER_BUFFER * min(self._problem.count, 500) * patience) + 16
         for offsets in self._search.attempt(capacity, rank, True, failures):
             yield offsets
@@ -89,12 +89,12 @@ class Climber:
 
     def _mutate(self, best: Outcome) -> Ints:
         problem, random, rank = self._problem, self._random, self._rank
-        blame = np.cumsum(best.blame + 1e-3)
-        section = np.searchsorted(blame, random.random() * blame[-1])
+        weights = np.cumsum(best.overflows + 1e-3)
+        section = np.searchsorted(weights, random.random() * weights[-1])
         reach = int(problem.sections * 2 ** random.uniform(-6, -1))
         low, high = section - reach, section + reach
         near, chance = (problem.first <= high) & (problem.end > low), random.random(problem.count)
-        stuck = (problem.first <= section) & (problem.end > section) & (best.offsets < 0)
+        stuck = problem.crosses(section) & (best.offsets < 0)
         choice = random.random()
         if choice < 0.1:
             return self._fresh_ranks()
@@ -104,10 +104,7 @@ class Climber:
             return np.where(kept, best.offsets - self._search.height, self._fresh_ranks())
         if choice < 0.9:  # promote some that were left over in that section
             noise = random.lognormal(0, 0.05, len(rank))
-            return (
-                (rank * np.where(stuck & (chance < 0.5), 2 * chance, noise))
-                .clip(-_BOUND, _BOUND)
-                .astype(np.int64)
-            )
+            factor = np.where(stuck & (chance < 0.5), 2 * chance, noise)
+            return (rank * factor).clip(-_BOUND, _BOUND).astype(np.int64)
         within = (problem.first >= low) & (problem.end <= high)  # rank a stretch of time anew
-        return np.where(within | near & (chance < 0.1), self._fresh_ranks(), rank)
+        return np.where(within | (near & (chance < 0.1)), self._fresh_ranks(), rank)

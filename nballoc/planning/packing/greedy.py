@@ -16,10 +16,9 @@ def portfolio(problem: Problem, best_peak: Callable[[], int]) -> Iterator[Ints |
 
     A method that passes `best_peak()` is dropped early.
     """
-    size, duration, span = problem.nbytes, problem.duration, problem.end - problem.first
-    fullest = problem.load.argmax()
+    size, duration, span = problem.nbytes, problem.duration, problem.span
     # The buffers of the fullest section go first, stacked so that they leave few holes.
-    at_peak = ((problem.first <= fullest) & (fullest < problem.end)).astype(np.int64)
+    at_peak = problem.crosses(problem.load.argmax()).astype(np.int64)
     stacks = [(at_peak, at_peak * key, size) for key in (-problem.first, problem.end, duration)]
     if (problem.pin < 0).all():
         for keys in ((duration, size), (area(problem),), (span, size), (size, duration), *stacks):

@@ -26,8 +26,7 @@ def area(problem: Problem) -> Any:
 def fullest_crossed(problem: Problem) -> Ints:
     """For each buffer, the load of the fullest section that it crosses. O(n log n)."""
     result, window, width = np.empty_like(problem.size), problem.load, 1
-    span = problem.end - problem.first
-    while len(chosen := np.flatnonzero(span >= width)):
+    while len(chosen := np.flatnonzero(problem.span >= width)):
         result[chosen] = np.maximum(
             window[problem.first[chosen]], window[problem.end[chosen] - width]
         )

@@ -6,6 +6,7 @@ drop out, and the rest are sorted by their first section.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nballoc.planning.arrays import Ints, ints
 from nballoc.planning.lifetimes import Lifetimes
@@ -21,20 +22,19 @@ class Problem:
         self.rows = rows = rows[order]
         self.first, self.end = ints(first[order]), ints(end[order])
         self.count, self.sections = len(rows), int(self.end.max(initial=0))
-        self.nbytes, pin, alignment = (
-            lifetimes.size[rows],
-            lifetimes.offset[rows],
-            lifetimes.alignment[rows],
-        )
+        self.span, self.nbytes = self.end - self.first, lifetimes.size[rows]
+        pin, alignment = lifetimes.offset[rows], lifetimes.alignment[rows]
         self.duration = lifetimes.upper[rows].astype(np.float64) - lifetimes.lower[rows]
         self.unit = _unit(self.nbytes, alignment, pin[pin >= 0])
         self.size, self.alignment = -(-self.nbytes // self.unit), -(-alignment // self.unit)
         self.pin = pin // self.unit  # -1 stays -1
         self.load = self._sum_by_section(self.size)
-        self.bound = max(
-            self._least_peak(),
-            int((np.maximum(lifetimes.offset, 0) + lifetimes.size).max(initial=0)),
-        )
+        lowest_tops = np.maximum(lifetimes.offset, 0) + lifetimes.size
+        self.bound = max(self._least_peak(), int(lowest_tops.max(initial=0)))
+
+    def crosses(self, section: int | np.integer) -> NDArray[np.bool_]:
+        """Whether each buffer is live in the section."""
+        return (self.first <= section) & (section < self.end)
 
     def _sum_by_section(self, values: Ints) -> Ints:
         change = np.zeros(self.sections + 1, np.int64)
@@ -47,9 +47,7 @@ class Problem:
         if self.count == 0:
             return 0
         fullest = self.load.argmax()
-        padding = (self.size * self.unit - self.nbytes)[
-            (self.first <= fullest) & (fullest < self.end)
-        ]
+        padding = (self.size * self.unit - self.nbytes)[self.crosses(fullest)]
         return max(
             int(self._sum_by_section(self.nbytes).max()),
             int(self.load[fullest] * self.unit - padding.max()),

@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from nballoc.planning.arrays import Ints
+from nballoc.planning.arrays import Ints, doubled, zeros
 from nballoc.planning.packing import branching
+from nballoc.planning.packing.base import DONE, EXHAUSTED, NEEDS_ROOM, PAUSED
 from nballoc.planning.packing.problem import Problem
-from nballoc.planning.packing.records import DONE, NEEDS_ROOM, PAUSED, Record, zeros
-from nballoc.planning.packing.state import CHOICE_WORDS, PART_WORDS, SEARCH
+from nballoc.planning.packing.state import State
 
-# Past this many words the trail is dropped, which makes the choices so far final.
-_LONGEST_TRAIL = 1 << 24
+# Past this many changes the trail is dropped, which makes the choices so far final.
+_LONGEST_TRAIL = 1 << 23
 
 
 class Outcome(NamedTuple):
@@ -20,71 +18,37 @@ class Outcome(NamedTuple):
 
     progress: int
     offsets: Ints  # ~rest where a buffer was not placed
-    blame: Ints  # by section, how much it has overflowed
+    overflows: Ints  # by section
 
 
 class Search:
     """Attempts at one capacity build on each other: what was settled without a choice stays."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, count = problem, problem.count
+        self._problem, self._state = problem, State(problem)
         self.capacity = -1
         self.is_refuted = False  # no plan fits the capacity
         self._is_complete = False  # no choice has been made final without reason
-        pins = np.flatnonzero(problem.pin >= 0)
-        height = int((problem.end - problem.first).max()).bit_length() - 1
-        columns = {
-            name: getattr(problem, name) for name in ("first", "end", "size", "alignment", "pin")
-        }
-        self._state = state = Record(
-            SEARCH, count=count, sections=problem.sections, height=height, **columns
-        )
-        state.set(
-            twin=_twins(problem), pins=pins[np.argsort(problem.pin[pins])], pin_count=len(pins)
-        )
-        state.set(parts=zeros(PART_WORDS * (count + 1)), choices=zeros(CHOICE_WORDS * count))
-        state.set(offset=zeros(count), open=zeros(count + 1), tally=zeros(count + 1))
-        state.set(floors=zeros((height + 1) * problem.sections + 1))
-        slots = min(1 << 20, 1024 << count.bit_length())
-        state.set(
-            dead=zeros(2 * slots), dead_mask=slots - 1, path=zeros(16 * count), path_room=16 * count
-        )
-        state.set(furthest=zeros(count), weight=_weights(problem))
-        state.set(trail=zeros(8 * count), trail_room=8 * count)
 
     @property
     def height(self) -> int:
         """The capacity, in units."""
-        return self._state["capacity"]
+        return self._state.capacity
 
     def outcome(self) -> Outcome:
-        return Outcome(
-            self._state["most_area"], self._state["furthest"].copy(), self._state["blame"]
-        )
+        state = self._state
+        return Outcome(state.most_progress, state.furthest.copy(), state.overflows)
 
     def _start_over(self, capacity: int) -> Iterator[None]:
         problem, state = self._problem, self._state
-        ceiling = (capacity - problem.nbytes) // problem.unit
-        tops = ceiling + problem.size
-        is_plain = state["pin_count"] == 0 and problem.alignment.max() == 1
-        state.set(
-            capacity=int(tops.max()),
-            ceiling=ceiling,
-            interchangeable=is_plain and tops.min() == tops.max(),
-        )
-        state.set(
-            rest=zeros(problem.count), banned=zeros(problem.count), unplaced=problem.load.copy()
-        )
-        state.set(
-            low=0,
-            high=problem.count,
-            part_count=0,
-            depth=0,
-            path_length=0,
-            area=0,
-            capacity_bytes=capacity,
-        )
-        settled = 0
+        state.ceiling = (capacity - problem.nbytes) // problem.unit
+        tops = state.ceiling + problem.size
+        state.capacity, state.capacity_bytes = int(tops.max()), capacity
+        is_plain = len(state.pins) == 0 and problem.alignment.max() == 1
+        state.interchangeable = bool(is_plain and tops.min() == tops.max())
+        state.rest, state.banned = zeros(problem.count), zeros(problem.count)
+        state.unplaced, state.low, state.high = problem.load.copy(), 0, problem.count
+        state.part_count = state.depth = state.path_length = state.progress = settled = 0
         while (settled := branching.settle.call(state.address, settled)) < problem.count:
             yield
         self.capacity, self.is_refuted, self._is_complete = capacity, False, True
@@ -96,35 +60,17 @@ class Search:
         state = self._state
         if capacity != self.capacity or not self._is_complete:
             yield from self._start_over(capacity)
-        state.set(
-            rank=rank,
-            by_section=by_section,
-            failures_left=failures,
-            most_area=-1,
-            blame=zeros(self._problem.sections),
-        )
+        state.rank, state.by_section, state.failures_left = rank, by_section, failures
+        state.most_progress, state.overflows = -1, zeros(self._problem.sections)
         while (status := branching.advance.call(state.address)) in (PAUSED, NEEDS_ROOM):
-            if status == NEEDS_ROOM and state["trail_room"] < _LONGEST_TRAIL:
-                state.set(trail_room=state.double("trail"))
+            if status == NEEDS_ROOM and len(state.trail) < _LONGEST_TRAIL:
+                state.trail = doubled(state.trail)
             elif status == NEEDS_ROOM:
                 self._make_choices_final()
             yield None
-        self.is_refuted = status == branching.EXHAUSTED and self._is_complete
-        yield state["offset"].copy() if status == DONE else None
+        self.is_refuted = status == EXHAUSTED and self._is_complete
+        yield state.offset.copy() if status == DONE else None
 
     def _make_choices_final(self) -> None:
         self._is_complete = False
-        self._state["parts"][2::PART_WORDS] = 0
-        self._state.set(depth=0)
-
-
-def _twins(problem: Problem) -> Ints:
-    alike = np.stack([problem.first, problem.end, problem.nbytes, problem.alignment, problem.pin])
-    is_new = np.concatenate([[True], (alike[:, 1:] != alike[:, :-1]).any(axis=0)])
-    return np.maximum.accumulate(np.where(is_new, np.arange(problem.count), 0))
-
-
-def _weights(problem: Problem) -> Ints:
-    """What placing each buffer counts as progress: its area, scaled so that no sum overflows."""
-    area = problem.size * (problem.end - problem.first).astype(np.float64)
-    return (area * (2**50 / area.sum())).astype(np.int64) + 1
+        self._state.parts["depth"] = self._state.depth = 0

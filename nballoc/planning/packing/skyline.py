@@ -1,56 +1,65 @@
 """Greedy placement from the bottom up: always the buffer that can rest lowest, best rank first.
 
-The skyline is a list of level stretches. The lowest stretch takes the best buffer that lies
+The skyline is a list of level stretches. The lowest stretch gets the best buffer that lies
 wholly within it; if there is none, it rises to its lower neighbour. It knows nothing of pins.
 """
 
 from collections.abc import Iterator
-from typing import Annotated, Any
 
 import numpy as np
 
-from nballoc.compiler.addresses import record_at, words_at
 from nballoc.compiler.decorators import entry, kernel
-from nballoc.planning.arrays import Ints
+from nballoc.planning.arrays import Ints, zeros
+from nballoc.planning.packing.base import DONE, INFINITY, PAUSED, SLICE, Packing, align
 from nballoc.planning.packing.orders import ranks
 from nballoc.planning.packing.problem import Problem
-from nballoc.planning.packing.records import (
-    DONE,
-    INFINITY,
-    PAUSED,
-    SLICE,
-    Record,
-    record_type,
-    zeros,
-)
 
-_SKYLINE = record_type(
-    *("count", "sections", "first", "end", "size", "alignment", "order", "offset", "left", "work"),
-    "starting",  # for each section, the first buffer that starts there or later
-    *("leaves", "least_end", "best_rank"),  # a tree over the unplaced buffers
-    *("level", "stretch_end", "stretch_start"),  # by a stretch's start, start, and end
-    "at",  # the start of the stretch in hand
-    "nodes",  # scratch
-)
-Skyline = Annotated[Any, _SKYLINE]
-_skyline_at = record_at(_SKYLINE)
+
+class Skyline(Packing):
+    order: Ints
+    unplaced_count: int
+    starting: Ints  # for each section, the first buffer that starts there or later
+    leaves: int
+    least_end: Ints  # this and the next are segment trees over the unplaced buffers
+    best_rank: Ints
+    nodes: Ints  # a stack of those still to visit
+    level: Ints  # by a stretch's start
+    stretch_end: Ints  # by its start
+    stretch_start: Ints  # by its end
+    at: int  # the start of the current stretch
+
+    def __init__(self, problem: Problem, order: Ints) -> None:
+        super().__init__(problem)
+        sections = problem.sections
+        self.order, self.unplaced_count = order, problem.count
+        self.starting = np.searchsorted(problem.first, np.arange(sections + 1))
+        self.leaves, self.nodes = 1 << problem.count.bit_length(), zeros(256)
+        self.least_end = _minimum_tree(problem.end, self.leaves)
+        self.best_rank = _minimum_tree(ranks(order), self.leaves)
+        self.level, self.stretch_end, self.stretch_start = np.zeros((3, sections + 1), np.int64)
+        self.level[sections], self.stretch_end[0] = INFINITY, sections
+
+
+def _minimum_tree(values: Ints, leaves: int) -> Ints:
+    tree = np.full(2 * leaves, INFINITY)
+    tree[leaves : leaves + len(values)] = values
+    while leaves := leaves // 2:
+        children = tree[2 * leaves : 4 * leaves]
+        tree[leaves : 2 * leaves] = np.minimum(children[::2], children[1::2])
+    return tree
 
 
 @kernel
 def _best_within(sky: Skyline, first: int, end: int) -> int:
     """The best rank among the unplaced buffers in `[first, end)`, or INFINITY."""
-    least_end, best_rank = (
-        words_at(sky.least_end, 2 * sky.leaves),
-        words_at(sky.best_rank, 2 * sky.leaves),
-    )
-    starting, nodes = words_at(sky.starting, sky.sections + 1), words_at(sky.nodes, 256)
-    left, right, waiting = starting[first] + sky.leaves, starting[end] + sky.leaves, 0
+    least_end, best_rank, nodes = sky.least_end, sky.best_rank, sky.nodes
+    left, right, waiting = sky.starting[first] + sky.leaves, sky.starting[end] + sky.leaves, 0
     while left < right:
         nodes[waiting] = right - 1
         waiting += right & 1
         nodes[waiting] = left
         waiting += left & 1
-        left, right = left + 1 >> 1, right >> 1
+        left, right = (left + 1) >> 1, right >> 1
     best = INFINITY
     while waiting:
         waiting -= 1
@@ -67,11 +76,8 @@ def _best_within(sky: Skyline, first: int, end: int) -> int:
 
 
 @kernel
-def _strike_out(sky: Skyline, buffer: int) -> None:
-    least_end, best_rank = (
-        words_at(sky.least_end, 2 * sky.leaves),
-        words_at(sky.best_rank, 2 * sky.leaves),
-    )
+def _remove_from_trees(sky: Skyline, buffer: int) -> None:
+    least_end, best_rank = sky.least_end, sky.best_rank
     node, end, rank = buffer + sky.leaves, INFINITY, INFINITY
     while node >= 1 and (least_end[node] != end or best_rank[node] != rank):
         least_end[node], best_rank[node] = end, rank
@@ -82,38 +88,32 @@ def _strike_out(sky: Skyline, buffer: int) -> None:
 @kernel
 def _set_stretch(sky: Skyline, first: int, end: int, level: int) -> None:
     if first < end:
-        words_at(sky.level, sky.sections + 1)[first] = level
-        words_at(sky.stretch_end, sky.sections + 1)[first] = end
-        words_at(sky.stretch_start, sky.sections + 1)[end] = first
+        sky.level[first], sky.stretch_end[first], sky.stretch_start[end] = level, end, first
 
 
 @kernel
 def _fill(sky: Skyline, first: int, end: int, level: int) -> bool:
     """Place the best buffer that lies within a stretch, if there is one."""
-    count, rank = sky.count, _best_within(sky, first, end)
+    rank = _best_within(sky, first, end)
     if rank == INFINITY:
         return False
-    buffer = words_at(sky.order, count)[rank]
-    low, high = words_at(sky.first, count)[buffer], words_at(sky.end, count)[buffer]
-    alignment = words_at(sky.alignment, count)[buffer]
-    offset = (level + alignment - 1) // alignment * alignment
-    words_at(sky.offset, count)[buffer] = offset
+    buffer = sky.order[rank]
+    low, high = sky.first[buffer], sky.end[buffer]
+    offset = sky.offset[buffer] = align(level, sky.alignment[buffer])
     _set_stretch(sky, first, low, level)
-    _set_stretch(sky, low, high, offset + words_at(sky.size, count)[buffer])
+    _set_stretch(sky, low, high, offset + sky.size[buffer])
     _set_stretch(sky, high, end, level)
-    _strike_out(sky, buffer)
-    sky.left -= 1
+    _remove_from_trees(sky, buffer)
+    sky.unplaced_count -= 1
     return True
 
 
 @entry
-def advance(address: int) -> int:
+def advance(sky: Skyline) -> int:
     """Valleys do not affect each other, so this fills the leftmost one rather than the lowest."""
-    sky = _skyline_at(address)
-    sections, sky.work = sky.sections, 0
-    level, ends = words_at(sky.level, sections + 1), words_at(sky.stretch_end, sections + 1)
-    starts = words_at(sky.stretch_start, sections + 1)
-    while sky.left and sky.work < SLICE:
+    level, starts, ends = sky.level, sky.stretch_start, sky.stretch_end
+    sky.work = 0
+    while sky.unplaced_count and sky.work < SLICE:
         sky.work += 20
         first = sky.at
         end, here = ends[first], level[first]
@@ -125,35 +125,12 @@ def advance(address: int) -> int:
             sky.at = starts[first] if before < here else end
         elif not _fill(sky, first, end, here):
             level[first] = min(before, level[end])
-    return PAUSED if sky.left else DONE
-
-
-def _minimum_tree(values: Ints, leaves: int) -> Ints:
-    tree = np.full(2 * leaves, INFINITY)
-    tree[leaves : leaves + len(values)] = values
-    while leaves := leaves // 2:
-        tree[leaves : 2 * leaves] = np.minimum(
-            tree[2 * leaves : 4 * leaves : 2], tree[2 * leaves + 1 : 4 * leaves : 2]
-        )
-    return tree
+    return PAUSED if sky.unplaced_count else DONE
 
 
 def fill_upwards(problem: Problem, order: Ints) -> Iterator[Ints | None]:
     """Yield None after each slice of work, and then the offsets."""
-    count, sections, leaves = problem.count, problem.sections, 1 << problem.count.bit_length()
-    columns = {name: getattr(problem, name) for name in ("first", "end", "size", "alignment")}
-    sky = Record(_SKYLINE, count=count, left=count, sections=sections, order=order, **columns)
-    sky.set(offset=zeros(count), nodes=zeros(256), leaves=leaves)
-    sky.set(starting=np.searchsorted(problem.first, np.arange(sections + 1)))
-    sky.set(
-        least_end=_minimum_tree(problem.end, leaves), best_rank=_minimum_tree(ranks(order), leaves)
-    )
-    sky.set(
-        level=zeros(sections + 1),
-        stretch_end=zeros(sections + 1),
-        stretch_start=zeros(sections + 1),
-    )
-    sky["level"][sections], sky["stretch_end"][0] = INFINITY, sections
+    sky = Skyline(problem, order)
     while advance.call(sky.address) != DONE:
         yield None
-    yield sky["offset"]
+    yield sky.offset

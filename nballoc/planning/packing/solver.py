@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nballoc.planning.arrays import Ints
+from nballoc.planning.arrays import Ints, zeros
 from nballoc.planning.packing import branching, fit, skyline
+from nballoc.planning.packing.base import INFINITY
 from nballoc.planning.packing.climber import Climber, base_ranks
 from nballoc.planning.packing.greedy import portfolio
 from nballoc.planning.packing.problem import Problem
-from nballoc.planning.packing.records import INFINITY, zeros
 
-# Climbers take turns at these points between the bound and the best peak. A tight capacity prunes
+# Climbers alternate at these points between the bound and the best peak. A tight capacity prunes
 # hardest, so it is often found sooner than a loose one.
 _RUNGS = (0.0, 0.45, 0.8)
 _HEAD_START = 10  # attempts at the bound, before any other

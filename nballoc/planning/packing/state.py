@@ -1,217 +1,244 @@
-"""The state of the exact search, and the moves that change it and take it back.
+"""The state of the exact search, and the moves that change it and undo the changes.
 
 Any plan can be dropped until each buffer rests on 0 or on another buffer. So the search fills
-from the bottom: it takes a buffer whose resting offset is lowest, and either places it there or
+from the bottom: it picks a buffer whose resting offset is lowest, and either places it there or
 bans it until something lifts it. Every change goes on a trail, which backtracking unwinds.
 """
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from nballoc.compiler.addresses import record_at, words_at
+import numpy as np
+
 from nballoc.compiler.decorators import kernel
-from nballoc.planning.packing.records import INFINITY, record_type
+from nballoc.planning.arrays import Ints, Rows, zeros
+from nballoc.planning.packing.base import INFINITY, Packing, align
+from nballoc.planning.packing.problem import Problem
 
-SEARCH = record_type(
-    # The problem. Buffers are sorted by first section.
-    *("count", "sections", "first", "end", "size", "alignment", "pin"),
-    "height",  # log2 of the longest span
-    "twin",  # the first of the neighbours that are alike in every way
-    *("pins", "pin_count"),  # the pinned buffers, by offset
+_SORTED_PARTS = 16
+
+_CHANGE = np.dtype([("buffer", "i4"), ("banned", "i4"), ("rest", "i8")], align=True)
+_NOGOOD = np.dtype([("key", "i8"), ("capacity_bytes", "i8")], align=True)
+_PART = np.dtype([(name, "i8") for name in ("low", "high", "depth", "path_length")], align=True)
+_CHOICE_FIELDS = ("buffer", "low", "high", "part_count", "trail_length", "path_length")
+_CHOICE = np.dtype([(name, "i8") for name in _CHOICE_FIELDS], align=True)
+
+
+class State(Packing):
+    """A part is a run of buffers that can be solved alone. Its unplaced buffers are open."""
+
+    # The problem.
+    twin: Ints  # the first of the neighbours that are alike in every way
+    pins: Ints  # the pinned buffers, by offset
+    weight: Ints  # how much progress it is to place each buffer
+
     # The question.
-    *("capacity", "capacity_bytes"),
-    "ceiling",  # the highest offset that each buffer may have
-    "interchangeable",  # no pins, alignments or paddings tell the buffers apart
+    capacity: int
+    capacity_bytes: int
+    ceiling: Ints  # the highest offset that each buffer may have
+    interchangeable: int  # no pins, alignments or paddings tell the buffers apart
+
     # This attempt.
-    *("rank", "weight", "by_section", "failures_left", "work"),
-    # The state.
-    "rest",  # where a buffer would go now; INFINITY once it is placed
-    *("banned", "offset"),
-    "unplaced",  # bytes, by section
-    *("low", "high"),  # the buffers of the part in hand
-    *(
-        "parts",
-        "part_count",
-    ),  # the parts that wait: low, high, and depth and path length at the split
-    *("choices", "depth"),  # buffer, low, high, part count, and the lengths of trail and path
-    *("trail", "trail_length", "trail_room"),  # 2 * buffer + banned, and rest
-    *("path", "path_length", "path_room"),  # the hashes of the states that led here
-    *("dead", "dead_mask"),  # a hash table of refuted states: hash, capacity
-    *(
-        "area",
-        "most_area",
-    ),  # the weight that is placed, now and at the furthest point of this attempt
-    "furthest",  # at that point: the offset if placed, and else ~rest
+    rank: Ints
+    by_section: int
+    failures_left: int
+    overflows: Ints  # by section: how often it has overflowed
+    most_progress: int
+    furthest: Ints  # at the most progress: the offset if placed, and else ~rest
+
+    # The current node.
+    rest: Ints  # where a buffer would go now; INFINITY once it is placed
+    banned: Ints
+    unplaced: Ints  # bytes, by section
+    progress: int
+    low: int  # the current part is the buffers `[low, high)`
+    high: int
+    open: Ints
+    open_count: int
+    reach: int  # the end of the open buffers' last section
+
+    # Four stacks, each with its length, and a hash table.
+    parts: Annotated[Rows, _PART]  # those that wait
+    part_count: int
+    choices: Annotated[Rows, _CHOICE]
+    depth: int
+    trail: Annotated[Rows, _CHANGE]  # the values before each change
+    trail_length: int
+    path: Ints  # the hashes of the states that led here
+    path_length: int
+    nogoods: Annotated[Rows, _NOGOOD]
+
     # Scratch.
-    *("open", "open_count"),  # the unplaced buffers of the part in hand
-    "reach",  # the end of their last section
-    *("floors", "tally"),
-    "blame",  # by section: how often it has overflowed
-)
-Search = Annotated[Any, SEARCH]
-search_at = record_at(SEARCH)
-PART_WORDS, CHOICE_WORDS = 4, 6
+    candidates: Ints
+    lowest: Ints  # the lowest offset that each open buffer can still get
+    floors: Ints
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        count, pins = problem.count, np.flatnonzero(problem.pin >= 0)
+        self.twin, self.weight = _twins(problem), _weights(problem)
+        self.pins = pins[np.argsort(problem.pin[pins])]
+        self.furthest, self.open = zeros(count), zeros(count + 1)
+        self.parts, self.choices = np.zeros(count + 1, _PART), np.zeros(count, _CHOICE)
+        self.trail, self.path = np.zeros(4 * count, _CHANGE), zeros(16 * count)
+        self.nogoods = np.zeros(min(1 << 20, 1024 << count.bit_length()), _NOGOOD)
+        self.candidates, self.lowest = zeros(count + 1), zeros(count)
+        self.floors = zeros((self.height + 1) * problem.sections + 1)
+
+
+def _twins(problem: Problem) -> Ints:
+    alike = np.stack([problem.first, problem.end, problem.nbytes, problem.alignment, problem.pin])
+    is_new = np.concatenate([[True], (alike[:, 1:] != alike[:, :-1]).any(axis=0)])
+    return np.maximum.accumulate(np.where(is_new, np.arange(problem.count), 0))
+
+
+def _weights(problem: Problem) -> Ints:
+    """The area of each buffer, scaled so that no sum overflows."""
+    area = problem.size * problem.span.astype(np.float64)
+    return (area * (2**50 / area.sum())).astype(np.int64) + 1
 
 
 @kernel
-def resting_offset(search: Search, buffer: int, floor: int) -> int:
+def resting_offset(state: State, buffer: int, floor: int) -> int:
     """The lowest aligned offset from `floor` up that is clear of the pins."""
-    count = search.count
-    first, end = words_at(search.first, count), words_at(search.end, count)
-    size, pin = words_at(search.size, count), words_at(search.pin, count)
+    first, end, size, pin = state.first, state.end, state.size, state.pin
     if pin[buffer] >= 0:
         return pin[buffer]
-    alignment, pins = (
-        words_at(search.alignment, count)[buffer],
-        words_at(search.pins, search.pin_count),
-    )
-    offset = floor if alignment == 1 else (floor + alignment - 1) // alignment * alignment
-    for each in range(len(pins)):
-        other = pins[each]
+    alignment = state.alignment[buffer]
+    offset = align(floor, alignment)
+    for other in state.pins:
         if pin[other] >= offset + size[buffer]:
             break
-        search.work += 2
+        state.work += 2
         if first[other] < end[buffer] and first[buffer] < end[other]:
-            offset = max(
-                offset, (pin[other] + size[other] + alignment - 1) // alignment * alignment
-            )
+            offset = max(offset, align(pin[other] + size[other], alignment))
     return offset
 
 
 @kernel
-def _change(search: Search, buffer: int, rest: int, banned: int) -> None:
-    rests, bans = words_at(search.rest, search.count), words_at(search.banned, search.count)
-    entry = words_at(search.trail + 8 * search.trail_length, 2)
-    entry[0], entry[1] = 2 * buffer + bans[buffer], rests[buffer]
-    search.trail_length += 2
-    rests[buffer], bans[buffer] = rest, banned
+def _change(state: State, buffer: int, rest: int, banned: int) -> None:
+    before = state.trail[state.trail_length]
+    before.buffer, before.rest, before.banned = buffer, state.rest[buffer], state.banned[buffer]
+    state.trail_length += 1
+    state.rest[buffer], state.banned[buffer] = rest, banned
 
 
 @kernel
-def _add_unplaced(search: Search, buffer: int, sign: int) -> None:
-    first, end = (
-        words_at(search.first, search.count)[buffer],
-        words_at(search.end, search.count)[buffer],
-    )
-    change = sign * words_at(search.size, search.count)[buffer]
-    unplaced = words_at(search.unplaced + 8 * first, end - first)
-    for section in range(len(unplaced)):
-        unplaced[section] += change
-    search.area -= sign * words_at(search.weight, search.count)[buffer]
-    search.work += len(unplaced) >> 1
+def _add_unplaced(state: State, buffer: int, sign: int) -> None:
+    first, end, change = state.first[buffer], state.end[buffer], sign * state.size[buffer]
+    for section in range(first, end):
+        state.unplaced[section] += change
+    state.progress -= sign * state.weight[buffer]
+    state.work += (end - first) >> 1
 
 
 @kernel
-def place(search: Search, buffer: int) -> None:
+def place(state: State, buffer: int) -> None:
     """Put an open buffer at its resting offset, and lift those that cross it."""
-    count = search.count
-    first, end, rest = (
-        words_at(search.first, count),
-        words_at(search.end, count),
-        words_at(search.rest, count),
-    )
-    words_at(search.offset, count)[buffer] = rest[buffer]
-    top = rest[buffer] + words_at(search.size, count)[buffer]
-    _change(search, buffer, INFINITY, 0)
-    _add_unplaced(search, buffer, -1)
-    open_, since, until = words_at(search.open, search.open_count), first[buffer], end[buffer]
-    is_plain = search.interchangeable
-    for each in range(len(open_)):
-        other = open_[each]
+    first, end, rest, is_plain = state.first, state.end, state.rest, state.interchangeable
+    since, until, top = first[buffer], end[buffer], rest[buffer] + state.size[buffer]
+    state.offset[buffer] = rest[buffer]
+    _change(state, buffer, INFINITY, 0)
+    _add_unplaced(state, buffer, -1)
+    for each in range(state.open_count):
+        other = state.open[each]
         if first[other] >= until:
             break
         if (end[other] > since) & (rest[other] < top):
-            _change(search, other, top if is_plain else resting_offset(search, other, top), 0)
+            _change(state, other, top if is_plain else resting_offset(state, other, top), 0)
 
 
 @kernel
-def ban(search: Search, buffer: int) -> None:
+def ban(state: State, buffer: int) -> None:
     """Rule out a buffer's resting offset, for it and for its twins."""
-    twin, rest = words_at(search.twin, search.count), words_at(search.rest, search.count)
-    other = twin[buffer]
-    while other < search.count and twin[other] == twin[buffer]:
-        if rest[other] != INFINITY:
-            _change(search, other, rest[other], 1)
+    other = state.twin[buffer]
+    while other < state.count and state.twin[other] == state.twin[buffer]:
+        if state.rest[other] != INFINITY:
+            _change(state, other, state.rest[other], 1)
         other += 1
 
 
 @kernel
-def remember_choice(search: Search, buffer: int) -> None:
-    choice = words_at(search.choices + 8 * CHOICE_WORDS * search.depth, CHOICE_WORDS)
-    choice[0], choice[1], choice[2] = buffer, search.low, search.high
-    choice[3], choice[4], choice[5] = search.part_count, search.trail_length, search.path_length
-    search.depth += 1
+def push_choice(state: State, buffer: int) -> None:
+    choice = state.choices[state.depth]
+    choice.buffer, choice.low, choice.high = buffer, state.low, state.high
+    choice.part_count = state.part_count
+    choice.trail_length, choice.path_length = state.trail_length, state.path_length
+    state.depth += 1
 
 
 @kernel
-def return_to(search: Search, depth: int) -> int:
+def backtrack(state: State, depth: int) -> int:
     """Go back to just before a choice. Returns the buffer that was chosen."""
-    choice = words_at(search.choices + 8 * CHOICE_WORDS * depth, CHOICE_WORDS)
-    rest, banned = words_at(search.rest, search.count), words_at(search.banned, search.count)
-    trail = words_at(search.trail, search.trail_room)
-    for at in range(search.trail_length - 2, choice[4] - 2, -2):
-        buffer = trail[at] >> 1
-        if rest[buffer] == INFINITY:
-            _add_unplaced(search, buffer, 1)
-        rest[buffer], banned[buffer] = trail[at + 1], trail[at] & 1
-    search.work += search.trail_length - choice[4]
-    search.depth, search.low, search.high = depth, choice[1], choice[2]
-    search.part_count, search.trail_length, search.path_length = choice[3], choice[4], choice[5]
-    return choice[0]
+    choice = state.choices[depth]
+    for each in range(state.trail_length - 1, choice.trail_length - 1, -1):
+        before = state.trail[each]
+        buffer = before.buffer
+        if state.rest[buffer] == INFINITY:
+            _add_unplaced(state, buffer, 1)
+        state.rest[buffer], state.banned[buffer] = before.rest, before.banned
+    state.work += 2 * (state.trail_length - choice.trail_length)
+    state.depth, state.low, state.high = depth, choice.low, choice.high
+    state.part_count = choice.part_count
+    state.trail_length, state.path_length = choice.trail_length, choice.path_length
+    return choice.buffer
 
 
 @kernel
-def gather_open(search: Search) -> None:
-    rest = words_at(search.rest + 8 * search.low, search.high - search.low)
-    open_, found, low = words_at(search.open, search.count + 1), 0, search.low
-    for each in range(len(rest)):
-        open_[found] = low + each
-        found += rest[each] != INFINITY
-    search.open_count = found
-    search.work += len(rest) + 6 * found + 50
+def note_progress(state: State) -> None:
+    if state.progress > state.most_progress:
+        state.most_progress = state.progress
+        for buffer in range(state.count):
+            rest = state.rest[buffer]
+            state.furthest[buffer] = state.offset[buffer] if rest == INFINITY else ~rest
+        state.work += state.count
 
 
 @kernel
-def take_next_part(search: Search) -> None:
+def gather_open(state: State) -> None:
+    found = 0
+    for buffer in range(state.low, state.high):
+        state.open[found] = buffer
+        found += state.rest[buffer] != INFINITY
+    state.open_count = found
+    state.work += state.high - state.low + 6 * found + 50
+
+
+@kernel
+def pop_part(state: State) -> None:
     """No choice since the parts split can affect this one, so those choices are final."""
-    search.part_count -= 1
-    part = words_at(search.parts + 8 * PART_WORDS * search.part_count, PART_WORDS)
-    search.low, search.high, search.depth = part[0], part[1], part[2]
-    search.path_length = part[3]
+    state.part_count -= 1
+    part = state.parts[state.part_count]
+    state.low, state.high = part.low, part.high
+    state.depth, state.path_length = part.depth, part.path_length
 
 
 @kernel
-def _add_part(search: Search, low: int, high: int, oldest: int) -> None:
+def _push_part(state: State, low: int, high: int, oldest: int) -> None:
     """Keep the newest few parts sorted, so that small ones are tried, and fail, first."""
-    parts, at = (
-        words_at(search.parts, PART_WORDS * (search.count + 1)),
-        PART_WORDS * search.part_count,
-    )
-    parts[at + 2], parts[at + 3] = search.depth, search.path_length
-    while (
-        at > PART_WORDS * max(oldest, search.part_count - 16)
-        and parts[at - 3] - parts[at - 4] < high - low
-    ):
-        parts[at], parts[at + 1] = parts[at - 4], parts[at - 3]
-        at -= PART_WORDS
-    parts[at], parts[at + 1] = low, high
-    search.part_count += 1
+    parts, at = state.parts, state.part_count
+    parts[at].depth, parts[at].path_length = state.depth, state.path_length
+    stop = max(oldest, at - _SORTED_PARTS)
+    while at > stop and parts[at - 1].high - parts[at - 1].low < high - low:
+        parts[at].low, parts[at].high = parts[at - 1].low, parts[at - 1].high
+        at -= 1
+    parts[at].low, parts[at].high = low, high
+    state.part_count += 1
 
 
 @kernel
-def split_into_parts(search: Search) -> bool:
+def split_into_parts(state: State) -> bool:
     """Where no open buffer crosses a point in time, the two sides can be solved apart."""
-    first, end = words_at(search.first, search.count), words_at(search.end, search.count)
-    open_, oldest = words_at(search.open, search.open_count), search.part_count
-    low, reach = open_[0], end[open_[0]]
-    for each in range(1, len(open_)):
-        buffer = open_[each]
-        if first[buffer] >= reach:
-            _add_part(search, low, open_[each - 1] + 1, oldest)
+    low, oldest = state.open[0], state.part_count
+    reach = state.end[low]
+    for each in range(1, state.open_count):
+        buffer = state.open[each]
+        if state.first[buffer] >= reach:
+            _push_part(state, low, state.open[each - 1] + 1, oldest)
             low = buffer
-        reach = max(reach, end[buffer])
-    search.reach = reach
-    if search.part_count == oldest:
+        reach = max(reach, state.end[buffer])
+    state.reach = reach
+    if state.part_count == oldest:
         return False
-    _add_part(search, low, open_[len(open_) - 1] + 1, oldest)
-    take_next_part(search)
+    _push_part(state, low, state.open[state.open_count - 1] + 1, oldest)
+    pop_part(state)
     return True
