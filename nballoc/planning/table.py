@@ -94,9 +94,8 @@ def _reach(table: Table) -> Ints:
         np.minimum(each, TOTAL_LIMIT) for each in (table.size, table.alignment, table.offset)
     )
     is_free = offset < 0
-    return np.maximum.accumulate((offset + size) * ~is_free) + np.cumsum(
-        (size + alignment) * is_free
-    )
+    pinned_top = np.maximum.accumulate(np.where(is_free, 0, offset + size))
+    return pinned_top + np.cumsum(np.where(is_free, size + alignment, 0))
 
 
 def _check_rows(table: Table, refusal: Refusal) -> None:

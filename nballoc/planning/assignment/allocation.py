@@ -22,7 +22,7 @@ class BufferSlice(NamedTuple):
 
 
 class HeapEvent(NamedTuple):
-    """One step of a heap trace. `"share"` is an alias, and follows the `"alloc"` of its root."""
+    """One step of `heap_traces`. `"share"` is an alias, and follows the `"alloc"` of its root."""
 
     time: int
     kind: Literal["alloc", "share", "free"]

@@ -69,13 +69,13 @@ def assign_buffers(
         first = parameter_of.get(output, output)
         lower = start if first is output else first.upper
         vacancies[output.root.color].append(Vacancy(output, lower, contents[first]))
-    heaps = [fill_vacancies(vacancies[color], each) for color, each in _temporaries(groups)]
-    heaps = [heap for heap in heaps if heap]
-    _pack(heaps, alignment_of, timeout)
+    rest = (fill_vacancies(vacancies[color], each) for color, each in _temporaries(groups))
+    temporaries = [each for each in rest if each]
+    _pack(temporaries, alignment_of, timeout)
 
     allocations = tuple(
         _allocation(index, tenants, allow_input_output_aliasing)
-        for index, tenants in enumerate([*contents.values(), *heaps])
+        for index, tenants in enumerate([*contents.values(), *temporaries])
     )
     external = () if allocate_buffers_for_constants else tuple(constants)
     if bus.LISTENERS:
@@ -113,21 +113,21 @@ def _temporaries(groups: list[Group]) -> list[tuple[int, list[Group]]]:
     return sorted(by_color.items())
 
 
-def _pack(heaps: list[list[Group]], alignment_of: Callable[[int], int], timeout: float) -> None:
-    """Plan each heap. Small ones go first, and pass on the time that they leave."""
-    heaps = sorted((heap for heap in heaps if len(heap) > 1), key=len)
-    if heaps:
+def _pack(colors: list[list[Group]], alignment_of: Callable[[int], int], timeout: float) -> None:
+    """Plan each colour's temporaries. Small sets go first, and pass on the time that they leave."""
+    colors = sorted((groups for groups in colors if len(groups) > 1), key=len)
+    if colors:
         compile_planner(timeout)
     deadline = time.monotonic() + timeout
     least = math.ulp(0) if timeout else 0  # to `plan`, 0 means the whole portfolio, however slow
-    for done, heap in enumerate(heaps):
-        lower, upper, _ = columns(heap)
+    for done, groups in enumerate(colors):
+        lower, upper, _ = columns(groups)
         # With the padding counted, the lower bound can be met, which ends the search early.
-        unit = alignment_of(heap[0].root.color)
-        size = [round_up(group.root.size, unit) for group in heap]
-        lifetimes = Lifetimes(lower, upper, size, alignment=[group.alignment for group in heap])
-        share = max((deadline - time.monotonic()) / (len(heaps) - done), least)
-        for group, offset in zip(heap, plan(lifetimes, timeout=share).offsets, strict=True):
+        unit = alignment_of(groups[0].root.color)
+        size = [round_up(group.root.size, unit) for group in groups]
+        lifetimes = Lifetimes(lower, upper, size, alignment=[group.alignment for group in groups])
+        share = max((deadline - time.monotonic()) / (len(colors) - done), least)
+        for group, offset in zip(groups, plan(lifetimes, timeout=share).offsets, strict=True):
             group.offset = int(offset)
 
 

@@ -145,9 +145,8 @@ def _borrowed(group: Group, value: Array) -> dict[str, Array]:
         memory = _readonly(value)
         strides = value.strides if value.size else None
         return {root.name: np.ndarray(root.shape, root.dtype, memory, skip, strides)}
-    if not value.flags.c_contiguous or value.ctypes.data % max(
-        each.dtype.alignment for each in group.members
-    ):
+    alignment = max(each.dtype.alignment for each in group.members)
+    if not value.flags.c_contiguous or value.ctypes.data % alignment:
         value = value.copy()
     return _views(group, _readonly(value))
 

@@ -147,12 +147,12 @@ def _why_not_alias(alias: Buffer, root: Buffer) -> str | None:
 
 
 def _number_parameters(parameters: list[Group]) -> None:
-    taken: dict[int, str] = {}
+    names: dict[int, str] = {}
     for group in parameters:
         name, number = group.root.name, group.root.parameter_number
-        if number is not None and taken.setdefault(number, name) != name:
-            raise ValueError(f"duplicate parameter_number {number}: {taken[number]!r} and {name!r}")
-    unused = (number for number in itertools.count() if number not in taken)
+        if number is not None and names.setdefault(number, name) != name:
+            raise ValueError(f"duplicate parameter_number {number}: {names[number]!r} and {name!r}")
+    unused = (number for number in itertools.count() if number not in names)
     for group in parameters:
         number = group.root.parameter_number
         group.parameter_number = next(unused) if number is None else number

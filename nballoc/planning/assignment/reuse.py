@@ -36,7 +36,7 @@ class _Lane:
     def __init__(self, offset: int, first: Group) -> None:
         self.offset, self.lowers, self.uppers = offset, [first.lower], [first.upper]
 
-    def take(self, group: Group) -> bool:
+    def try_place(self, group: Group) -> bool:
         at = bisect.bisect_right(self.uppers, group.lower)
         is_busy = at < len(self.lowers) and self.lowers[at] < group.upper
         if is_busy or self.offset % group.alignment:
@@ -60,12 +60,12 @@ class Vacancy:
         self._lanes: list[_Lane] = []
         self._used = 0
 
-    def take(self, group: Group) -> bool:
+    def try_place(self, group: Group) -> bool:
         """Place a group that dies in time and is no larger than any before, if there is room."""
         if group.lower < self.lower:
             return False
         for lane in self._lanes[-_LANES_TRIED:]:
-            if lane.take(group):
+            if lane.try_place(group):
                 offset = lane.offset
                 break
         else:
@@ -90,7 +90,7 @@ def fill_vacancies(vacancies: Sequence[Vacancy], temporaries: Sequence[Group]) -
             bisect.insort(large_enough, too_small.pop(), key=by_upper)
         first = bisect.bisect_left(large_enough, group.upper, key=by_upper)
         for vacancy in large_enough[first : first + _OUTPUTS_TRIED]:
-            if vacancy.take(group):
+            if vacancy.try_place(group):
                 placed.add(group)
                 break
     return [group for group in temporaries if group not in placed]

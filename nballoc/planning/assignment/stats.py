@@ -12,7 +12,7 @@ class BufferAssignmentStats:
     """An allocation counts under each role that it has, and once in the total.
 
     Fragmentation is the bytes allocated beyond the most that are live at once: for temporaries
-    it is summed over their allocations, and for the total it is taken over all together.
+    it is summed over their allocations, and for the total it is measured over all together.
     """
 
     parameter_allocation_count: int

@@ -1,4 +1,4 @@
-"""Write a lifetimes CSV. Every later release must read what this writes."""
+"""Write a lifetimes CSV. Every later version must read what this writes."""
 
 import csv
 import gzip

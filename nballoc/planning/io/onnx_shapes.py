@@ -37,7 +37,8 @@ def infer_tensors(
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
             hint = " with these dims" if dims else ""
             raise ValueError(f"the model's shapes do not agree{hint}: {error}".strip()) from None
-        if not (known.fill(model.graph) | _declare_dropout_masks(onnx, model)):
+        changes = known.fill(model.graph), _declare_dropout_masks(onnx, model)
+        if not any(changes):
             break
     types = {each.name: each.type for each in _values(model.graph)}
     tensors = {name: _tensor(onnx, name, types.get(name), declared) for name in names}
@@ -154,9 +155,8 @@ def _declare_dropout_masks(onnx: Any, model: Any) -> bool:
         for name in filter(None, node.output[1:]):
             mask = values[name] if name in values else graph.value_info.add(name=name)
             tensor = mask.type.tensor_type
-            if not tensor.HasField("shape") and all(
-                d.HasField("dim_value") for d in _dims_of(source)
-            ):
+            is_known = all(dim.HasField("dim_value") for dim in _dims_of(source))
+            if is_known and not tensor.HasField("shape"):
                 tensor.elem_type = tensor.elem_type or source.type.tensor_type.elem_type
                 tensor.shape.CopyFrom(source.type.tensor_type.shape)
                 tensor.shape.SetInParent()
