@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import numba
 import numpy as np
@@ -7,6 +6,7 @@ import pytest
 
 import nballoc
 from nballoc import Buffer, BufferKind, assign_buffers
+from tests.support import ROOT
 
 TEMP, PARAMETER, CONSTANT, LIVE_OUT, THREAD_LOCAL = BufferKind
 PROGRAM = (
@@ -153,6 +153,6 @@ def test_python_numbers_scalars_and_empty_arrays():
 
 def test_the_manual_runs_and_shows_the_real_report(capsys):
     pytest.importorskip("onnx")
-    page = (Path(__file__).parents[1] / "docs" / "buffer-assignment.md").read_text()
+    page = (ROOT / "docs" / "buffer-assignment.md").read_text()
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     assert f"```text\n{capsys.readouterr().out}```" in page

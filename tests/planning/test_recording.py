@@ -6,9 +6,8 @@ import pytest
 from numba import njit, prange
 
 from nballoc import Allocator, Arena, Lifetimes, Pool, record, replay, use
-
-from .stress.traffic import churn
-from .support import MIB, in_threads, python
+from tests.stress.traffic import churn
+from tests.support import MIB, in_threads, python
 
 
 def rows(recording):

@@ -2,8 +2,7 @@ import pytest
 
 from nballoc import AllocationError, Allocator, Arena, Lifetimes, Pool, replay, use
 from nballoc.cli.main import main
-
-from .support import MIB, data_path, python
+from tests.support import MIB, data_path, python
 
 TRACES = {
     "android_systemui.csv.gz": (23_275_520, 5_429_375_102_720),
