@@ -31,7 +31,8 @@ class Struct:
 
     A field is an `int`, an array of int64, or `Annotated[_, dtype]` for an array of that dtype.
     A kernel names the subclass as the type of an argument, and Python passes `address` for it.
-    Kernels can change integers and items, but only Python can replace an array.
+    Kernels can change integers and items, but only Python can replace an array. A hot loop should
+    read its arrays into local names first, because any store makes LLVM load a field again.
     """
 
     numba_type: ClassVar[Any]
@@ -65,7 +66,7 @@ def _integer_field(at: int) -> property:
 def _array_field(at: int, dtype: Any) -> property:
     def write(struct: Struct, values: Any) -> None:
         array = struct._arrays[at] = np.ascontiguousarray(values, dtype)
-        struct._words[at : at + 2] = array.ctypes.data, len(array)
+        struct._words[at : at + 2] = [array.ctypes.data, len(array)]
 
     return property(lambda struct: struct._arrays[at], write)
 
@@ -102,8 +103,6 @@ def _read(context: Any, builder: Any, kind: _StructType, struct: Any, field: str
     if kind.fields[field] == types.int64:
         return builder.load(kind.word(builder, struct, field))
     address, length = (builder.load(kind.word(builder, struct, field, each)) for each in (0, 1))
-    for load in (address, length):  # lets LLVM move them out of loops that store to an array
-        load.set_metadata("invariant.load", builder.module.add_metadata([]))
     return build_array(context, builder, kind.fields[field], address, [length], _WORD(0))
 
 

@@ -20,7 +20,7 @@ def zeros(count: int) -> Ints:
 def doubled(rows: Rows) -> Rows:
     """A copy of twice the length. Its second half is not touched, so it costs no memory yet."""
     longer = np.empty(2 * len(rows), rows.dtype)
-    longer[: len(rows)] = rows
+    longer.view(np.uint8)[: rows.nbytes] = rows.view(np.uint8)  # NumPy copies records slowly
     return longer
 
 

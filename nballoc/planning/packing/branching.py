@@ -28,20 +28,22 @@ from nballoc.planning.packing.state import (
 
 @kernel
 def _lowest_level(state: State) -> int:
+    open_, rest, banned = state.open, state.rest, state.banned
     level = INFINITY
     for each in range(state.open_count):
-        buffer = state.open[each]
-        level = min(level, INFINITY if state.banned[buffer] else state.rest[buffer])
+        buffer = open_[each]
+        level = min(level, INFINITY if banned[buffer] else rest[buffer])
     return level
 
 
 @kernel
 def _gather_candidates(state: State, level: int) -> int:
     """List the open buffers that may go at `level`. Returns how many."""
+    open_, rest, banned, candidates = state.open, state.rest, state.banned, state.candidates
     found = 0
     for each in range(state.open_count):
-        buffer = state.candidates[found] = state.open[each]
-        found += (state.rest[buffer] == level) & (state.banned[buffer] == 0)
+        buffer = candidates[found] = open_[each]
+        found += (rest[buffer] == level) & (banned[buffer] == 0)
     return found
 
 
@@ -60,19 +62,20 @@ def _forced_candidate(state: State, found: int) -> int:
 @kernel
 def _fullest_section(state: State, found: int) -> int:
     """Of the sections that candidates cross, the fullest; of equals, that with the fewest."""
+    first, end, unplaced = state.first, state.end, state.unplaced
     candidates, change = state.candidates, state.floors
-    since = until = state.first[candidates[0]]
+    since = until = first[candidates[0]]
     for each in range(found):
-        until = max(until, state.end[candidates[each]])
+        until = max(until, end[candidates[each]])
     for section in range(since, until + 1):
         change[section] = 0
     for each in range(found):
-        change[state.first[candidates[each]]] += 1
-        change[state.end[candidates[each]]] -= 1
+        change[first[candidates[each]]] += 1
+        change[end[candidates[each]]] -= 1
     best, most, fewest, crossing = -1, 0, INFINITY, 0
     for section in range(since, until):
         crossing += change[section]
-        load = state.unplaced[section] if crossing else 0
+        load = unplaced[section] if crossing else 0
         if load > most or (load == most and 0 < crossing < fewest):
             best, most, fewest = section, load, crossing
     state.work += 2 * (until - since)

@@ -126,20 +126,21 @@ def _visit(fit: Fit, first: int, end: int, low: int, high: int) -> bool:
 
 @kernel
 def _find_hole(fit: Fit, size: int, alignment: int) -> int:
-    ranges, cursor_count = fit.ranges, fit.cursor_count
+    ranges, cursors, cursor_count = fit.ranges, fit.cursors, fit.cursor_count
     best, best_length, low = -1, INFINITY, 0
     while True:
-        following = INFINITY
+        following, passed = INFINITY, 0
         for each in range(cursor_count):
-            cursor = fit.cursors[each]
-            at, stop = cursor.at, cursor.stop
-            while at < stop and ranges[at].low <= low:
-                low = max(low, ranges[at].high)
-                at += 1
-            fit.work += 4 + 2 * (at - cursor.at)
-            cursor.at = at
-            if at < stop:
-                following = min(following, ranges[at].low)
+            cursor = cursors[each]
+            while cursor.at < cursor.stop:
+                used = ranges[cursor.at]
+                if used.low > low:
+                    following = min(following, used.low)
+                    break
+                low = max(low, used.high)
+                cursor.at += 1
+                passed += 1
+        fit.work += 4 * cursor_count + 2 * passed
         if following > low:  # [low, following) is free
             offset = align(low, alignment)
             if following == INFINITY:

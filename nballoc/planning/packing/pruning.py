@@ -28,13 +28,14 @@ def _find_floors(state: State, since: int, until: int) -> None:
     Row k of `floors` stands for blocks of 2**k sections. A buffer enters its lowest offset in the
     two blocks that cover its span, and each block then hands its minimum down to its two halves.
     """
+    open_, first, end = state.open, state.first, state.end
     floors, lowest, width = state.floors, state.lowest, until - since
     rows = min(highest_bit(width), state.height) + 1
     for each in range(rows * width):
         floors[each] = INFINITY
     for each in range(state.open_count):
-        buffer = state.open[each]
-        low, high = max(state.first[buffer], since) - since, min(state.end[buffer], until) - since
+        buffer = open_[each]
+        low, high = max(first[buffer], since) - since, min(end[buffer], until) - since
         if low < high:
             row = highest_bit(high - low)
             left, right = row * width + low, row * width + high - (1 << row)
@@ -52,28 +53,30 @@ def _find_floors(state: State, since: int, until: int) -> None:
 def _overflows(state: State, since: int, until: int) -> bool:
     """Whether, in some section, the unplaced bytes do not fit above the lowest of their buffers."""
     _find_floors(state, since, until)
-    floors, unplaced, capacity, count = state.floors, state.unplaced, state.capacity, 0
+    floors, unplaced, overflows = state.floors, state.unplaced, state.overflows
+    capacity, count = state.capacity, 0
     for section in range(since, until):
         count += floors[section - since] + unplaced[section] > capacity
     if count:
         for section in range(since, until):
             is_over = floors[section - since] + unplaced[section] > capacity
-            state.overflows[section] += is_over * (1 + 64 // count)
+            overflows[section] += is_over * (1 + 64 // count)
     return count != 0
 
 
 @kernel
 def is_dead_end(state: State, level: int) -> bool:
+    open_, rest, banned, lowest = state.open, state.rest, state.banned, state.lowest
     highest = level
     for each in range(state.open_count):
-        buffer = state.open[each]
-        offset = state.rest[buffer]
-        if state.banned[buffer]:
+        buffer = open_[each]
+        offset = rest[buffer]
+        if banned[buffer]:
             if offset + state.size[buffer] <= level:
                 return True  # it fits beneath all that is to come, so banning it gained nothing
             offset = _lowest_support(state, buffer, level)
-        state.lowest[each], highest = offset, max(highest, offset)
-    since, until, room = state.first[state.open[0]], state.reach, state.capacity - highest
+        lowest[each], highest = offset, max(highest, offset)
+    since, until, room = state.first[open_[0]], state.reach, state.capacity - highest
     while since < until and state.unplaced[since] <= room:
         since += 1
     while since < until and state.unplaced[until - 1] <= room:
@@ -82,5 +85,5 @@ def is_dead_end(state: State, level: int) -> bool:
         return True
     too_high = False
     for each in range(state.open_count):
-        too_high |= state.lowest[each] > state.ceiling[state.open[each]]
+        too_high |= lowest[each] > state.ceiling[open_[each]]
     return too_high

@@ -124,9 +124,10 @@ def _change(state: State, buffer: int, rest: int, banned: int) -> None:
 
 @kernel
 def _add_unplaced(state: State, buffer: int, sign: int) -> None:
+    unplaced = state.unplaced
     first, end, change = state.first[buffer], state.end[buffer], sign * state.size[buffer]
     for section in range(first, end):
-        state.unplaced[section] += change
+        unplaced[section] += change
     state.progress -= sign * state.weight[buffer]
     state.work += (end - first) >> 1
 
@@ -134,17 +135,18 @@ def _add_unplaced(state: State, buffer: int, sign: int) -> None:
 @kernel
 def place(state: State, buffer: int) -> None:
     """Put an open buffer at its resting offset, and lift those that cross it."""
-    first, end, rest, is_plain = state.first, state.end, state.rest, state.interchangeable
+    open_, first, end, rest = state.open, state.first, state.end, state.rest
     since, until, top = first[buffer], end[buffer], rest[buffer] + state.size[buffer]
     state.offset[buffer] = rest[buffer]
     _change(state, buffer, INFINITY, 0)
     _add_unplaced(state, buffer, -1)
     for each in range(state.open_count):
-        other = state.open[each]
+        other = open_[each]
         if first[other] >= until:
             break
         if (end[other] > since) & (rest[other] < top):
-            _change(state, other, top if is_plain else resting_offset(state, other, top), 0)
+            lifted = top if state.interchangeable else resting_offset(state, other, top)
+            _change(state, other, lifted, 0)
 
 
 @kernel
@@ -169,13 +171,14 @@ def push_choice(state: State, buffer: int) -> None:
 @kernel
 def backtrack(state: State, depth: int) -> int:
     """Go back to just before a choice. Returns the buffer that was chosen."""
+    trail, rest, banned = state.trail, state.rest, state.banned
     choice = state.choices[depth]
     for each in range(state.trail_length - 1, choice.trail_length - 1, -1):
-        before = state.trail[each]
+        before = trail[each]
         buffer = before.buffer
-        if state.rest[buffer] == INFINITY:
+        if rest[buffer] == INFINITY:
             _add_unplaced(state, buffer, 1)
-        state.rest[buffer], state.banned[buffer] = before.rest, before.banned
+        rest[buffer], banned[buffer] = before.rest, before.banned
     state.work += 2 * (state.trail_length - choice.trail_length)
     state.depth, state.low, state.high = depth, choice.low, choice.high
     state.part_count = choice.part_count
@@ -187,18 +190,19 @@ def backtrack(state: State, depth: int) -> int:
 def note_progress(state: State) -> None:
     if state.progress > state.most_progress:
         state.most_progress = state.progress
+        furthest, offset, rest = state.furthest, state.offset, state.rest
         for buffer in range(state.count):
-            rest = state.rest[buffer]
-            state.furthest[buffer] = state.offset[buffer] if rest == INFINITY else ~rest
+            furthest[buffer] = offset[buffer] if rest[buffer] == INFINITY else ~rest[buffer]
         state.work += state.count
 
 
 @kernel
 def gather_open(state: State) -> None:
+    open_, rest = state.open, state.rest
     found = 0
     for buffer in range(state.low, state.high):
-        state.open[found] = buffer
-        found += state.rest[buffer] != INFINITY
+        open_[found] = buffer
+        found += rest[buffer] != INFINITY
     state.open_count = found
     state.work += state.high - state.low + 6 * found + 50
 
@@ -228,17 +232,18 @@ def _push_part(state: State, low: int, high: int, oldest: int) -> None:
 @kernel
 def split_into_parts(state: State) -> bool:
     """Where no open buffer crosses a point in time, the two sides can be solved apart."""
-    low, oldest = state.open[0], state.part_count
-    reach = state.end[low]
+    open_, first, end = state.open, state.first, state.end
+    low, oldest = open_[0], state.part_count
+    reach = end[low]
     for each in range(1, state.open_count):
-        buffer = state.open[each]
-        if state.first[buffer] >= reach:
-            _push_part(state, low, state.open[each - 1] + 1, oldest)
+        buffer = open_[each]
+        if first[buffer] >= reach:
+            _push_part(state, low, open_[each - 1] + 1, oldest)
             low = buffer
-        reach = max(reach, state.end[buffer])
+        reach = max(reach, end[buffer])
     state.reach = reach
     if state.part_count == oldest:
         return False
-    _push_part(state, low, state.open[state.open_count - 1] + 1, oldest)
+    _push_part(state, low, open_[state.open_count - 1] + 1, oldest)
     pop_part(state)
     return True
