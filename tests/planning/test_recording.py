@@ -51,6 +51,7 @@ def pieces(allocator, count):
         allocator.free(allocator.alloc(i % 100))
 
 
+@pytest.mark.slow
 def test_threads_and_prange_lose_nothing(allocator):
     pieces(allocator, 1000)  # fills the cache, which must not bypass the recording
     with record(allocator) as recording:
@@ -103,6 +104,7 @@ def bump_and_release(arena, count):
         arena.release(outer)
 
 
+@pytest.mark.slow
 def test_an_arena_in_compiled_code(arena):
     bump_and_release(arena, 1)
     with record(arena) as recording:
@@ -157,6 +159,7 @@ def test_running_out_of_room_is_not_silent(pool, monkeypatch):
         rows(recording)
 
 
+@pytest.mark.slow
 def test_run_records(tmp_path):
     (tmp_path / "program.py").write_text(
         "import os, numpy\nos.chdir('/')\nnumpy.empty(999)\nexit(3)"

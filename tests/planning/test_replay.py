@@ -38,6 +38,7 @@ def test_an_arena_is_refused():
 
 
 @pytest.mark.parametrize("name", TRACES)
+@pytest.mark.slow
 def test_real_traces(name):
     lifetimes = Lifetimes.read_csv(data_path(f"traces/{name}"))
     exact, pooled = replay(lifetimes, Allocator()), replay(lifetimes, Pool())
@@ -67,6 +68,7 @@ def test_a_bare_memory_error_gets_words(monkeypatch, capsys):
     assert capsys.readouterr().err == "nballoc: out of memory\n"
 
 
+@pytest.mark.slow
 def test_the_demo():
     result = python("-m", "nballoc", "demo")
     assert (result.returncode, result.stderr) == (0, "")

@@ -270,6 +270,7 @@ def assert_the_rules_of_allocations(assignment, buffer_named, may_alias):
 
 
 @pytest.mark.parametrize("may_alias", [False, True])
+@pytest.mark.slow
 def test_no_live_byte_is_shared_in_random_programs(may_alias):
     rng = random.Random(0)
     for _ in range(400):
@@ -291,6 +292,7 @@ def test_no_live_byte_is_shared_in_random_programs(may_alias):
                 assert owners.setdefault((allocation.index, cell), root) == root
 
 
+@pytest.mark.slow
 def test_many_buffers_and_a_long_chain_of_aliases():
     count = 25_000
     kinds = [TEMP, TEMP, PARAMETER, LIVE_OUT]

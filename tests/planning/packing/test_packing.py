@@ -41,6 +41,7 @@ def small_problem(rng):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_the_search_agrees_with_brute_force(seed):
     rng, above_the_bound = np.random.default_rng(seed), 0
     for _ in range(1000):
@@ -101,7 +102,7 @@ def test_the_portfolio_is_never_worse_than_plain_greedy():
         assert result.peak <= min(plain_greedy(table, key, fit) for key in keys for fit in (0, 1))
 
 
-@pytest.mark.parametrize("name", "ABCDEFGHIJK")
+@pytest.mark.parametrize("name", [*"ABCDEFGHJK", pytest.param("I", marks=pytest.mark.slow)])
 def test_the_challenging_problems_fit(name):
     table = Lifetimes.read_csv(data_path(f"planning/challenging/{name}.1048576.csv"))
     result = plan(table, capacity=MIB, timeout=120)
