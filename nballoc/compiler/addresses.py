@@ -51,14 +51,14 @@ def global_record(symbol: str, dtype: np.dtype[Any]) -> tuple[Any, Any]:
     return table, view
 
 
-class _Table(types.Array):
+class TableType(types.Array):
     """An array in which a negative index does not count from the end, which saves a test."""
 
     def __init__(self, item: Any) -> None:
         super().__init__(item, 1, "C", name=f"table({item})")
 
 
-register_model(_Table)(models.ArrayModel)
+register_model(TableType)(models.ArrayModel)
 
 
 def _index_unsigned(operation: Any, context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -68,8 +68,8 @@ def _index_unsigned(operation: Any, context: Any, builder: Any, signature: Any, 
     return context.get_function(operation, plain)(builder, [args[0], unsigned, *args[2:]])
 
 
-lower_builtin(getitem, _Table, types.Integer)(partial(_index_unsigned, getitem))
-lower_builtin(setitem, _Table, types.Integer, types.Any)(partial(_index_unsigned, setitem))
+lower_builtin(getitem, TableType, types.Integer)(partial(_index_unsigned, getitem))
+lower_builtin(setitem, TableType, types.Integer, types.Any)(partial(_index_unsigned, setitem))
 
 
 def array_at(dtype: np.dtype[Any]) -> Any:
@@ -77,7 +77,7 @@ def array_at(dtype: np.dtype[Any]) -> Any:
 
     @intrinsic
     def view(_: Any, address: Any, length: Any) -> Any:
-        kind = _Table(from_dtype(dtype))
+        kind = TableType(from_dtype(dtype))
 
         def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
             return build_array(context, builder, kind, args[0], [args[1]], WORD(0))

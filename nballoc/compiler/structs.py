@@ -7,7 +7,6 @@ import ctypes
 from typing import Any, ClassVar, get_args, get_origin, get_type_hints
 
 import numpy as np
-from llvmlite import ir
 from numba import from_dtype, types
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
@@ -20,10 +19,9 @@ from numba.extending import (
     unbox,
 )
 
-from nballoc.compiler.addresses import _Table
+from nballoc.compiler.addresses import TableType
 from nballoc.compiler.arrays import build_array
-
-_WORD = ir.IntType(64)
+from nballoc.compiler.llvm import WORD
 
 
 class Struct:
@@ -46,7 +44,10 @@ class Struct:
                 kinds[name], accessor = types.int64, _integer_field(2 * number)
             else:
                 dtype = detail if isinstance(detail := get_args(hint)[1], np.dtype) else np.int64
-                kinds[name], accessor = _Table(from_dtype(dtype)), _array_field(2 * number, dtype)
+                kinds[name], accessor = (
+                    TableType(from_dtype(dtype)),
+                    _array_field(2 * number, dtype),
+                )
             setattr(cls, name, accessor)
         cls.numba_type = _StructType(f"{cls.__module__}.{cls.__qualname__}", kinds)
 
@@ -77,17 +78,17 @@ class _StructType(types.Type):
         super().__init__(name)
 
     def word(self, builder: Any, struct: Any, field: str, which: int = 0) -> Any:
-        return builder.gep(struct, [_WORD(2 * list(self.fields).index(field) + which)])
+        return builder.gep(struct, [WORD(2 * list(self.fields).index(field) + which)])
 
 
 register_model(_StructType)(
-    lambda manager, kind: models.PrimitiveModel(manager, kind, _WORD.as_pointer())
+    lambda manager, kind: models.PrimitiveModel(manager, kind, WORD.as_pointer())
 )
 
 
 @unbox(_StructType)
 def _unbox(_: Any, address: Any, c: Any) -> Any:
-    return NativeValue(c.builder.bitcast(c.pyapi.long_as_voidptr(address), _WORD.as_pointer()))
+    return NativeValue(c.builder.bitcast(c.pyapi.long_as_voidptr(address), WORD.as_pointer()))
 
 
 @infer_getattr
@@ -103,7 +104,7 @@ def _read(context: Any, builder: Any, kind: _StructType, struct: Any, field: str
     if kind.fields[field] == types.int64:
         return builder.load(kind.word(builder, struct, field))
     address, length = (builder.load(kind.word(builder, struct, field, each)) for each in (0, 1))
-    return build_array(context, builder, kind.fields[field], address, [length], _WORD(0))
+    return build_array(context, builder, kind.fields[field], address, [length], WORD(0))
 
 
 @lower_setattr_generic(_StructType)
