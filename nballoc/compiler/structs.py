@@ -7,17 +7,8 @@ import ctypes
 from typing import Any, ClassVar, get_args, get_origin, get_type_hints
 
 import numpy as np
-from numba import from_dtype, types
+from numba import extending, from_dtype, types
 from numba.core.typing.templates import AttributeTemplate
-from numba.extending import (
-    NativeValue,
-    infer_getattr,
-    lower_getattr_generic,
-    lower_setattr_generic,
-    models,
-    register_model,
-    unbox,
-)
 
 from nballoc.compiler.addresses import TableType
 from nballoc.compiler.arrays import build_array
@@ -41,14 +32,12 @@ class Struct:
         kinds = {}
         for number, (name, hint) in enumerate(fields.items()):
             if hint is int:
-                kinds[name], accessor = types.int64, _integer_field(2 * number)
+                kinds[name] = types.int64
+                setattr(cls, name, _integer_field(2 * number))
             else:
                 dtype = detail if isinstance(detail := get_args(hint)[1], np.dtype) else np.int64
-                kinds[name], accessor = (
-                    TableType(from_dtype(dtype)),
-                    _array_field(2 * number, dtype),
-                )
-            setattr(cls, name, accessor)
+                kinds[name] = TableType(from_dtype(dtype))
+                setattr(cls, name, _array_field(2 * number, dtype))
         cls.numba_type = _StructType(f"{cls.__module__}.{cls.__qualname__}", kinds)
 
     def __init__(self) -> None:
@@ -81,17 +70,18 @@ class _StructType(types.Type):
         return builder.gep(struct, [WORD(2 * list(self.fields).index(field) + which)])
 
 
-register_model(_StructType)(
-    lambda manager, kind: models.PrimitiveModel(manager, kind, WORD.as_pointer())
+extending.register_model(_StructType)(
+    lambda manager, kind: extending.models.PrimitiveModel(manager, kind, WORD.as_pointer())
 )
 
 
-@unbox(_StructType)
+@extending.unbox(_StructType)
 def _unbox(_: Any, address: Any, c: Any) -> Any:
-    return NativeValue(c.builder.bitcast(c.pyapi.long_as_voidptr(address), WORD.as_pointer()))
+    pointer = c.pyapi.long_as_voidptr(address)
+    return extending.NativeValue(c.builder.bitcast(pointer, WORD.as_pointer()))
 
 
-@infer_getattr
+@extending.infer_getattr
 class _Fields(AttributeTemplate):
     key = _StructType
 
@@ -99,7 +89,7 @@ class _Fields(AttributeTemplate):
         return kind.fields.get(field)
 
 
-@lower_getattr_generic(_StructType)
+@extending.lower_getattr_generic(_StructType)
 def _read(context: Any, builder: Any, kind: _StructType, struct: Any, field: str) -> Any:
     if kind.fields[field] == types.int64:
         return builder.load(kind.word(builder, struct, field))
@@ -107,7 +97,7 @@ def _read(context: Any, builder: Any, kind: _StructType, struct: Any, field: str
     return build_array(context, builder, kind.fields[field], address, [length], WORD(0))
 
 
-@lower_setattr_generic(_StructType)
+@extending.lower_setattr_generic(_StructType)
 def _write(context: Any, builder: Any, signature: Any, args: Any, field: str) -> None:
     (kind, value_kind), (struct, value) = signature.args, args
     word = context.cast(builder, value, value_kind, types.int64)

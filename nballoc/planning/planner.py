@@ -18,7 +18,7 @@ from nballoc.planning.io.csv_writer import write_table
 from nballoc.planning.lifetimes import Lifetimes
 from nballoc.planning.packing.base import INFINITY
 from nballoc.planning.packing.problem import Problem
-from nballoc.planning.packing.solver import Solver
+from nballoc.planning.packing.solver import Solver, compile_planner
 from nballoc.units import as_count, check_timeout, format_bytes, parse_bytes
 
 _GREEDY_SECONDS = 0.5  # that the portfolio may take, however short a timeout is
@@ -96,11 +96,6 @@ def plan(
     same plan, unless the timeout cuts the search short.
     """
     return plan_with_progress(lifetimes, capacity, timeout, seed, lambda *_: None)
-
-
-def compile_planner(timeout: float) -> None:
-    """Call it before the clock starts."""
-    Solver.compile(with_search=timeout > 0)
 
 
 def plan_with_progress(

@@ -17,7 +17,8 @@ from nballoc.planning.assignment.groups import Group, columns, make_groups, span
 from nballoc.planning.assignment.overview import make_overview
 from nballoc.planning.assignment.reuse import Vacancy, fill_vacancies, match_parameters
 from nballoc.planning.lifetimes import Lifetimes
-from nballoc.planning.planner import compile_planner, plan
+from nballoc.planning.packing.solver import compile_planner
+from nballoc.planning.planner import plan
 from nballoc.units import as_alignment, check_timeout, round_up
 
 

@@ -11,7 +11,7 @@ from nballoc.planning.packing.problem import Problem
 
 INFINITY = 2**62
 SLICE = 5_000_000  # elementary steps: some milliseconds
-DONE, PAUSED, NEEDS_ROOM, GAVE_UP, EXHAUSTED = range(5)
+DONE, PAUSED, NEEDS_ROOM = range(3)
 
 
 class Packing(Struct):

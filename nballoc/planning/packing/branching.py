@@ -1,15 +1,7 @@
 """The loop of the exact search, and its choice of the next buffer."""
 
 from nballoc.compiler.decorators import entry, kernel
-from nballoc.planning.packing.base import (
-    DONE,
-    EXHAUSTED,
-    GAVE_UP,
-    INFINITY,
-    NEEDS_ROOM,
-    PAUSED,
-    SLICE,
-)
+from nballoc.planning.packing.base import DONE, INFINITY, NEEDS_ROOM, PAUSED, SLICE
 from nballoc.planning.packing.nogoods import add_nogoods, extend_path, is_nogood, state_hash
 from nballoc.planning.packing.pruning import is_dead_end
 from nballoc.planning.packing.state import (
@@ -24,6 +16,8 @@ from nballoc.planning.packing.state import (
     resting_offset,
     split_into_parts,
 )
+
+GAVE_UP, EXHAUSTED = 3, 4  # two more statuses
 
 
 @kernel

@@ -40,18 +40,12 @@ class Climber:
         self, problem: Problem, bases: list[Ints], random: np.random.Generator, opens: bool
     ) -> None:
         self._problem, self._bases, self._random = problem, bases, random
-        self._search = Search(problem)
+        self.search = Search(problem)
         self._climbs = 0
         self._rank = bases[0]
         self._best: Outcome | None = None
-        self._openings = (
-            [(base, rule) for rule in (False, True) for base in bases[::-1]] if opens else []
-        )
+        self._openings = [(base, rule) for rule in (False, True) for base in bases[::-1] if opens]
         self._stalled_for = _STALL
-
-    @property
-    def is_refuted(self) -> bool:
-        return self._search.is_refuted
 
     @property
     def is_stalled(self) -> bool:
@@ -59,25 +53,24 @@ class Climber:
 
     def attempt(self, capacity: int) -> Iterator[Ints | None]:
         """Yield None after each slice of work, and then offsets if this attempt finds any."""
+        count = min(self._problem.count, 500)
         if self._openings:
-            yield from self._search.attempt(
-                capacity, *self._openings.pop(), min(self._problem.count, 500)
-            )
+            yield from self.search.attempt(capacity, *self._openings.pop(), count)
             return
         if self.is_stalled:
             self._rank, self._best, self._stalled_for = self._fresh_ranks(), None, 0
             self._climbs += 1
-        if capacity != self._search.capacity:
+        if capacity != self.search.capacity:
             self._best = None
         rank = self._rank if self._best is None else self._mutate(self._best)
         patience = self._climbs & (-self._climbs)  # 1, 2, 1, 4, 1, 2, 1, 8, ...
-        failures = int(_FAILURES_PER_BUFFER * min(self._problem.count, 500) * patience) + 16
-        for offsets in self._search.attempt(capacity, rank, True, failures):
+        failures = int(_FAILURES_PER_BUFFER * count * patience) + 16
+        for offsets in self.search.attempt(capacity, rank, True, failures):
             yield offsets
         if offsets is not None:
             self._rank, self._stalled_for = rank, 0
             return
-        outcome = self._search.outcome()
+        outcome = self.search.outcome()
         is_progress = self._best is None or outcome.progress > self._best.progress
         self._stalled_for = 0 if is_progress else self._stalled_for + 1
         if self._best is None or outcome.progress >= self._best.progress:
@@ -99,9 +92,9 @@ class Climber:
         if choice < 0.1:
             return self._fresh_ranks()
         if choice < 0.7:  # keep what was placed, except nearby above some height
-            height = random.random() * (~best.offsets[stuck]).min(initial=self._search.height)
+            height = random.random() * (~best.offsets[stuck]).min(initial=best.capacity)
             kept = (best.offsets >= 0) & ~(near & (best.offsets >= height))
-            return np.where(kept, best.offsets - self._search.height, self._fresh_ranks())
+            return np.where(kept, best.offsets - best.capacity, self._fresh_ranks())
         if choice < 0.9:  # promote some that were left over in that section
             noise = random.lognormal(0, 0.05, len(rank))
             factor = np.where(stuck & (chance < 0.5), 2 * chance, noise)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nballoc.planning.arrays import Ints, doubled, zeros
 from nballoc.planning.packing import branching
-from nballoc.planning.packing.base import DONE, EXHAUSTED, NEEDS_ROOM, PAUSED
+from nballoc.planning.packing.base import DONE, NEEDS_ROOM, PAUSED
 from nballoc.planning.packing.problem import Problem
 from nballoc.planning.packing.state import State
 
@@ -19,6 +19,7 @@ class Outcome(NamedTuple):
     progress: int
     offsets: Ints  # ~rest where a buffer was not placed
     overflows: Ints  # by section
+    capacity: int  # in units
 
 
 class Search:
@@ -30,14 +31,9 @@ class Search:
         self.is_refuted = False  # no plan fits the capacity
         self._is_complete = False  # no choice has been made final without reason
 
-    @property
-    def height(self) -> int:
-        """The capacity, in units."""
-        return self._state.capacity
-
     def outcome(self) -> Outcome:
         state = self._state
-        return Outcome(state.most_progress, state.furthest.copy(), state.overflows)
+        return Outcome(state.most_progress, state.furthest.copy(), state.overflows, state.capacity)
 
     def _start_over(self, capacity: int) -> Iterator[None]:
         problem, state = self._problem, self._state
@@ -66,11 +62,8 @@ class Search:
             if status == NEEDS_ROOM and len(state.trail) < _LONGEST_TRAIL:
                 state.trail = doubled(state.trail)
             elif status == NEEDS_ROOM:
-                self._make_choices_final()
+                self._is_complete = False
+                state.parts["depth"] = state.depth = 0
             yield None
-        self.is_refuted = status == EXHAUSTED and self._is_complete
+        self.is_refuted = status == branching.EXHAUSTED and self._is_complete
         yield state.offset.copy() if status == DONE else None
-
-    def _make_choices_final(self) -> None:
-        self._is_complete = False
-        self._state.parts["depth"] = self._state.depth = 0

@@ -18,6 +18,13 @@ _RUNGS = (0.0, 0.45, 0.8)
 _HEAD_START = 10  # attempts at the bound, before any other
 
 
+def compile_planner(timeout: float) -> None:
+    """Do it ahead, so that it does not count against the timeout."""
+    searching = (branching.advance, branching.settle) if timeout > 0 else ()
+    for function in (skyline.advance, fit.advance, *searching):
+        function.dispatcher()
+
+
 class Solver:
     """Its steps depend on the problem and the seed alone, never on the clock.
 
@@ -30,13 +37,6 @@ class Solver:
         self.bound = problem.bound
         self.peak = INFINITY if problem.count else problem.bound
         self.offsets = zeros(0)
-
-    @staticmethod
-    def compile(*, with_search: bool) -> None:
-        """Do it ahead, so that it does not count against the timeout."""
-        searching = (branching.advance, branching.settle) if with_search else ()
-        for function in (skyline.advance, fit.advance, *searching):
-            function.dispatcher()
 
     @property
     def is_finished(self) -> bool:
@@ -73,6 +73,6 @@ class Solver:
 
     def _attempt(self, climber: Climber, capacity: int) -> Iterator[None]:
         yield from self._keep_best(climber.attempt(capacity))
-        if climber.is_refuted:
+        if climber.search.is_refuted:
             self.bound = max(self.bound, min(self._problem.peak_above(capacity), self.peak))
             yield
