@@ -1,4 +1,4 @@
-"""Write a lifetimes CSV. Every later release must read what this writes."""
+"""Write a lifetimes CSV. Every later version must read what this writes."""
 
 import csv
 import gzip
@@ -9,7 +9,7 @@ from typing import Any
 
 from nballoc._files import replacing
 from nballoc.planning.arrays import Ints
-from nballoc.planning.cells import guard_id
+from nballoc.planning.io.cells import guard_id
 from nballoc.planning.table import Table
 
 

@@ -2,8 +2,7 @@ import pytest
 
 from nballoc import AllocationError, Allocator, Arena, Lifetimes, Pool, replay, use
 from nballoc.cli.main import main
-
-from .support import MIB, data_path, python
+from tests.support import MIB, data_path, python
 
 TRACES = {
     "android_systemui.csv.gz": (23_275_520, 5_429_375_102_720),
@@ -39,6 +38,7 @@ def test_an_arena_is_refused():
 
 
 @pytest.mark.parametrize("name", TRACES)
+@pytest.mark.slow
 def test_real_traces(name):
     lifetimes = Lifetimes.read_csv(data_path(f"traces/{name}"))
     exact, pooled = replay(lifetimes, Allocator()), replay(lifetimes, Pool())
@@ -68,6 +68,7 @@ def test_a_bare_memory_error_gets_words(monkeypatch, capsys):
     assert capsys.readouterr().err == "nballoc: out of memory\n"
 
 
+@pytest.mark.slow
 def test_the_demo():
     result = python("-m", "nballoc", "demo")
     assert (result.returncode, result.stderr) == (0, "")
