@@ -38,7 +38,7 @@ class _Follower(Listener):  # type: ignore[valid-type, misc]
     def on_end(self, news: Any) -> None:
         if compilation := _compilation_in(news):
             del running[-1:]  # it may have begun before this module was imported
-            details = getattr(news, "_exc_details", ())  # `is_failed` is inverted in Numba 0.68
+            details: Any = getattr(news, "_exc_details", ())  # 0.68 inverts `is_failed`
             for callback in on_failure if details else ():
                 callback(compilation, details[1])
 
