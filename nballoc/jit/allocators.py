@@ -7,13 +7,7 @@ from numba import types
 
 from nballoc.compiler.arrays import OVERFLOW
 from nballoc.compiler.intrinsics import unlikely
-from nballoc.jit.arguments import (
-    element_type,
-    extents,
-    layout,
-    mistake,
-    require_size,
-)
+from nballoc.jit.arguments import element_type, extents, layout, mistake, require_size
 from nballoc.jit.arrays import byte_count, dtype_or, wrap
 from nballoc.jit.heaps import heap_of, open_heap, raise_failure, refuse
 from nballoc.jit.overloading import attribute, helper, method

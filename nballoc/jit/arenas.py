@@ -3,14 +3,11 @@
 from typing import Any
 
 from nballoc.compiler.intrinsics import unlikely
-from nballoc.jit.arguments import (
-    require_integer,
-)
+from nballoc.jit.arguments import require_integer
 from nballoc.jit.heaps import heap_of, raise_failure
 from nballoc.jit.overloading import method
 from nballoc.jit.types import ArenaType
-from nballoc.kernels.arena.bump import mark as mark_stack
-from nballoc.kernels.arena.bump import rewind
+from nballoc.kernels.arena.bump import mark as mark_stack, rewind
 
 
 @method(ArenaType, "mark")

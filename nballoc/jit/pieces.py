@@ -28,15 +28,7 @@ from nballoc.kernels.alloc.handles import (
     reference_piece,
 )
 from nballoc.kernels.failures import BAD_ITEMSIZE, BAD_SIZE, BAD_VIEW, IS_CLOSED, READ_ONLY, STALE
-from nballoc.kernels.tables import (
-    LABELLED,
-    PIECE,
-    aligned,
-    block_at,
-    kind_of,
-    meminfo_from,
-    row_of,
-)
+from nballoc.kernels.tables import LABELLED, PIECE, aligned, block_at, kind_of, meminfo_from, row_of
 from nballoc.kinds import BufferKind
 
 _PARAMETER, _CONSTANT = int(BufferKind.PARAMETER), int(BufferKind.CONSTANT)

@@ -12,15 +12,7 @@ from nballoc.kernels.heap.growth import grow_device
 from nballoc.kernels.heap.retention import discard_gaps
 from nballoc.kernels.heap.shortage import fail_request
 from nballoc.kernels.recording import catch_up
-from nballoc.kernels.tables import (
-    CLAIMED,
-    WHOLE,
-    Heap,
-    block_at,
-    row_of,
-    set_state,
-    thread_at,
-)
+from nballoc.kernels.tables import CLAIMED, WHOLE, Heap, block_at, row_of, set_state, thread_at
 from nballoc.kernels.threads import resume, stop, this_thread
 
 

@@ -25,10 +25,7 @@ from nballoc.kernels.tables import (
     set_state,
     thread_at,
 )
-from nballoc.kernels.threads import (
-    admit_others,
-    exclude_others,
-)
+from nballoc.kernels.threads import admit_others, exclude_others
 
 _FIRST_CHUNK = 64 << 10
 

@@ -13,16 +13,7 @@ from nballoc.kernels.events import TRIM, post_event
 from nballoc.kernels.heap.bins import highest_bin
 from nballoc.kernels.heap.pages import COUNT, discard_pages, pages_up_to, visit_pages
 from nballoc.kernels.heap.sizes import bin_of
-from nballoc.kernels.tables import (
-    GAP,
-    PAGE,
-    PAGE_SHIFT,
-    Block,
-    Heap,
-    block_at,
-    heap_at,
-    state_of,
-)
+from nballoc.kernels.tables import GAP, PAGE, PAGE_SHIFT, Block, Heap, block_at, heap_at, state_of
 from nballoc.kernels.threads import resume, stop
 
 _PATIENCE_MS = 1000
