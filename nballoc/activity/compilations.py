@@ -7,16 +7,7 @@ from collections.abc import Callable, MutableMapping
 from typing import Any
 
 from nballoc.activity.records import JitCompilationActivity
-from nballoc.compiler.compilations import (
-    COMPILE,
-    FIRST_PASS,
-    LAST_PASSES,
-    LOCK,
-    PASS,
-    Listener,
-    register,
-    unregister,
-)
+from nballoc.compiler import compilations
 from nballoc.compiler.decorators import compile_lock
 
 _Totals = MutableMapping[Any, tuple[int, int]]  # a function's count and microseconds
@@ -29,7 +20,7 @@ class _ThreadState(threading.local):
         self.finished: list[JitCompilationActivity] = []
 
 
-class CompilationWatcher(Listener):
+class CompilationWatcher(compilations.Listener):
     """Reports once the compiler's lock is free, so that a listener may compile and allocate.
 
     `vectorize`, `guvectorize` and `cfunc` send no compile event. They show as a pipeline of
@@ -44,25 +35,25 @@ class CompilationWatcher(Listener):
 
     def start(self) -> None:
         self._thread = _ThreadState()  # `stop` may have cut a compilation short
-        for kind in (COMPILE, PASS, LOCK):
-            register(kind, self)
+        for kind in (compilations.COMPILE, compilations.PASS, compilations.LOCK):
+            compilations.register(kind, self)
 
     def stop(self) -> None:
-        for kind in (COMPILE, PASS, LOCK):
-            unregister(kind, self)
+        for kind in (compilations.COMPILE, compilations.PASS, compilations.LOCK):
+            compilations.unregister(kind, self)
 
     def on_start(self, news: Any) -> None:
-        if news.kind != LOCK:
+        if news.kind != compilations.LOCK:
             self._thread.starts.append(time.perf_counter_ns())
 
     def on_end(self, news: Any) -> None:
         thread = self._thread
-        if news.kind == LOCK:
+        if news.kind == compilations.LOCK:
             while thread.finished and not compile_lock.is_locked():
                 self._report(thread.finished.pop(0))
         elif thread.starts:  # it may have begun before the watching did
             start = thread.starts.pop()
-            if news.kind == COMPILE:
+            if news.kind == compilations.COMPILE:
                 self._end_compilation(news.data, start)
             elif not thread.starts:
                 self._end_outer_pass(news.data, start)
@@ -78,9 +69,9 @@ class CompilationWatcher(Listener):
 
     def _end_outer_pass(self, data: dict[str, Any], start: int) -> None:
         thread, step = self._thread, data["name"].partition(" ")[0]
-        if step == FIRST_PASS:
+        if step == compilations.FIRST_PASS:
             thread.pipeline_start = start
-        elif step in LAST_PASSES and thread.pipeline_start is not None:
+        elif step in compilations.LAST_PASSES and thread.pipeline_start is not None:
             key, name = (data["module"], data["qualname"]), data["qualname"].rpartition(".")[2]
             signature = f"({data['args'][1:-1].removesuffix(',')})"
             self._finish(self._by_name, key, name, signature, thread.pipeline_start)

@@ -10,12 +10,8 @@ import time
 from typing import Any
 
 from nballoc._files import replacing, require_folder_of
+from nballoc.activity import records
 from nballoc.activity.bus import ActivityListener
-from nballoc.activity.records import (
-    AllocatorActivity,
-    AutoClusteringActivity,
-    JitCompilationActivity,
-)
 from nballoc.units import format_bytes
 
 
@@ -26,17 +22,17 @@ class LoggingListener(ActivityListener):
         self._logger = logging.getLogger("nballoc") if logger is None else logger
 
     def listen(self, activity: Any) -> None:
-        is_failure = isinstance(activity, AllocatorActivity) and activity.event == "failure"
+        is_failure = isinstance(activity, records.AllocatorActivity) and activity.event == "failure"
         self._logger.log(logging.WARNING if is_failure else logging.INFO, "%s", _sentence(activity))
 
 
 def _sentence(activity: Any) -> str:
     match activity:
-        case AllocatorActivity(name, event, nbytes):
+        case records.AllocatorActivity(name, event, nbytes):
             return f"{name}: {event}, {format_bytes(nbytes)}"
-        case JitCompilationActivity(name, signature, _, microseconds):
+        case records.JitCompilationActivity(name, signature, _, microseconds):
             return f"compiled {name}{signature} in {microseconds / 1000:.0f} ms"
-        case AutoClusteringActivity(clusters, clustered, unclustered):
+        case records.AutoClusteringActivity(clusters, clustered, unclustered):
             return f"{clustered} buffers share {len(clusters)} allocations; {unclustered} do not"
     return repr(activity)
 
@@ -56,10 +52,10 @@ class ChromeTraceListener(ActivityListener):
     def listen(self, activity: Any) -> None:
         now, category = time.perf_counter_ns() // 1000, type(activity).__name__
         event = {"name": category, "cat": category, "ph": "i", "s": "t", "ts": now}
-        if isinstance(activity, JitCompilationActivity):
+        if isinstance(activity, records.JitCompilationActivity):
             duration = activity.compile_time_us
             event |= {"name": activity.name, "ph": "X", "ts": now - duration, "dur": duration}
-        elif isinstance(activity, AllocatorActivity):
+        elif isinstance(activity, records.AllocatorActivity):
             event["name"] = f"{activity.allocator_name} {activity.event}"
         place = {"pid": self._process, "tid": threading.get_native_id()}
         self._events.append(_as_json(event | place, activity))

@@ -13,15 +13,9 @@ import numpy as np
 
 from nballoc.activity import bus
 from nballoc.activity.bus import LISTENERS
+from nballoc.allocators import failures
 from nballoc.allocators.arrays import Array, as_dtype, as_shape, byte_count, check_order, order_of
 from nballoc.allocators.events import EventQueue, deliver
-from nballoc.allocators.failures import (
-    closed,
-    describe_lost_error,
-    last_error,
-    take_lost_error,
-    too_big,
-)
 from nballoc.allocators.listings import list_allocations, list_gaps
 from nballoc.allocators.stats import AllocatorStats
 from nballoc.allocators.storage import Storage
@@ -45,7 +39,7 @@ def _living() -> list["BaseAllocator"]:
 
 def _abandon(storage: Storage, queue: EventQueue) -> None:
     queue.collect()
-    lost = describe_lost_error(storage.heap)
+    lost = failures.describe_lost_error(storage.heap)
     storage.abandon()
     if lost:
         warnings.warn(lost, RuntimeWarning, stacklevel=1)
@@ -54,7 +48,7 @@ def _abandon(storage: Storage, queue: EventQueue) -> None:
 @atexit.register
 def _report_lost_errors() -> None:
     for allocator in _living():
-        if lost := describe_lost_error(allocator._heap):
+        if lost := failures.describe_lost_error(allocator._heap):
             warnings.warn(lost, RuntimeWarning, stacklevel=1)
 
 
@@ -119,7 +113,7 @@ class BaseAllocator(ctypes.Structure):
         """`nbytes`, rounded up to the alignment."""
         size = round_up(as_count(nbytes, "nbytes"), self._alignment)
         if size > INT64_MAX:
-            raise too_big()
+            raise failures.too_big()
         return size
 
     def capacity(self, count: int, dtype: Any) -> int:
@@ -216,7 +210,7 @@ class BaseAllocator(ctypes.Structure):
     def raise_if_failed(self) -> None:
         """Raise, once, the first error that was lost on a `prange` worker."""
         self._deliver()
-        if error := take_lost_error(self._heap):
+        if error := failures.take_lost_error(self._heap):
             raise error
 
     def close(self) -> None:
@@ -281,14 +275,14 @@ class BaseAllocator(ctypes.Structure):
 
     def _require_open(self) -> None:
         if self.closed:
-            raise closed()
+            raise failures.closed()
         self._deliver()
 
     def _call(self, routine: Any, *args: int, fails_with_zero: bool = False) -> int:
         """Run a routine on the whole heap, which gives -1 if that is closed."""
         outcome: int = routine(self._address, self._serial, *args)
         if outcome == -1:
-            raise closed()
+            raise failures.closed()
         if outcome == 0 and fails_with_zero:
             raise self._failure()
         self._deliver()
@@ -296,7 +290,7 @@ class BaseAllocator(ctypes.Structure):
 
     def _failure(self) -> Exception:
         """The error of the call that has just failed, read before a listener can fail too."""
-        error = last_error()
+        error = failures.last_error()
         self._deliver()
         return error
 

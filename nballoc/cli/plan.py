@@ -11,15 +11,8 @@ from contextlib import contextmanager
 
 from nballoc import BufferKind, InfeasibleError, Lifetimes, PlanTimeoutError, buffers_from_onnx
 from nballoc._files import require_folder_of
-from nballoc.cli.common import (
-    FAILED,
-    SUCCESS,
-    add_plot_option,
-    complain,
-    exact_bytes,
-    print_figures,
-    reporting_warnings,
-)
+from nballoc.cli import common
+from nballoc.cli.common import FAILED, SUCCESS, complain, exact_bytes, print_figures
 from nballoc.display.plots import plot_saver
 from nballoc.planning.planner import Progress, plan_with_progress
 from nballoc.units import format_bytes
@@ -31,7 +24,7 @@ _CLEAR_LINE = "\r\x1b[K"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a lifetimes CSV, or a .onnx model")
     parser.add_argument("-o", "--output", metavar="OUT.csv", help="write the offsets here")
-    add_plot_option(parser)
+    common.add_plot_option(parser)
     parser.add_argument("--capacity", metavar="BYTES", help="stop at the first plan that fits")
     parser.add_argument(
         "--timeout", metavar="S", type=float, default=10.0, help="default: 10 seconds"
@@ -101,7 +94,7 @@ def run(arguments: argparse.Namespace) -> int:
     save_plot = None if arguments.plot is None else plot_saver(arguments.plot)
     if arguments.output:
         require_folder_of(arguments.output)
-    with reporting_warnings():
+    with common.reporting_warnings():
         lifetimes = _read(arguments)
     try:
         with _progress_line() as progress:

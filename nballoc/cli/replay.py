@@ -3,13 +3,8 @@
 import argparse
 
 from nballoc import Lifetimes, get_allocator, replay
-from nballoc.cli.common import (
-    SUCCESS,
-    add_plot_option,
-    exact_bytes,
-    print_figures,
-    reporting_warnings,
-)
+from nballoc.cli import common
+from nballoc.cli.common import SUCCESS, exact_bytes, print_figures
 from nballoc.display.plots import plot_saver
 
 _TIMED_ROUNDS = 3
@@ -22,12 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="pool (the default), good_fit, best_fit, or another registered name",
     )
-    add_plot_option(parser)
+    common.add_plot_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     save_plot = None if arguments.plot is None else plot_saver(arguments.plot)
-    with reporting_warnings():
+    with common.reporting_warnings():
         lifetimes = Lifetimes.read_csv(arguments.file)
     allocator = get_allocator(arguments.allocator)
     first = replay(lifetimes, allocator)

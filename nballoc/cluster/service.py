@@ -9,15 +9,10 @@ from typing import Any
 from distributed import Client, get_client, get_worker
 
 from nballoc.allocators.arrays import Array
+from nballoc.cluster import worker_store
 from nballoc.cluster.link import Link
 from nballoc.cluster.messages import PackedArray, Request
-from nballoc.cluster.worker_store import (
-    NAME,
-    MembershipPlugin,
-    StorePlugin,
-    WorkerStore,
-    local_stores,
-)
+from nballoc.cluster.worker_store import NAME, WorkerStore, local_stores
 from nballoc.errors import ServiceError
 from nballoc.services.base import Publish, Service
 from nballoc.services.layouts import Layout
@@ -42,8 +37,8 @@ class DaskService(Service):
             raise ServiceError(f"the Dask client is not running, but {client.status}")
         if client.asynchronous:
             raise TypeError("a DaskService needs a blocking Client, not an asynchronous one")
-        client.register_plugin(MembershipPlugin())
-        client.register_plugin(StorePlugin())
+        client.register_plugin(worker_store.MembershipPlugin())
+        client.register_plugin(worker_store.StorePlugin())
         self._bound, self._turns = Link(client), itertools.count()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -10,17 +10,9 @@ from numba import from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from nballoc.compiler import llvm
 from nballoc.compiler.arrays import build_array
-from nballoc.compiler.llvm import (
-    BYTE,
-    POINTER,
-    WORD,
-    call,
-    define_symbol,
-    immortal,
-    lowered,
-    symbol_pointer,
-)
+from nballoc.compiler.llvm import BYTE, POINTER, WORD, call, lowered
 
 
 def record_at(dtype: np.dtype[Any]) -> Any:
@@ -37,15 +29,15 @@ def record_at(dtype: np.dtype[Any]) -> Any:
 
 def global_record(symbol: str, dtype: np.dtype[Any]) -> tuple[Any, Any]:
     """A zeroed record for the whole process: Python's array of it, and compiled code's getter."""
-    table = immortal(np.zeros(1, dtype))
-    define_symbol(symbol, table.ctypes.data)
+    table = llvm.immortal(np.zeros(1, dtype))
+    llvm.define_symbol(symbol, table.ctypes.data)
 
     @intrinsic
     def view(_: Any) -> Any:
         pointer = ir.ArrayType(BYTE, dtype.itemsize).as_pointer()
         return lowered(
             from_dtype(dtype)(),
-            lambda builder: builder.bitcast(symbol_pointer(builder, symbol), pointer),
+            lambda builder: builder.bitcast(llvm.symbol_pointer(builder, symbol), pointer),
         )
 
     return table, view

@@ -6,13 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, islice
 
 from nballoc.devices.base import Device, Region
-from nballoc.system import mapping
-from nballoc.system.shared_memory import (
-    map_new_file,
-    obtain_pages,
-    require_shared_memory,
-    return_pages,
-)
+from nballoc.system import mapping, shared_memory
 from nballoc.units import round_up
 
 _CHUNK = 2 << 20  # pages are obtained and given back in runs of this size
@@ -26,7 +20,7 @@ class SharedDevice(Device):
     """
 
     def __init__(self) -> None:
-        require_shared_memory()
+        shared_memory.require_shared_memory()
         super().__init__()
         self._descriptor = -1
         self._users: dict[int, int] = {}  # chunk -> the committed ranges that touch it
@@ -47,7 +41,7 @@ class SharedDevice(Device):
             largest_request=mapping.largest_request(),
         )
         try:
-            self._descriptor = map_new_file(region.address, length)
+            self._descriptor = shared_memory.map_new_file(region.address, length)
         except BaseException:
             self._close(region)
             raise
@@ -68,7 +62,7 @@ class SharedDevice(Device):
             raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
         try:
             for start, length in _runs(missing):
-                obtain_pages(self._descriptor, start, length)
+                shared_memory.obtain_pages(self._descriptor, start, length)
         except OSError:
             self._punch(missing)
             raise
@@ -95,7 +89,7 @@ class SharedDevice(Device):
 
     def _punch(self, chunks: list[int]) -> None:
         for start, length in _runs(chunks):
-            return_pages(self._descriptor, start, length)
+            shared_memory.return_pages(self._descriptor, start, length)
 
 
 def _chunks(offset: int, nbytes: int) -> range:

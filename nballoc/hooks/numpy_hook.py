@@ -11,17 +11,12 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from nballoc.compiler import numpy_handler
 from nballoc.compiler.addresses import array_at, call_pointer, move_bytes, words_at
 from nballoc.compiler.decorators import kernel, link, routine
 from nballoc.compiler.intrinsics import below, likely
 from nballoc.compiler.llvm import c_function, immortal
-from nballoc.compiler.numpy_handler import (
-    CAPSULE_NAME,
-    capsule_pointer,
-    new_capsule,
-    unhooked,
-    variable_and_default,
-)
+from nballoc.compiler.numpy_handler import unhooked
 from nballoc.hooks.targets import TARGET, Hook, Target, must_fail, target_at
 from nballoc.kernels.alloc.allocate import allocate
 from nballoc.kernels.alloc.deallocate import deallocate
@@ -32,7 +27,7 @@ from nballoc.units import INT64_MAX
 
 _MALLOC, _CALLOC, _REALLOC, _FREE = range(1, 5)  # words of a PyDataMem_Allocator
 _rows_at = array_at(np.dtype(np.uint32))
-_NAME = immortal(ctypes.create_string_buffer(CAPSULE_NAME))
+_NAME = immortal(ctypes.create_string_buffer(numpy_handler.CAPSULE_NAME))
 _capsule_name = c_function("PyCapsule_GetName", types.int64, types.int64)
 _capsule_pointer = c_function("PyCapsule_GetPointer", types.int64, types.int64, types.int64)
 _capsules: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # by allocator
@@ -124,11 +119,15 @@ def capsule_for(hook: Hook) -> Any:
     if allocator not in _capsules:
         map_bytes = (allocator.limit // allocator.alignment + 1) * ROW_BYTES
         allocator._heap["address_map"] = allocator._storage.map_zeroed(map_bytes)
-        default = capsule_pointer(variable_and_default()[1], CAPSULE_NAME)
+        default = numpy_handler.capsule_pointer(
+            numpy_handler.variable_and_default()[1], numpy_handler.CAPSULE_NAME
+        )
         target["fallback"] = default + TARGET.fields["context"][1]  # type: ignore[index]
         target["name"], target["version"], target["context"] = b"nballoc", 1, hook.address
         for name, function in _HANDLER.items():
             target[name] = function.link()
         target["has_capsule"] = 1
-        _capsules[allocator] = new_capsule(hook.address, _NAME, _on_capsule_death.link())
+        _capsules[allocator] = numpy_handler.new_capsule(
+            hook.address, _NAME, _on_capsule_death.link()
+        )
     return _capsules[allocator]

@@ -9,12 +9,7 @@ from nballoc.allocators.base import BaseAllocator, by_serial
 from nballoc.allocators.failures import closed
 from nballoc.allocators.piece import MemoryPiece, make_piece
 from nballoc.allocators.pieces import PieceAllocator
-from nballoc.compiler.boxing import (
-    box_by_calling,
-    freeze_globals,
-    unbox_by_calling,
-    unbox_from_address,
-)
+from nballoc.compiler import boxing
 from nballoc.jit.types import ARENA, CLASSES, PIECE, PIECE_ALLOCATOR, AnyAllocatorType, PieceType
 from nballoc.kernels.tables import HEAP
 
@@ -40,8 +35,8 @@ def _to_fields(value: Any) -> tuple[int, ...]:
     return value._address, value._serial
 
 
-unbox_from_address(AnyAllocatorType, "_address", HEAP.fields["identity"][1])  # type: ignore[index]
-unbox_by_calling(PieceType, _to_fields)
+boxing.unbox_from_address(AnyAllocatorType, "_address", HEAP.fields["identity"][1])  # type: ignore[index]
+boxing.unbox_by_calling(PieceType, _to_fields)
 for _type in (AnyAllocatorType, PieceType):
-    box_by_calling(_type, _from_fields)
-    freeze_globals(_type, _to_fields)
+    boxing.box_by_calling(_type, _from_fields)
+    boxing.freeze_globals(_type, _to_fields)

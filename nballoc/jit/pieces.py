@@ -5,28 +5,15 @@ from typing import Any
 from numba import TypingError, types
 
 from nballoc.compiler.intrinsics import unlikely
-from nballoc.jit.arguments import (
-    element_type,
-    extents,
-    is_absent,
-    mistake,
-    require_integer,
-    require_size,
-)
+from nballoc.jit import arguments
+from nballoc.jit.arguments import element_type, extents, is_absent, require_size
 from nballoc.jit.arrays import byte_count, label_for, wrap, wrap_readonly
 from nballoc.jit.heaps import heap_of, open_heap, raise_failure, refuse
 from nballoc.jit.overloading import attribute, helper, method
 from nballoc.jit.types import PieceAllocatorType, PieceType, make_piece
 from nballoc.kernels.admin.statistics import available
+from nballoc.kernels.alloc import handles
 from nballoc.kernels.alloc.allocate import allocate
-from nballoc.kernels.alloc.handles import (
-    FAILED,
-    FREED,
-    current_offset,
-    free_piece,
-    piece_state,
-    reference_piece,
-)
 from nballoc.kernels.failures import BAD_ITEMSIZE, BAD_SIZE, BAD_VIEW, IS_CLOSED, READ_ONLY, STALE
 from nballoc.kernels.tables import LABELLED, PIECE, aligned, block_at, kind_of, meminfo_from, row_of
 from nballoc.kinds import BufferKind
@@ -71,10 +58,10 @@ def _try_alloc(self: Any, nbytes: Any, dtype: Any = None) -> Any:
 
 
 def _free_handle(self: Any, piece_or_handle: int) -> bool:
-    outcome = free_piece(heap_of(self), self._serial, piece_or_handle)
-    if unlikely(outcome == FAILED):
+    outcome = handles.free_piece(heap_of(self), self._serial, piece_or_handle)
+    if unlikely(outcome == handles.FAILED):
         raise_failure(self)
-    return outcome == FREED
+    return outcome == handles.FREED
 
 
 def _free_piece(self: Any, piece_or_handle: Any) -> bool:
@@ -90,22 +77,22 @@ def _free(self: Any, piece_or_handle: Any) -> Any:
     else:
         advice = "pass what `alloc` gave"
     if not isinstance(piece_or_handle, types.Integer):
-        raise mistake("this takes a piece or its handle", piece_or_handle, advice)
+        raise arguments.mistake("this takes a piece or its handle", piece_or_handle, advice)
     return _free_handle
 
 
 @method(PieceAllocatorType, "piece")
 def _piece(self: Any, handle: Any) -> Any:
-    require_integer(handle, "a handle", "pass `piece.handle`")
+    arguments.require_integer(handle, "a handle", "pass `piece.handle`")
 
     def piece(self: Any, handle: int) -> Any:
         heap = open_heap(self)
-        if piece_state(heap, handle) == 0:
+        if handles.piece_state(heap, handle) == 0:
             refuse(self, STALE, handle, 0)
         block = block_at(heap, row_of(handle))
         nbytes = heap.size if handle == heap.whole else block.nbytes
         found = make_piece(self, handle, block.offset, nbytes, kind_of(block))
-        if piece_state(heap, handle) == 0:  # another thread freed it meanwhile
+        if handles.piece_state(heap, handle) == 0:  # another thread freed it meanwhile
             refuse(self, STALE, handle, 0)
         return found
 
@@ -142,7 +129,7 @@ def _size(self: Any) -> int:
 
 @attribute(PieceType, "offset")
 def _offset(self: Any) -> int:
-    return current_offset(open_heap(self), self._handle, self._offset)
+    return handles.current_offset(open_heap(self), self._handle, self._offset)
 
 
 @attribute(PieceType, "address")
@@ -188,7 +175,7 @@ def _shape(self: Any, dtype: Any, shape: Any) -> Any:
 
 @helper
 def _reference(self: Any) -> int:
-    meminfo = reference_piece(heap_of(self), self._serial, self._handle)
+    meminfo = handles.reference_piece(heap_of(self), self._serial, self._handle)
     if unlikely(meminfo == 0):
         raise_failure(self)
     return meminfo

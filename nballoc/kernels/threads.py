@@ -15,32 +15,25 @@ from nballoc.compiler.atomics import atomic_load, atomic_store, compare_and_swap
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import likely, unlikely
 from nballoc.compiler.processor import thread_identity
-from nballoc.kernels.tables import (
-    GUEST_OFFSET,
-    SLOT_BYTES,
-    THREAD_BYTES,
-    THREAD_SLOTS,
-    Heap,
-    Thread,
-    thread_at,
-)
+from nballoc.kernels import tables
+from nballoc.kernels.tables import Heap, Thread, thread_at
 from nballoc.system.libc import calloc, python_thread_state
 
 SHUT = 0  # a gate that matches no serial
 _SPREAD = 0x61C88647  # fits an instruction's 32-bit operand
-_SLOT_MASK = (THREAD_SLOTS - 1) * SLOT_BYTES
+_SLOT_MASK = (tables.THREAD_SLOTS - 1) * tables.SLOT_BYTES
 
 
 @kernel
 def guest(heap: Heap) -> Thread:
     """The record for threads that have none. Its gate is always shut."""
-    return thread_at(address_of(heap) + GUEST_OFFSET)
+    return thread_at(address_of(heap) + tables.GUEST_OFFSET)
 
 
 @kernel
 def home_slot(heap: Heap) -> Thread:
     offset = ((thread_identity() * _SPREAD) >> 26) & _SLOT_MASK
-    return thread_at(address_of(heap) + GUEST_OFFSET + SLOT_BYTES + offset)
+    return thread_at(address_of(heap) + tables.GUEST_OFFSET + tables.SLOT_BYTES + offset)
 
 
 @kernel
@@ -165,7 +158,7 @@ def _claim_record(heap: Heap) -> Thread:
     thread = home_slot(heap)
     while thread.owner != 0:
         if thread.collision == 0:
-            atomic_store(thread, "collision", calloc(1, THREAD_BYTES))
+            atomic_store(thread, "collision", calloc(1, tables.THREAD_BYTES))
             if thread.collision == 0:
                 return guest(heap)
         thread = thread_at(thread.collision)

@@ -9,19 +9,13 @@ from typing import Any, Self
 
 from nballoc.allocators.arrays import Array
 from nballoc.errors import AllocationError, ServiceError
+from nballoc.services import protocol
 from nballoc.services.addresses import Address, as_address
 from nballoc.services.base import Publish, Service
 from nballoc.services.connection import Connection
 from nballoc.services.global_data import raise_first
 from nballoc.services.layouts import Layout
-from nballoc.services.protocol import (
-    PARSING_ERRORS,
-    Kind,
-    malformed_reply,
-    pack,
-    pack_in_parts,
-    unpack,
-)
+from nballoc.services.protocol import Kind, pack, unpack
 from nballoc.services.records import Change, Handle, ServiceStats, serial_of, serials_of, unknown
 from nballoc.system.shared_memory import Window, require_shared_memory
 
@@ -104,7 +98,7 @@ class SharedService(Service):
             reply = export.session.connection.call(Kind.CREATE, request)
         (offset,) = unpack(reply)
         if not export.view.covers(offset, nbytes):
-            raise malformed_reply()
+            raise protocol.malformed_reply()
         return export, offset
 
     def _publish(self, export: _Export) -> Handle:
@@ -134,11 +128,11 @@ class SharedService(Service):
         export = _Export(self._session())
         reply = self._call(Kind.GET, export.number, self._serial(handle))
         offset, nbytes = unpack(reply[:16])
-        with suppress(*PARSING_ERRORS):
+        with suppress(*protocol.PARSING_ERRORS):
             layout = Layout.decode(reply[16:])
             if layout.nbytes == nbytes and export.view.covers(offset, nbytes):
                 return layout.array_at(export.view.readable + offset, export, readonly=True)
-        raise malformed_reply()
+        raise protocol.malformed_reply()
 
     def _change_reference(self, change: Change, handle: Handle) -> None:
         self._call(Kind[change.upper()], self._serial(handle))
@@ -148,7 +142,7 @@ class SharedService(Service):
             return
         serials, foreign = serials_of(handles, self._origin)
         errors: list[Exception] = []
-        for body in pack_in_parts(serials):
+        for body in protocol.pack_in_parts(serials):
             try:
                 self._session().connection.call(Kind.RELEASE, body)
             except KeyError as error:

@@ -6,16 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nballoc.allocators.arrays import (
-    Array,
-    Shape,
-    as_dtype,
-    as_shape,
-    byte_count,
-    check_order,
-    order_of,
-    raw_bytes,
-)
+from nballoc.allocators import arrays
+from nballoc.allocators.arrays import Array, Shape
 from nballoc.allocators.dtypes import from_description, to_description
 from nballoc.services.protocol import LARGEST_BODY
 
@@ -27,25 +19,25 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, array: Array) -> "Layout":
-        return cls(array.shape, array.dtype, order_of(array))
+        return cls(array.shape, array.dtype, arrays.order_of(array))
 
     @classmethod
     def checked(cls, shape: Any, dtype: Any, order: Any) -> "Layout":
         """From the arguments of `np.empty`."""
-        dtype, shape = as_dtype(dtype), as_shape(shape)
+        dtype, shape = arrays.as_dtype(dtype), arrays.as_shape(shape)
         while dtype.subdtype is not None:
             shape, dtype = shape + dtype.shape, dtype.subdtype[0]
-        check_order(order)
-        byte_count(shape, dtype)
+        arrays.check_order(order)
+        arrays.byte_count(shape, dtype)
         return cls(shape, dtype, order)
 
     @property
     def nbytes(self) -> int:
-        return byte_count(self.shape, self.dtype)
+        return arrays.byte_count(self.shape, self.dtype)
 
     def array_at(self, address: int, owner: object, *, readonly: bool) -> Array:
         """An array over memory that `owner` keeps valid. If read-only, it stays so."""
-        memory = raw_bytes(address, self.nbytes, owner, readonly=readonly)
+        memory = arrays.raw_bytes(address, self.nbytes, owner, readonly=readonly)
         return np.ndarray(self.shape, self.dtype, memory, 0, None, self.order)
 
     def encode(self) -> bytes:

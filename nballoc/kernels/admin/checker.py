@@ -3,32 +3,14 @@
 from nballoc.compiler.atomics import atomic_load
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import below, index
+from nballoc.kernels import tables
 from nballoc.kernels.alloc.thread_cache import cached_size
 from nballoc.kernels.arena.stacks import freeze_stacks
 from nballoc.kernels.heap.debugging import padding_is_intact
 from nballoc.kernels.heap.pages import COUNT, pages_up_to, visit_pages
 from nballoc.kernels.heap.sizes import EXACT_BINS, bin_of, class_of
 from nballoc.kernels.heap.trees import precedes, priority
-from nballoc.kernels.tables import (
-    BIN_COUNT,
-    CACHED,
-    CHUNK,
-    CLASS_COUNT,
-    GAP,
-    PAGE_SHIFT,
-    PIECE,
-    SPARE,
-    VIEWED,
-    Block,
-    Heap,
-    Row,
-    Thread,
-    block_at,
-    class_in,
-    meminfo_at,
-    state_of,
-    thread_at,
-)
+from nballoc.kernels.tables import Block, Heap, Row, Thread, block_at, state_of
 from nballoc.kernels.threads import guest, resume, stop
 
 RULES = (
@@ -84,9 +66,9 @@ def _check_links(heap: Heap) -> int:
     for row in range(heap.row_count):
         block = block_at(heap, row)
         highest = max(highest, block.prev, block.next, block.left, block.right, block.parent)
-        if state_of(block) > CHUNK:
+        if state_of(block) > tables.CHUNK:
             return STATES
-    for bin_ in range(BIN_COUNT):
+    for bin_ in range(tables.BIN_COUNT):
         highest = max(highest, heap.bins[bin_])
     return SOUND if highest < heap.row_count and heap.spare >= 0 else LINKS
 
@@ -96,15 +78,15 @@ def _check_allocation(heap: Heap, row: Row) -> int:
     block = block_at(heap, row)
     if not below(block.nbytes, block.size + 1):
         return SIZES
-    if class_in(block.stamp) != 0 and (
+    if tables.class_in(block.stamp) != 0 and (
         block.nbytes == 0 or cached_size(heap, block.nbytes) != block.size
     ):
         return SIZES
-    if state_of(block) == VIEWED:
-        meminfo = meminfo_at(heap, row)
+    if state_of(block) == tables.VIEWED:
+        meminfo = tables.meminfo_at(heap, row)
         if atomic_load(meminfo, "refcount") < 1 or meminfo.data != heap.base + block.offset:
             return REFERENCES
-    first, end = block.offset >> PAGE_SHIFT, pages_up_to(block.offset + block.size)
+    first, end = block.offset >> tables.PAGE_SHIFT, pages_up_to(block.offset + block.size)
     if heap.page_map and visit_pages(heap, first, end, COUNT) != end - first:
         return PAGES
     return PADDING if heap.debug and not padding_is_intact(heap, block) else SOUND
@@ -119,7 +101,7 @@ def _check_ring(heap: Heap) -> int:
         state = state_of(block)
         if block.prev != before:
             return LINKS
-        if state == SPARE:
+        if state == tables.SPARE:
             return STATES
         if (
             block.offset != offset
@@ -127,13 +109,13 @@ def _check_ring(heap: Heap) -> int:
             or not below(block.size - 1, heap.size - offset)
         ):
             return TILING
-        if state == GAP and state_of(block_at(heap, before)) == GAP:
+        if state == tables.GAP and state_of(block_at(heap, before)) == tables.GAP:
             return MERGING
-        broken = _check_allocation(heap, row) if state >= PIECE else SOUND
+        broken = _check_allocation(heap, row) if state >= tables.PIECE else SOUND
         if broken:
             return broken
         offset += block.size
-        allocated += block.size if state != GAP else 0
+        allocated += block.size if state != tables.GAP else 0
         blocks += 1
         before, row = row, block.next
     if block_at(heap, 0).prev != before:
@@ -142,20 +124,22 @@ def _check_ring(heap: Heap) -> int:
         return TILING
     if allocated != heap.allocated:
         return COUNTERS
-    return SOUND if 1 + blocks + heap.empties + _count(heap, SPARE) == heap.row_count else ROWS
+    return (
+        SOUND if 1 + blocks + heap.empties + _count(heap, tables.SPARE) == heap.row_count else ROWS
+    )
 
 
 @kernel
 def _check_spare_rows(heap: Heap) -> int:
-    left, row = _count(heap, SPARE), index(heap.spare)
-    while row != 0 and left > 0 and state_of(block_at(heap, row)) == SPARE:
+    left, row = _count(heap, tables.SPARE), index(heap.spare)
+    while row != 0 and left > 0 and state_of(block_at(heap, row)) == tables.SPARE:
         left, row = left - 1, block_at(heap, row).right
     return SOUND if row == 0 and left == 0 else ROWS
 
 
 @kernel
 def _belongs_in(heap: Heap, gap: Block, bin_: int) -> bool:
-    return state_of(gap) == GAP and gap.bin == bin_ and bin_of(gap.size, heap.shift) == bin_
+    return state_of(gap) == tables.GAP and gap.bin == bin_ and bin_of(gap.size, heap.shift) == bin_
 
 
 @kernel
@@ -208,14 +192,14 @@ def _walk_tree(heap: Heap, bin_: int) -> int:
 @kernel
 def _check_bins(heap: Heap) -> int:
     gaps = 0
-    for bin_ in range(BIN_COUNT):
+    for bin_ in range(tables.BIN_COUNT):
         count = _walk_tree(heap, bin_) if heap.best_fit else _walk_list(heap, bin_)
         if count < 0:
             return -count
         gaps += count
-    if gaps != _count(heap, GAP):
+    if gaps != _count(heap, tables.GAP):
         return BINS
-    for bin_ in range(BIN_COUNT):
+    for bin_ in range(tables.BIN_COUNT):
         word = heap.occupied[bin_ >> 6]
         if ((word >> (bin_ & 63)) & 1) != (heap.bins[bin_] != 0):
             return BITMAPS
@@ -228,13 +212,13 @@ def _check_bins(heap: Heap) -> int:
 def _walk_cache(heap: Heap, thread: Thread) -> int:
     """The number of blocks in a cache, or -1 if it is broken."""
     count = held = 0
-    for size_class in range(CLASS_COUNT):
+    for size_class in range(tables.CLASS_COUNT):
         row = thread.heads[size_class]
         while row != 0:
             if max(row, count) >= heap.row_count:
                 return -1
             block = block_at(heap, row)
-            if state_of(block) != CACHED or class_in(block.stamp) != size_class:
+            if state_of(block) != tables.CACHED or tables.class_in(block.stamp) != size_class:
                 return -1
             if class_of(block.nbytes) != size_class:
                 return -1
@@ -249,7 +233,7 @@ def _walk_chunks(heap: Heap, row: int) -> int:
     while row != 0:
         if not below(row, heap.row_count) or count >= heap.row_count:
             return -1
-        if state_of(block_at(heap, row)) != CHUNK:
+        if state_of(block_at(heap, row)) != tables.CHUNK:
             return -1
         count, row = count + 1, block_at(heap, row).left
     return count
@@ -260,7 +244,7 @@ def _check_threads(heap: Heap) -> int:
     cached, chunks = _walk_cache(heap, guest(heap)), _walk_chunks(heap, heap.orphans)
     address = heap.threads
     while address != 0:
-        thread = thread_at(address)
+        thread = tables.thread_at(address)
         in_cache, on_stack = _walk_cache(heap, thread), _walk_chunks(heap, thread.chunk)
         if in_cache < 0:
             return CACHES
@@ -272,16 +256,16 @@ def _check_threads(heap: Heap) -> int:
             if not start <= thread.top <= thread.end or thread.end != start + chunk.size:
                 return STACKS
         cached, chunks, address = cached + in_cache, chunks + on_stack, thread.next
-    if cached != _count(heap, CACHED):
+    if cached != _count(heap, tables.CACHED):
         return CACHES
-    return SOUND if chunks == _count(heap, CHUNK) else STACKS
+    return SOUND if chunks == _count(heap, tables.CHUNK) else STACKS
 
 
 @kernel
 def _check_pages(heap: Heap) -> int:
     if heap.page_map == 0:
         return SOUND
-    dirty = visit_pages(heap, 0, pages_up_to(heap.size), COUNT) << PAGE_SHIFT
+    dirty = visit_pages(heap, 0, pages_up_to(heap.size), COUNT) << tables.PAGE_SHIFT
     return SOUND if dirty == heap.dirty else PAGES
 
 

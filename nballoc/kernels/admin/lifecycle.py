@@ -4,29 +4,14 @@ from nballoc import system
 from nballoc.compiler.addresses import address_of
 from nballoc.compiler.atomics import atomic_load, atomic_store, compare_and_swap
 from nballoc.compiler.decorators import kernel, routine
+from nballoc.kernels import tables
 from nballoc.kernels.alloc.deallocate import return_block
 from nballoc.kernels.alloc.handles import drop_piece
 from nballoc.kernels.alloc.thread_cache import flush_cache
 from nballoc.kernels.arena.stacks import end_lease, freeze_stacks, settle_chunk, shrink_stack
 from nballoc.kernels.heap.retention import discard_gaps, limit_free_pages
 from nballoc.kernels.recording import catch_up, end_segment
-from nballoc.kernels.tables import (
-    CLOSED,
-    GUEST_OFFSET,
-    PIECE,
-    SLOT_BYTES,
-    THREAD_SLOTS,
-    VIEWED,
-    WHOLE,
-    Heap,
-    Thread,
-    block_at,
-    handle_of,
-    heap_at,
-    process,
-    state_of,
-    thread_at,
-)
+from nballoc.kernels.tables import Heap, Thread, block_at, heap_at, process, thread_at
 from nballoc.kernels.threads import SHUT, guest, resume, stop, this_thread
 from nballoc.system.libc import free
 
@@ -131,8 +116,8 @@ def after_fork_in_child() -> None:
     while address != 0:
         heap = heap_at(address)
         heap.sweeping = heap.grace = 0
-        for slot in range(1, THREAD_SLOTS + 1):
-            record = address + GUEST_OFFSET + slot * SLOT_BYTES
+        for slot in range(1, tables.THREAD_SLOTS + 1):
+            record = address + tables.GUEST_OFFSET + slot * tables.SLOT_BYTES
             while record != 0:
                 thread = thread_at(record)
                 if thread.owner != 0 and record != address_of(this_thread(heap)):
@@ -147,8 +132,10 @@ def free_pieces(heap: Heap, last_state: int) -> None:
     """With the heap stopped, free every piece whose state is at most `last_state`."""
     budget, heap.cache_budget = heap.cache_budget, 0
     for row in range(1, heap.row_count):
-        state = state_of(block_at(heap, row))
-        if PIECE <= state <= last_state and drop_piece(heap, handle_of(heap, row), state):
+        state = tables.state_of(block_at(heap, row))
+        if tables.PIECE <= state <= last_state and drop_piece(
+            heap, tables.handle_of(heap, row), state
+        ):
             return_block(heap, guest(heap), row)
     heap.cache_budget = budget
 
@@ -159,12 +146,12 @@ def close(heap: Heap, serial: int) -> None:
     stop(heap)
     if serial == heap.serial:
         freeze_stacks(heap)
-        heap.serial = CLOSED
+        heap.serial = tables.CLOSED
         heap.gates_open = heap.cache_limit = heap.adaptive = heap.grace = 0
         while heap.threads != 0:
             detach(heap, thread_at(heap.threads))
         flush_cache(heap, guest(heap), 0)
-        free_pieces(heap, WHOLE)
+        free_pieces(heap, tables.WHOLE)
         discard_gaps(heap)
         heap.allowance = 0
     resume(heap)
@@ -176,7 +163,7 @@ def clear(heap: Heap, serial: int) -> int:
     stop(heap)
     is_open = serial == heap.serial
     if is_open:
-        free_pieces(heap, VIEWED)
+        free_pieces(heap, tables.VIEWED)
     resume(heap)
     return 0 if is_open else -1
 

@@ -6,21 +6,10 @@ import numpy as np
 
 from nballoc.compiler.addresses import address_of, move_bytes
 from nballoc.compiler.decorators import routine
+from nballoc.kernels import tables
 from nballoc.kernels.arena.stacks import freeze_stacks
 from nballoc.kernels.heap.search import largest_gap
-from nballoc.kernels.tables import (
-    BLOCK_BYTES,
-    GAP,
-    PIECE,
-    SPARE,
-    WHOLE,
-    Heap,
-    aligned,
-    block_at,
-    blocks_at,
-    kind_of,
-    state_of,
-)
+from nballoc.kernels.tables import Heap, aligned, block_at, blocks_at, kind_of, state_of
 from nballoc.kernels.threads import lock, resume, stop, this_thread, unlock
 from nballoc.kinds import BufferKind
 
@@ -44,7 +33,7 @@ def available(heap: Heap, serial: int) -> int:
         used = 0 if heap.largest_cached else heap.allocated
         for row in range(1, heap.row_count if heap.largest_cached else 0):
             block = block_at(heap, row)
-            used += aligned(heap, block.nbytes) if state_of(block) >= PIECE else 0
+            used += aligned(heap, block.nbytes) if state_of(block) >= tables.PIECE else 0
         nbytes = heap.size - used
     unlock(heap, thread)
     return nbytes
@@ -62,8 +51,12 @@ def count_blocks(heap: Heap, serial: int, counts: Counts) -> int:
         for row in range(1, heap.row_count):
             block = block_at(heap, row)
             state = state_of(block)
-            counts.gaps += state == GAP
-            if state >= PIECE and state != WHOLE and (block.nbytes != 0 or not heap.is_arena):
+            counts.gaps += state == tables.GAP
+            if (
+                state >= tables.PIECE
+                and state != tables.WHOLE
+                and (block.nbytes != 0 or not heap.is_arena)
+            ):
                 counts.allocations += 1
                 counts.by_kind[kind_of(block)] += aligned(heap, block.nbytes)
     resume(heap)
@@ -83,9 +76,11 @@ def copy_blocks(heap: Heap, serial: int, target: int, room: int) -> int:
         count = 0
         for row in range(1, heap.row_count):
             block = block_at(heap, row)
-            if state_of(block) != SPARE and state_of(block) != WHOLE:
+            if state_of(block) != tables.SPARE and state_of(block) != tables.WHOLE:
                 if count < room:
-                    move_bytes(target + count * BLOCK_BYTES, address_of(block), BLOCK_BYTES)
+                    move_bytes(
+                        target + count * tables.BLOCK_BYTES, address_of(block), tables.BLOCK_BYTES
+                    )
                     blocks_at(target, room)[count].parent = row
                 count += 1
     resume(heap)

@@ -10,13 +10,8 @@ import numpy as np
 from nballoc.compiler.addresses import prefetch
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import Pair, index, likely, unlikely
-from nballoc.kernels.alloc.thread_cache import (
-    cached_size,
-    flush_all_caches,
-    flush_and_search,
-    pop,
-    should_flush_first,
-)
+from nballoc.kernels import tables, threads
+from nballoc.kernels.alloc import thread_cache
 from nballoc.kernels.failures import BAD_SIZE, IS_CLOSED, NO_BYTES, fail
 from nballoc.kernels.heap.debugging import write_padding
 from nballoc.kernels.heap.growth import grow_for
@@ -28,12 +23,6 @@ from nballoc.kernels.heap.sizes import class_of
 from nballoc.kernels.heap.split import split
 from nballoc.kernels.recording import record_block, record_block_rarely
 from nballoc.kernels.tables import (
-    ARRAY,
-    DETAIL_MASK,
-    GENERATION_STEP,
-    NAME_MASK,
-    ROW_MASK,
-    STATE_MASK,
     Block,
     Heap,
     Row,
@@ -43,16 +32,7 @@ from nballoc.kernels.tables import (
     meminfo_at,
     set_class,
 )
-from nballoc.kernels.threads import (
-    admit_others,
-    enter,
-    enter_recording,
-    exclude_others,
-    leave,
-    lock,
-    this_thread,
-    unlock,
-)
+from nballoc.kernels.threads import enter, leave, lock, this_thread, unlock
 
 ZEROED = 1 << 16  # say in the block's meminfo how many leading bytes need zeroing
 TENTATIVE = 1 << 17  # the caller will try again, so a failure does not count
@@ -71,7 +51,7 @@ def allocate(heap: Heap, serial: int, nbytes: int, use: int) -> Pair:
         leave(thread)
         return handle, row
     handle = allocate_slowly(heap, thread, serial, nbytes, use)
-    return handle, handle & ROW_MASK
+    return handle, handle & tables.ROW_MASK
 
 
 @routine
@@ -83,7 +63,7 @@ def allocate_slowly(heap: Heap, thread: Thread, serial: int, nbytes: int, use: i
     thread = lock(heap, thread, serial)
     if unlikely((serial != heap.serial) | (nbytes < 0)):
         fail(BAD_SIZE if nbytes < 0 else IS_CLOSED, nbytes, 0)
-    elif unlikely(heap.has_bytes == 0) and (use & STATE_MASK) == ARRAY:
+    elif unlikely(heap.has_bytes == 0) and (use & tables.STATE_MASK) == tables.ARRAY:
         fail(NO_BYTES, 0, 0)
     else:
         row = _find_block(heap, thread, nbytes, use)
@@ -101,8 +81,8 @@ def allocate_slowly(heap: Heap, thread: Thread, serial: int, nbytes: int, use: i
 def carve(heap: Heap, thread: Thread, size: int) -> Row:
     """Search for a gap, grow if there is none, and split it. Returns the new block, or 0."""
     gap = find_gap(heap, size)
-    if should_flush_first(heap, thread, gap, size):
-        gap = flush_and_search(heap, thread, size)
+    if thread_cache.should_flush_first(heap, thread, gap, size):
+        gap = thread_cache.flush_and_search(heap, thread, size)
     if gap == 0:
         gap = grow_for(heap, size)
     return split(heap, gap, size) if gap != 0 else gap
@@ -123,18 +103,18 @@ def _find_block(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
         return 0
     size_class, size = index(0), aligned(heap, nbytes)
     if nbytes <= heap.largest_cached:
-        size_class, size = class_of(nbytes), cached_size(heap, nbytes)
+        size_class, size = class_of(nbytes), thread_cache.cached_size(heap, nbytes)
         row = thread.heads[size_class]
         if row != 0:
-            pop(thread, size_class, block_at(heap, row))
+            thread_cache.pop(thread, size_class, block_at(heap, row))
             if use & ZEROED:
                 meminfo_at(heap, row).dirty = nbytes
             return row
     row = carve(heap, thread, size)
     if row == 0 and heap.largest_cached:  # what other threads cache may be all that is missing
-        exclude_others(heap)
-        flush_all_caches(heap)
-        admit_others(heap)
+        threads.exclude_others(heap)
+        thread_cache.flush_all_caches(heap)
+        threads.admit_others(heap)
         size_class, row = index(0), carve_rarely(heap, thread, aligned(heap, nbytes))
     if row != 0:
         block = block_at(heap, row)
@@ -161,15 +141,15 @@ def _from_cache(heap: Heap, thread: Thread, size_class: Row, nbytes: int, use: i
     row = thread.heads[size_class]
     block = block_at(heap, row)
     prefetch(block_at(heap, block.right))
-    pop(thread, size_class, block)
+    thread_cache.pop(thread, size_class, block)
     return _hand_out(row, block, nbytes, use)
 
 
 @kernel
 def _hand_out(row: Row, block: Block, nbytes: int, use: int) -> int:
     """Start the block's next generation. Returns its handle."""
-    name = (block.stamp + GENERATION_STEP) & NAME_MASK
-    block.stamp = name | (use & (STATE_MASK | DETAIL_MASK))
+    name = (block.stamp + tables.GENERATION_STEP) & tables.NAME_MASK
+    block.stamp = name | (use & (tables.STATE_MASK | tables.DETAIL_MASK))
     block.nbytes = nbytes
     return name | row
 
@@ -178,7 +158,7 @@ def _hand_out(row: Row, block: Block, nbytes: int, use: int) -> int:
 def _recorded(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int) -> int:
     """A recording shuts the fast path's gate, but a cached block still needs no lock."""
     size_class = class_of(nbytes)
-    if use & ZEROED or not enter_recording(thread, serial) or thread.heads[size_class] == 0:
+    if use & ZEROED or not threads.enter_recording(thread, serial) or thread.heads[size_class] == 0:
         return 0
     record_block(heap, thread, thread.heads[size_class], nbytes)
     handle = _from_cache(heap, thread, size_class, nbytes, use)

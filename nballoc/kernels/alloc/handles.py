@@ -10,35 +10,15 @@ from nballoc.compiler.addresses import address_of
 from nballoc.compiler.atomics import atomic_add, atomic_load, atomic_store, compare_and_swap
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import likely
+from nballoc.kernels import tables, threads
 from nballoc.kernels.alloc.deallocate import deallocate, deallocate_slowly
 from nballoc.kernels.alloc.references import start_meminfo
 from nballoc.kernels.alloc.thread_cache import fits, push
 from nballoc.kernels.failures import IS_CLOSED, NO_BYTES, STALE, fail
 from nballoc.kernels.heap.debugging import found_overrun
 from nballoc.kernels.recording import record_block
-from nballoc.kernels.tables import (
-    ARRAY,
-    CLAIMED,
-    DETAIL_MASK,
-    PIECE,
-    STATE_MASK,
-    VIEWED,
-    WHOLE,
-    Heap,
-    Thread,
-    block_at,
-    meminfo_at,
-    row_of,
-    set_state,
-)
-from nballoc.kernels.threads import (
-    enter_alone,
-    enter_either,
-    enter_or_lock,
-    leave,
-    this_thread,
-    unlock,
-)
+from nballoc.kernels.tables import Heap, Thread, block_at, meminfo_at, row_of, set_state
+from nballoc.kernels.threads import this_thread, unlock
 
 # What `free_piece` returns.
 REFUSED, FREED, FAILED = 0, 1, -1
@@ -47,7 +27,7 @@ REFUSED, FREED, FAILED = 0, 1, -1
 @kernel
 def _state_for(handle: int, stamp: int) -> int:
     """The state in a stamp, or no valid state if the generations differ."""
-    return (stamp ^ handle ^ row_of(handle)) & ~DETAIL_MASK
+    return (stamp ^ handle ^ row_of(handle)) & ~tables.DETAIL_MASK
 
 
 @kernel
@@ -56,7 +36,7 @@ def piece_state(heap: Heap, handle: int) -> int:
     if row_of(handle) >= atomic_load(heap, "row_count"):
         return 0
     state = _state_for(handle, atomic_load(block_at(heap, row_of(handle)), "stamp"))
-    return state if PIECE <= state <= CLAIMED else 0
+    return state if tables.PIECE <= state <= tables.CLAIMED else 0
 
 
 @kernel
@@ -66,8 +46,8 @@ def _claim(heap: Heap, handle: int) -> int:
     while piece_state(heap, handle) != 0:
         block = block_at(heap, row_of(handle))
         stamp = atomic_load(block, "stamp")
-        state, claimed = _state_for(handle, stamp), (stamp & ~STATE_MASK) | CLAIMED
-        if PIECE <= state < CLAIMED:
+        state, claimed = _state_for(handle, stamp), (stamp & ~tables.STATE_MASK) | tables.CLAIMED
+        if tables.PIECE <= state < tables.CLAIMED:
             if not heap.crowded:
                 block.stamp = claimed
                 return state
@@ -81,26 +61,28 @@ def _claim(heap: Heap, handle: int) -> int:
 @kernel
 def _settle(heap: Heap, handle: int, state: int) -> None:
     block = block_at(heap, row_of(handle))
-    atomic_store(block, "stamp", (block.stamp & ~STATE_MASK) | state)
+    atomic_store(block, "stamp", (block.stamp & ~tables.STATE_MASK) | state)
 
 
 @kernel
 def drop_piece(heap: Heap, handle: int, state: int) -> bool:
     """End the life of a claimed piece. Returns whether nothing refers to its block any more."""
-    _settle(heap, handle, ARRAY)
-    return state == PIECE or atomic_add(meminfo_at(heap, row_of(handle)), "refcount", -1) == 1
+    _settle(heap, handle, tables.ARRAY)
+    return (
+        state == tables.PIECE or atomic_add(meminfo_at(heap, row_of(handle)), "refcount", -1) == 1
+    )
 
 
 @routine
 def _free_any(heap: Heap, serial: int, handle: int) -> int:
     outcome, is_last = REFUSED, False
-    thread = enter_or_lock(heap, serial)
+    thread = threads.enter_or_lock(heap, serial)
     if serial != heap.serial:
         outcome = FAILED + fail(IS_CLOSED, 0, 0)
     else:
         state = _claim(heap, handle)
-        if state == WHOLE:
-            _settle(heap, handle, WHOLE)
+        if state == tables.WHOLE:
+            _settle(heap, handle, tables.WHOLE)
         elif state != 0:
             overrun = heap.debug and found_overrun(heap, block_at(heap, row_of(handle)))
             outcome = FAILED if overrun else FREED
@@ -115,18 +97,21 @@ def _free_any(heap: Heap, serial: int, handle: int) -> int:
 def _free_slowly(heap: Heap, thread: Thread, serial: int, handle: int) -> int:
     """The common case again, for a thread that is not alone or is being recorded."""
     row = row_of(handle)
-    if enter_either(thread, serial) and likely(row < atomic_load(heap, "row_count")):
+    if threads.enter_either(thread, serial) and likely(row < atomic_load(heap, "row_count")):
         block = block_at(heap, row)
         stamp = atomic_load(block, "stamp")
         if (
-            likely(_state_for(handle, stamp) == PIECE)
+            likely(_state_for(handle, stamp) == tables.PIECE)
             and fits(heap, thread, block, handle)
-            and (not heap.crowded or compare_and_swap(block, "stamp", stamp, stamp ^ PIECE ^ ARRAY))
+            and (
+                not heap.crowded
+                or compare_and_swap(block, "stamp", stamp, stamp ^ tables.PIECE ^ tables.ARRAY)
+            )
         ):
             if heap.recording:
                 record_block(heap, thread, row, ~block.nbytes)
             push(thread, row, block, handle)
-            leave(thread)
+            threads.leave(thread)
             return FREED
     return _free_any(heap, serial, handle)
 
@@ -135,14 +120,16 @@ def _free_slowly(heap: Heap, thread: Thread, serial: int, handle: int) -> int:
 def free_piece(heap: Heap, serial: int, handle: int) -> int:
     """Free a piece. Returns FREED, REFUSED, or FAILED with a failure noted."""
     thread, row = this_thread(heap), row_of(handle)
-    if enter_alone(thread, serial) and likely(row < heap.row_count):
+    if threads.enter_alone(thread, serial) and likely(row < heap.row_count):
         block = block_at(heap, row)
-        if likely(_state_for(handle, block.stamp) == PIECE):
+        if likely(_state_for(handle, block.stamp) == tables.PIECE):
             if likely(fits(heap, thread, block, handle)):
                 push(thread, row, block, handle)
-                leave(thread)
+                threads.leave(thread)
             else:
-                set_state(block, ARRAY)  # no handle may name it while this waits for the lock
+                set_state(
+                    block, tables.ARRAY
+                )  # no handle may name it while this waits for the lock
                 deallocate_slowly(heap, thread, row)
             return FREED
     return _free_slowly(heap, thread, serial, handle)
@@ -152,7 +139,7 @@ def free_piece(heap: Heap, serial: int, handle: int) -> int:
 def reference_piece(heap: Heap, serial: int, handle: int) -> int:
     """Add a reference to a piece's meminfo. Returns its address, or 0 with a failure noted."""
     address = 0
-    thread = enter_or_lock(heap, serial)
+    thread = threads.enter_or_lock(heap, serial)
     if serial != heap.serial:
         fail(IS_CLOSED, 0, 0)
     elif not heap.has_bytes:
@@ -162,13 +149,13 @@ def reference_piece(heap: Heap, serial: int, handle: int) -> int:
         if state == 0:
             fail(STALE, handle, 0)
         else:
-            if state == PIECE:
+            if state == tables.PIECE:
                 start_meminfo(heap, row_of(handle), handle, block_at(heap, row_of(handle)).nbytes)
             meminfo = meminfo_at(heap, row_of(handle))
-            if state == WHOLE:
+            if state == tables.WHOLE:
                 meminfo.size = heap.size
             atomic_add(meminfo, "refcount", 1)
-            _settle(heap, handle, max(state, VIEWED))
+            _settle(heap, handle, max(state, tables.VIEWED))
             address = address_of(meminfo)
     unlock(heap, thread)
     return address

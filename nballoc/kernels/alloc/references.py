@@ -3,20 +3,11 @@
 from nballoc.compiler.addresses import address_of, fill_bytes
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import index, likely, unlikely
+from nballoc.kernels import tables
 from nballoc.kernels.alloc.allocate import ZEROED, allocate, allocate_slowly
 from nballoc.kernels.alloc.deallocate import deallocate
 from nballoc.kernels.heap.pages import zero_bytes
-from nballoc.kernels.tables import (
-    ARRAY,
-    NRT_OFFSET,
-    ROW_MASK,
-    Heap,
-    MemInfo,
-    Row,
-    block_at,
-    meminfo_at,
-    row_of,
-)
+from nballoc.kernels.tables import Heap, MemInfo, Row, block_at, meminfo_at, row_of
 from nballoc.kernels.threads import this_thread
 
 # Up to here it is cheaper to zero a block than to ask whether its pages are fresh.
@@ -28,7 +19,7 @@ def start_meminfo(heap: Heap, row: Row, handle: int, nbytes: int) -> MemInfo:
     """A meminfo with one reference."""
     meminfo, data = meminfo_at(heap, row), heap.base + block_at(heap, row).offset
     if unlikely(meminfo.data != data):  # a block from the cache has usually been an array before
-        meminfo.data, meminfo.allocator = data, address_of(heap) + NRT_OFFSET
+        meminfo.data, meminfo.allocator = data, address_of(heap) + tables.NRT_OFFSET
     meminfo.refcount, meminfo.size, meminfo.handle = 1, nbytes, handle
     return meminfo
 
@@ -60,8 +51,8 @@ def allocate_zeroed(heap: Heap, serial: int, nbytes: int, use: int) -> int:
 def new_array(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
     """The address of a meminfo that holds one reference, or 0 with a failure noted."""
     if flags & ZEROED:
-        handle = allocate_zeroed(heap, serial, nbytes, ARRAY | (flags & ~ZEROED))
-        row = handle & ROW_MASK
+        handle = allocate_zeroed(heap, serial, nbytes, tables.ARRAY | (flags & ~ZEROED))
+        row = handle & tables.ROW_MASK
     else:
-        handle, row = allocate(heap, serial, nbytes, ARRAY | flags)
+        handle, row = allocate(heap, serial, nbytes, tables.ARRAY | flags)
     return address_of(start_meminfo(heap, index(row), handle, nbytes)) if likely(handle != 0) else 0

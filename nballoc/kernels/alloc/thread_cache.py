@@ -2,21 +2,11 @@
 
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import index
+from nballoc.kernels import tables
 from nballoc.kernels.heap.coalesce import coalesce_rarely
 from nballoc.kernels.heap.search import find_gap
 from nballoc.kernels.heap.sizes import class_of, class_size
-from nballoc.kernels.tables import (
-    CACHED,
-    NAME_MASK,
-    Block,
-    Heap,
-    Row,
-    Thread,
-    aligned,
-    block_at,
-    class_in,
-    thread_at,
-)
+from nballoc.kernels.tables import Block, Heap, Row, Thread, aligned, block_at, class_in, thread_at
 from nballoc.kernels.threads import guest
 
 _LEAST_STAGGERED = 16 << 10
@@ -56,7 +46,7 @@ def fits(heap: Heap, thread: Thread, block: Block, name: int) -> bool:
 def push(thread: Thread, row: Row, block: Block, name: int) -> None:
     size_class, held = class_in(name), thread.held + block.size
     block.right = thread.heads[size_class]
-    block.stamp = (name & NAME_MASK) | CACHED
+    block.stamp = (name & tables.NAME_MASK) | tables.CACHED
     thread.heads[size_class] = row
     thread.held = held
 

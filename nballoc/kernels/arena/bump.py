@@ -15,22 +15,14 @@ from nballoc.compiler.atomics import atomic_load, atomic_store, compiler_fence
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import SCRAMBLE, below, index, likely
 from nballoc.compiler.processor import thread_identity
+from nballoc.kernels import threads
 from nballoc.kernels.alloc.allocate import TENTATIVE, ZEROED
 from nballoc.kernels.arena.stacks import end_lease, grow_stack, unwind
 from nballoc.kernels.failures import BAD_MARK, BAD_SIZE, IS_CLOSED, SYSTEM, fail
 from nballoc.kernels.heap.shortage import fail_request
 from nballoc.kernels.recording import record_stack
 from nballoc.kernels.tables import MARK_BYTES, Heap, Thread, aligned, marks_at
-from nballoc.kernels.threads import (
-    enter_either,
-    enter_or_lock,
-    enter_recording,
-    home_slot,
-    leave,
-    lock,
-    this_thread,
-    unlock,
-)
+from nballoc.kernels.threads import home_slot, lock, this_thread, unlock
 from nballoc.system.libc import realloc
 
 _STEP, _COUNTER_MASK = 2**32, 2**63 - 2**32  # a name is counter << 32 | position + 1
@@ -103,12 +95,12 @@ def _has_room(thread: Thread, nbytes: int) -> bool:
 def _bump_slowly(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
     """Without the lock if it can: in a recording, or for a thread whose home slot is taken."""
     thread = this_thread(heap)
-    if enter_either(thread, serial) and thread.is_leased and _has_room(thread, nbytes):
+    if threads.enter_either(thread, serial) and thread.is_leased and _has_room(thread, nbytes):
         top = thread.live_top
         thread.live_top = top + aligned(heap, nbytes)
         if heap.recording:
             record_stack(heap, thread, nbytes)
-        leave(thread)
+        threads.leave(thread)
         return top
     return _bump_locked(heap, serial, nbytes, flags)
 
@@ -157,7 +149,7 @@ def _push_mark(heap: Heap, thread: Thread) -> int:
 
 @routine
 def _mark_slowly(heap: Heap, serial: int) -> int:
-    thread = enter_or_lock(heap, serial)
+    thread = threads.enter_or_lock(heap, serial)
     if serial != heap.serial:
         name = fail(IS_CLOSED, 0, 0)
     else:
@@ -190,7 +182,7 @@ def _find_mark(thread: Thread, name: int) -> int:
 @routine
 def _rewind_to_any(heap: Heap, serial: int, name: int) -> int:
     done = 0
-    thread = enter_or_lock(heap, serial)
+    thread = threads.enter_or_lock(heap, serial)
     if serial == heap.serial and _find_mark(thread, name) != thread.chunk:
         unlock(heap, thread)
         thread = lock(heap, thread, serial)  # chunks will go back to the heap
@@ -215,10 +207,14 @@ def _rewind_to_any(heap: Heap, serial: int, name: int) -> int:
 @routine
 def _rewind_slowly(heap: Heap, serial: int, name: int) -> int:
     thread = this_thread(heap)
-    if enter_recording(thread, serial) and thread.is_leased and likely(name == thread.live_mark):
+    if (
+        threads.enter_recording(thread, serial)
+        and thread.is_leased
+        and likely(name == thread.live_mark)
+    ):
         thread.live_top = thread.live_mark_top
         record_stack(heap, thread, -1)
-        leave(thread)
+        threads.leave(thread)
         return 1
     return _rewind_to_any(heap, serial, name)
 

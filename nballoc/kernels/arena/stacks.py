@@ -9,13 +9,13 @@ from nballoc.compiler.atomics import atomic_store
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import index
 from nballoc.compiler.processor import thread_identity
+from nballoc.kernels import tables
 from nballoc.kernels.alloc.allocate import carve_rarely
 from nballoc.kernels.heap.coalesce import coalesce_rarely
 from nballoc.kernels.heap.growth import extend, shorten
 from nballoc.kernels.heap.pages import touch
 from nballoc.kernels.recording import record_stack
 from nballoc.kernels.tables import (
-    CHUNK,
     Heap,
     Row,
     Thread,
@@ -136,7 +136,7 @@ def _make_room(heap: Heap, thread: Thread, size: int) -> bool:
         if row == 0:
             return False
         chunk = block_at(heap, row)
-        set_state(chunk, CHUNK)
+        set_state(chunk, tables.CHUNK)
         chunk.left = thread.chunk
         settle_chunk(heap, thread)
         _move_marks(thread, row, _chunk_start(heap, row))

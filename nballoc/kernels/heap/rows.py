@@ -4,17 +4,8 @@ from nballoc import system
 from nballoc.compiler.atomics import atomic_store
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import SCRAMBLE, index, likely
-from nballoc.kernels.tables import (
-    BLOCK_BYTES,
-    CLASS_MASK,
-    NAME_MASK,
-    SPARE,
-    Heap,
-    Row,
-    block_at,
-    blocks_at,
-    set_state,
-)
+from nballoc.kernels import tables
+from nballoc.kernels.tables import Heap, Row, block_at, blocks_at, set_state
 
 _FIRST_ROWS = 1024
 
@@ -23,7 +14,7 @@ _FIRST_ROWS = 1024
 def grow_tables(heap: Heap) -> int:
     """Commit more of the block and meminfo tables. Returns 0 if there is no more to be had."""
     rows = min(heap.rows_committed + max(heap.rows_committed // 2, _FIRST_ROWS), heap.row_limit)
-    nbytes = rows * BLOCK_BYTES
+    nbytes = rows * tables.BLOCK_BYTES
     if rows == heap.rows_committed:
         return 0
     if not (system.commit(heap.blocks, nbytes) and system.commit(heap.meminfos, nbytes)):
@@ -47,7 +38,7 @@ def new_row(heap: Heap) -> Row:
         return 0
     row = index(heap.row_count)
     blocks_at(heap.blocks, row + 1)[row].stamp = (
-        ((heap.row_salt + row) * SCRAMBLE) & NAME_MASK & ~CLASS_MASK
+        ((heap.row_salt + row) * SCRAMBLE) & tables.NAME_MASK & ~tables.CLASS_MASK
     )
     atomic_store(heap, "row_count", row + 1)
     return row
@@ -56,7 +47,7 @@ def new_row(heap: Heap) -> Row:
 @kernel
 def drop_row(heap: Heap, row: Row) -> None:
     block = block_at(heap, row)
-    set_state(block, SPARE)
+    set_state(block, tables.SPARE)
     block.right = heap.spare
     heap.spare = row
 

@@ -1,21 +1,11 @@
 """The loop of the exact search, and its choice of the next buffer."""
 
 from nballoc.compiler.decorators import entry, kernel
+from nballoc.planning.packing import state as moves
 from nballoc.planning.packing.base import DONE, INFINITY, NEEDS_ROOM, PAUSED, SLICE
 from nballoc.planning.packing.nogoods import add_nogoods, extend_path, is_nogood, state_hash
 from nballoc.planning.packing.pruning import is_dead_end
-from nballoc.planning.packing.state import (
-    State,
-    backtrack,
-    ban,
-    gather_open,
-    note_progress,
-    place,
-    pop_part,
-    push_choice,
-    resting_offset,
-    split_into_parts,
-)
+from nballoc.planning.packing.state import State
 
 GAVE_UP, EXHAUSTED = 3, 4  # two more statuses
 
@@ -110,8 +100,8 @@ def _step_forward(state: State) -> bool:
             return False
         extend_path(state, key)
     if forced < 0:
-        push_choice(state, buffer)
-    place(state, buffer)
+        moves.push_choice(state, buffer)
+    moves.place(state, buffer)
     return True
 
 
@@ -124,23 +114,23 @@ def advance(state: State) -> int:
             state.trail_length = 0
         if state.trail_length + state.count >= len(state.trail):
             return NEEDS_ROOM
-        gather_open(state)
+        moves.gather_open(state)
         if state.open_count == 0:
             if state.part_count == 0:
                 return DONE
-            pop_part(state)
-        elif not split_into_parts(state) and not _step_forward(state):
-            note_progress(state)
+            moves.pop_part(state)
+        elif not moves.split_into_parts(state) and not _step_forward(state):
+            moves.note_progress(state)
             if state.depth == 0:
                 return EXHAUSTED
             state.failures_left -= 1
             visited = state.path_length
-            buffer = backtrack(state, state.depth - 1)
+            buffer = moves.backtrack(state, state.depth - 1)
             add_nogoods(state, state.path_length, visited)
             if state.failures_left < 0 and state.depth > 0:
-                backtrack(state, 0)
+                moves.backtrack(state, 0)
                 return GAVE_UP
-            ban(state, buffer)
+            moves.ban(state, buffer)
     return PAUSED
 
 
@@ -149,6 +139,6 @@ def settle(state: State, buffer: int) -> int:
     """Give the buffers from this one on their first resting offsets. Returns where to go on."""
     state.work = 0
     while buffer < state.count and state.work < SLICE:
-        state.rest[buffer] = resting_offset(state, buffer, 0)
+        state.rest[buffer] = moves.resting_offset(state, buffer, 0)
         buffer += 1
     return buffer
