@@ -4,105 +4,65 @@ import importlib
 from typing import TYPE_CHECKING
 
 from nballoc import jit as _jit  # noqa: F401  (teaches Numba the classes below)
-from nballoc.activity.bus import ActivityListener, broadcast, register_listener, unregister_listener
-from nballoc.activity.listeners import ChromeTraceListener, LoggingListener
+from nballoc.activity.bus import (
+    ActivityListener as ActivityListener,
+    broadcast as broadcast,
+    register_listener as register_listener,
+    unregister_listener as unregister_listener,
+)
+from nballoc.activity.listeners import (
+    ChromeTraceListener as ChromeTraceListener,
+    LoggingListener as LoggingListener,
+)
 from nballoc.activity.records import (
-    AllocatorActivity,
-    AutoClusteringActivity,
-    JitCompilationActivity,
+    AllocatorActivity as AllocatorActivity,
+    AutoClusteringActivity as AutoClusteringActivity,
+    JitCompilationActivity as JitCompilationActivity,
 )
-from nballoc.allocators.allocator import Allocator
-from nballoc.allocators.arena import Arena
-from nballoc.allocators.piece import MemoryPiece
-from nballoc.allocators.pool import Pool
-from nballoc.allocators.registry import AllocatorRegistry, get_allocator, register_allocator
-from nballoc.allocators.stats import AllocatorStats
-from nballoc.devices.external import ExternalDevice
-from nballoc.devices.host import HostDevice
-from nballoc.devices.shared import SharedDevice
+from nballoc.allocators.allocator import Allocator as Allocator
+from nballoc.allocators.arena import Arena as Arena
+from nballoc.allocators.piece import MemoryPiece as MemoryPiece
+from nballoc.allocators.pool import Pool as Pool
+from nballoc.allocators.registry import (
+    AllocatorRegistry as AllocatorRegistry,
+    get_allocator as get_allocator,
+    register_allocator as register_allocator,
+)
+from nballoc.allocators.stats import AllocatorStats as AllocatorStats
+from nballoc.devices.external import ExternalDevice as ExternalDevice
+from nballoc.devices.host import HostDevice as HostDevice
+from nballoc.devices.shared import SharedDevice as SharedDevice
 from nballoc.errors import (
-    AllocationError,
-    CorruptionError,
-    DoubleFreeError,
-    InfeasibleError,
-    PlanTimeoutError,
-    ReleasedHandleError,
-    ServiceError,
-    UnknownHandleError,
+    AllocationError as AllocationError,
+    CorruptionError as CorruptionError,
+    DoubleFreeError as DoubleFreeError,
+    InfeasibleError as InfeasibleError,
+    PlanTimeoutError as PlanTimeoutError,
+    ReleasedHandleError as ReleasedHandleError,
+    ServiceError as ServiceError,
+    UnknownHandleError as UnknownHandleError,
 )
-from nballoc.hooks.scopes import install, uninstall, use
-from nballoc.kinds import BufferKind
+from nballoc.hooks.scopes import install as install, uninstall as uninstall, use as use
+from nballoc.kinds import BufferKind as BufferKind
 
 if TYPE_CHECKING:
-    from nballoc.planning.assignment.allocation import BufferAllocation
-    from nballoc.planning.assignment.assign import assign_buffers
-    from nballoc.planning.assignment.assignment import BufferAssignment
-    from nballoc.planning.assignment.buffer import Buffer
-    from nballoc.planning.io.onnx_graph import buffers_from_onnx
-    from nballoc.planning.lifetimes import Lifetimes
-    from nballoc.planning.planner import Plan, plan
-    from nballoc.planning.recording import record
-    from nballoc.planning.replay import Replay, replay
-    from nballoc.services.base import Service
-    from nballoc.services.client import connect
-    from nballoc.services.global_data import GlobalData
-    from nballoc.services.local import LocalService
-    from nballoc.services.process import serve
-    from nballoc.services.records import ServiceStats
+    from nballoc.planning.assignment.allocation import BufferAllocation as BufferAllocation
+    from nballoc.planning.assignment.assign import assign_buffers as assign_buffers
+    from nballoc.planning.assignment.assignment import BufferAssignment as BufferAssignment
+    from nballoc.planning.assignment.buffer import Buffer as Buffer
+    from nballoc.planning.io.onnx_graph import buffers_from_onnx as buffers_from_onnx
+    from nballoc.planning.lifetimes import Lifetimes as Lifetimes
+    from nballoc.planning.planner import Plan as Plan, plan as plan
+    from nballoc.planning.recording import record as record
+    from nballoc.planning.replay import Replay as Replay, replay as replay
+    from nballoc.services.base import Service as Service
+    from nballoc.services.client import connect as connect
+    from nballoc.services.global_data import GlobalData as GlobalData
+    from nballoc.services.local import LocalService as LocalService
+    from nballoc.services.process import serve as serve
+    from nballoc.services.records import ServiceStats as ServiceStats
 
 __version__ = "0.1.0"
-
-__all__ = [
-    "ActivityListener",
-    "AllocationError",
-    "Allocator",
-    "AllocatorActivity",
-    "AllocatorRegistry",
-    "AllocatorStats",
-    "Arena",
-    "AutoClusteringActivity",
-    "Buffer",
-    "BufferAllocation",
-    "BufferAssignment",
-    "BufferKind",
-    "ChromeTraceListener",
-    "CorruptionError",
-    "DoubleFreeError",
-    "ExternalDevice",
-    "GlobalData",
-    "HostDevice",
-    "InfeasibleError",
-    "JitCompilationActivity",
-    "Lifetimes",
-    "LocalService",
-    "LoggingListener",
-    "MemoryPiece",
-    "Plan",
-    "PlanTimeoutError",
-    "Pool",
-    "ReleasedHandleError",
-    "Replay",
-    "Service",
-    "ServiceError",
-    "ServiceStats",
-    "SharedDevice",
-    "UnknownHandleError",
-    "assign_buffers",
-    "broadcast",
-    "buffers_from_onnx",
-    "connect",
-    "get_allocator",
-    "install",
-    "plan",
-    "record",
-    "register_allocator",
-    "register_listener",
-    "replay",
-    "serve",
-    "uninstall",
-    "unregister_listener",
-    "use",
-]
 
 
 # These are imported when they are first used.
@@ -125,6 +85,8 @@ _LAZY = {
     "serve": "services.process",
     "ServiceStats": "services.records",
 }
+_LOADED = [k for k, v in globals().items() if getattr(v, "__module__", "").startswith("nballoc.")]
+__all__ = sorted([*_LOADED, *_LAZY])
 
 
 def __getattr__(name: str) -> object:

@@ -1,14 +1,3 @@
 """Numba types and overloads, so that allocators and pieces work inside `@njit`."""
 
-from nballoc.jit import advice, allocators, arenas, boxing, operators, pieces, shared_marks, views
-
-__all__ = [
-    "advice",
-    "allocators",
-    "arenas",
-    "boxing",
-    "operators",
-    "pieces",
-    "shared_marks",
-    "views",
-]
+from nballoc.jit import advice, allocators, arenas, boxing, operators, pieces, shared_marks, views  # noqa: F401

@@ -11,21 +11,9 @@ from nballoc.compiler.decorators import routine
 from nballoc.kernels.tables import PENDING_OFFSET, Heap, failure_at
 from nballoc.system.libc import python_thread_state
 
-(
-    LIMIT,
-    FRAGMENTATION,
-    GROWTH_DISABLED,
-    SYSTEM,
-    IS_CLOSED,
-    BAD_SIZE,
-    STALE,
-    READ_ONLY,
-    NO_BYTES,
-    BAD_VIEW,
-    BAD_ITEMSIZE,
-    BAD_MARK,
-    OVERRUN,
-) = range(1, 14)
+LIMIT, FRAGMENTATION, GROWTH_DISABLED, SYSTEM = range(1, 5)  # there was no memory
+IS_CLOSED, STALE, READ_ONLY, NO_BYTES = range(5, 9)  # the allocator or piece cannot do that
+BAD_SIZE, BAD_VIEW, BAD_ITEMSIZE, BAD_MARK, OVERRUN = range(9, 14)
 
 
 @routine

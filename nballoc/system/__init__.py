@@ -9,23 +9,13 @@ import sys
 if sys.platform not in ("linux", "darwin") or sys.maxsize < 2**32:
     raise ImportError(f"nballoc needs 64-bit Linux or macOS, and this is {sys.platform}")
 
-from nballoc.system.posix import clock, commit, pause, sleep, start_thread, thread_record
+from nballoc.system import posix
 
 if sys.platform == "linux":
-    from nballoc.system import linux as native
+    from nballoc.system import linux as _native
 else:
-    from nballoc.system import macos as native
+    from nballoc.system import macos as _native
 
-barrier, discard = native.barrier, native.discard
-
-__all__ = [
-    "barrier",
-    "clock",
-    "commit",
-    "discard",
-    "native",
-    "pause",
-    "sleep",
-    "start_thread",
-    "thread_record",
-]
+native, barrier, discard = _native, _native.barrier, _native.discard
+clock, commit, pause, sleep = posix.clock, posix.commit, posix.pause, posix.sleep
+start_thread, thread_record = posix.start_thread, posix.thread_record

@@ -13,42 +13,29 @@ from nballoc.kernels.heap.trees import precedes, priority
 from nballoc.kernels.tables import Block, Heap, Row, Thread, block_at, state_of
 from nballoc.kernels.threads import guest, resume, stop
 
-RULES = (
-    "",
-    "links: every link names a row of the table, and neighbours name each other",
-    "states: every block is a gap, a cached block or an allocation",
-    "tiling: aligned blocks cover the device without hole or overlap",
-    "merging: no two gaps are neighbours",
-    "sizes: a block holds its request, and has the size of its class",
-    "counters: the count of allocated bytes is the sum over the blocks",
-    "rows: every row is a block or is on the spare list",
-    "bins: every gap is in the bin for its size, once",
-    "order: each best-fit bin is a treap or a pairing heap, ordered by size and offset",
-    "bitmaps: a bin's bits are set exactly if it holds a gap",
-    "caches: every cached block is in one thread's list for its class",
-    "stacks: every chunk is on one stack, and each top lies in its chunk",
-    "references: the meminfo of a viewed piece counts it and points at its bytes",
-    "pages: the pages of allocations are marked dirty, and are counted",
-    "padding: no program wrote past the end of an allocation",
-)
-(
-    SOUND,
-    LINKS,
-    STATES,
-    TILING,
-    MERGING,
-    SIZES,
-    COUNTERS,
-    ROWS,
-    BINS,
-    ORDER,
-    BITMAPS,
-    CACHES,
-    STACKS,
-    REFERENCES,
-    PAGES,
-    PADDING,
-) = range(len(RULES))
+SOUND, RULES = 0, [""]
+
+
+def _rule(text: str) -> int:
+    RULES.append(text)
+    return len(RULES) - 1
+
+
+LINKS = _rule("links: every link names a row of the table, and neighbours name each other")
+STATES = _rule("states: every block is a gap, a cached block or an allocation")
+TILING = _rule("tiling: aligned blocks cover the device without hole or overlap")
+MERGING = _rule("merging: no two gaps are neighbours")
+SIZES = _rule("sizes: a block holds its request, and has the size of its class")
+COUNTERS = _rule("counters: the count of allocated bytes is the sum over the blocks")
+ROWS = _rule("rows: every row is a block or is on the spare list")
+BINS = _rule("bins: every gap is in the bin for its size, once")
+ORDER = _rule("order: each best-fit bin is a treap or a pairing heap, ordered by size and offset")
+BITMAPS = _rule("bitmaps: a bin's bits are set exactly if it holds a gap")
+CACHES = _rule("caches: every cached block is in one thread's list for its class")
+STACKS = _rule("stacks: every chunk is on one stack, and each top lies in its chunk")
+REFERENCES = _rule("references: the meminfo of a viewed piece counts it and points at its bytes")
+PAGES = _rule("pages: the pages of allocations are marked dirty, and are counted")
+PADDING = _rule("padding: no program wrote past the end of an allocation")
 
 
 @kernel
