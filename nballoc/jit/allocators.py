@@ -10,7 +10,7 @@ from nballoc.compiler.intrinsics import unlikely
 from nballoc.jit.arguments import element_type, extents, layout, mistake, require_size
 from nballoc.jit.arrays import byte_count, dtype_or, wrap
 from nballoc.jit.heaps import heap_of, open_heap, raise_failure, refuse
-from nballoc.jit.overloading import attribute, helper, method
+from nballoc.jit.overloading import attribute, choice, helper, method
 from nballoc.jit.types import AnyAllocatorType, ArenaType, PieceAllocatorType
 from nballoc.kernels.alloc.allocate import ZEROED
 from nballoc.kernels.alloc.references import new_array
@@ -33,62 +33,34 @@ def _stacked_array(self: Any, shape: Any, dtype: Any, order: Any, flags: int) ->
     return wrap(address, 0, shape, dtype, order)
 
 
-method(PieceAllocatorType, "_array")(lambda self, shape, dtype, order, flags: _counted_array)
-method(ArenaType, "_array")(lambda self, shape, dtype, order, flags: _stacked_array)
+choice(PieceAllocatorType, "_array")(lambda self, shape, dtype, order, flags: _counted_array)
+choice(ArenaType, "_array")(lambda self, shape, dtype, order, flags: _stacked_array)
 
 
-def _check_array(shape: Any, dtype: Any, order: Any) -> None:
-    extents(shape)
-    element_type(dtype)
-    layout(order)
-
-
-def _check_prototype(array: Any, dtype: Any) -> None:
+def _require_array(array: Any) -> None:
     if not isinstance(array, types.Array):
-        raise mistake(
-            "the first argument must be an array", array, "write `empty(shape, dtype)` or `zeros`"
-        )
-    element_type(dtype)
+        advice = "write `empty(shape, dtype)` or `zeros`"
+        raise mistake("the first argument must be an array", array, advice)
 
 
-@method(AnyAllocatorType, "empty")
+@method(AnyAllocatorType, "empty", extents, element_type, layout)
 def _empty(self: Any, shape: Any, dtype: Any = None, order: Any = None) -> Any:
-    _check_array(shape, dtype, order)
-
-    def empty(self: Any, shape: Any, dtype: Any = None, order: Any = None) -> Any:
-        return self._array(shape, dtype_or(dtype, np.float64), order, 0)
-
-    return empty
+    return self._array(shape, dtype_or(dtype, np.float64), order, 0)
 
 
-@method(AnyAllocatorType, "zeros")
+@method(AnyAllocatorType, "zeros", extents, element_type, layout)
 def _zeros(self: Any, shape: Any, dtype: Any = None, order: Any = None) -> Any:
-    _check_array(shape, dtype, order)
-
-    def zeros(self: Any, shape: Any, dtype: Any = None, order: Any = None) -> Any:
-        return self._array(shape, dtype_or(dtype, np.float64), order, ZEROED)
-
-    return zeros
+    return self._array(shape, dtype_or(dtype, np.float64), order, ZEROED)
 
 
-@method(AnyAllocatorType, "empty_like")
+@method(AnyAllocatorType, "empty_like", _require_array, element_type)
 def _empty_like(self: Any, array: Any, dtype: Any = None) -> Any:
-    _check_prototype(array, dtype)
-
-    def empty_like(self: Any, array: Any, dtype: Any = None) -> Any:
-        return self._array(array.shape, dtype_or(dtype, array.dtype), array, 0)
-
-    return empty_like
+    return self._array(array.shape, dtype_or(dtype, array.dtype), array, 0)
 
 
-@method(AnyAllocatorType, "zeros_like")
+@method(AnyAllocatorType, "zeros_like", _require_array, element_type)
 def _zeros_like(self: Any, array: Any, dtype: Any = None) -> Any:
-    _check_prototype(array, dtype)
-
-    def zeros_like(self: Any, array: Any, dtype: Any = None) -> Any:
-        return self._array(array.shape, dtype_or(dtype, array.dtype), array, ZEROED)
-
-    return zeros_like
+    return self._array(array.shape, dtype_or(dtype, array.dtype), array, ZEROED)
 
 
 @helper
@@ -99,21 +71,14 @@ def _aligned_or_raise(self: Any, nbytes: int) -> int:
     return size
 
 
-@method(AnyAllocatorType, "aligned_size")
-def _aligned_size(self: Any, nbytes: Any) -> Any:
-    require_size(nbytes)
-    return lambda self, nbytes: _aligned_or_raise(self, byte_count(nbytes, None))
+@method(AnyAllocatorType, "aligned_size", require_size)
+def _aligned_size(self: Any, nbytes: int) -> int:
+    return _aligned_or_raise(self, byte_count(nbytes, None))
 
 
-@method(AnyAllocatorType, "capacity")
-def _capacity(self: Any, count: Any, dtype: Any) -> Any:
-    require_size(count)
-    element_type(dtype)
-
-    def capacity(self: Any, count: int, dtype: Any) -> int:
-        return _aligned_or_raise(self, byte_count(count, dtype_or(dtype, np.float64)))
-
-    return capacity
+@method(AnyAllocatorType, "capacity", require_size, element_type)
+def _capacity(self: Any, count: int, dtype: Any) -> int:
+    return _aligned_or_raise(self, byte_count(count, dtype_or(dtype, np.float64)))
 
 
 @attribute(AnyAllocatorType, "limit")

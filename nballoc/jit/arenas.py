@@ -3,7 +3,7 @@
 from typing import Any
 
 from nballoc.compiler.intrinsics import unlikely
-from nballoc.jit.arguments import require_integer
+from nballoc.jit.arguments import require_mark
 from nballoc.jit.heaps import heap_of, raise_failure
 from nballoc.jit.overloading import method
 from nballoc.jit.types import ArenaType
@@ -11,22 +11,14 @@ from nballoc.kernels.arena.bump import mark as mark_stack, rewind
 
 
 @method(ArenaType, "mark")
-def _mark(self: Any) -> Any:
-    def mark(self: Any) -> int:
-        name = mark_stack(heap_of(self), self._serial)
-        if unlikely(name == 0):
-            raise_failure(self)
-        return name
-
-    return mark
+def _mark(self: Any) -> int:
+    name = mark_stack(heap_of(self), self._serial)
+    if unlikely(name == 0):
+        raise_failure(self)
+    return name
 
 
-@method(ArenaType, "release")
-def _release(self: Any, mark: Any) -> Any:
-    require_integer(mark, "a mark", "pass what `arena.mark()` gave before the array was made")
-
-    def release(self: Any, mark: int) -> None:
-        if unlikely(rewind(heap_of(self), self._serial, mark) == 0):
-            raise_failure(self)
-
-    return release
+@method(ArenaType, "release", require_mark)
+def _release(self: Any, mark: int) -> None:
+    if unlikely(rewind(heap_of(self), self._serial, mark) == 0):
+        raise_failure(self)

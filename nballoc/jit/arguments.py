@@ -4,6 +4,7 @@ Each refusal says what was wrong and what to write instead.
 """
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ def mistake(rule: str, argument: Any, advice: str) -> TypingError:
     return TypingError(f"{rule}, not {found}; {advice}")
 
 
-def require_integer(argument: Any, what: str, advice: str) -> None:
+def _require_integer(what: str, advice: str, argument: Any) -> None:
     if not isinstance(argument, types.Integer):
         raise mistake(f"{what} must be an integer", argument, advice)
 
@@ -48,7 +49,13 @@ def require_size(argument: Any) -> None:
         advice = "write the number, such as `256 * 2**20`"
     else:
         advice = "use `//` or `int(...)`"
-    require_integer(argument, "a size", advice)
+    _require_integer("a size", advice, argument)
+
+
+require_handle = partial(_require_integer, "a handle", "pass `piece.handle`")
+require_mark = partial(
+    _require_integer, "a mark", "pass what `arena.mark()` gave before the array was made"
+)
 
 
 def extents(shape: Any) -> list[Any]:

@@ -4,6 +4,8 @@ A user's function may come from Numba's cache, and then nothing is compiled for 
 declaration is also listed with its allocator class, which links all that it can call.
 """
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -33,13 +35,30 @@ def _enlist(kind: type, name: str, function: Any) -> None:
         PieceAllocator._overloads.append(function)
 
 
-def method(kind: type, name: str) -> Callable[[Any], Any]:
+def choice(kind: type, name: str) -> Callable[[Any], Any]:
     """Declare a method by a function from its argument types to its implementation."""
 
     def declare(choose: Any) -> Any:
-        _enlist(kind, name, choose)
+        _enlist(kind, name, inspect.unwrap(choose))
         options = {"jit_options": _OPTIONS, "strict": False, "prefer_literal": True}
         return overload_method(kind, hidden(name), **options)(choose)
+
+    return declare
+
+
+def method(kind: type, name: str, *checks: Callable[[Any], object]) -> Callable[[Any], Any]:
+    """Declare a method by its implementation, and a check for the type of each argument."""
+
+    def declare(implementation: Any) -> Any:
+        @functools.wraps(implementation)
+        def choose(*args: Any, **kwargs: Any) -> Any:
+            call = inspect.signature(implementation).bind(*args, **kwargs)
+            call.apply_defaults()
+            for check, argument in zip(checks, call.args[1:], strict=True):
+                check(argument)
+            return implementation
+
+        return choice(kind, name)(choose)
 
     return declare
 

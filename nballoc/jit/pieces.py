@@ -6,10 +6,10 @@ from numba import TypingError, types
 
 from nballoc.compiler.intrinsics import unlikely
 from nballoc.jit import arguments
-from nballoc.jit.arguments import element_type, extents, is_absent, require_size
+from nballoc.jit.arguments import element_type, extents, is_absent, mistake, require_size
 from nballoc.jit.arrays import byte_count, label_for, wrap, wrap_readonly
 from nballoc.jit.heaps import heap_of, open_heap, raise_failure, refuse
-from nballoc.jit.overloading import attribute, helper, method
+from nballoc.jit.overloading import attribute, choice, helper, method
 from nballoc.jit.types import PieceAllocatorType, PieceType, make_piece
 from nballoc.kernels.admin.statistics import available
 from nballoc.kernels.alloc import handles
@@ -35,26 +35,14 @@ def _allocate_piece(self: Any, nbytes: int, label: int, may_be_null: bool) -> An
     return make_piece(self, handle, block.offset, nbytes, 0)
 
 
-@method(PieceAllocatorType, "alloc")
-def _alloc(self: Any, nbytes: Any, dtype: Any = None) -> Any:
-    require_size(nbytes)
-    element_type(dtype)
-
-    def alloc(self: Any, nbytes: int, dtype: Any = None) -> Any:
-        return _allocate_piece(self, byte_count(nbytes, dtype), label_for(dtype), False)
-
-    return alloc
+@method(PieceAllocatorType, "alloc", require_size, element_type)
+def _alloc(self: Any, nbytes: int, dtype: Any = None) -> Any:
+    return _allocate_piece(self, byte_count(nbytes, dtype), label_for(dtype), False)
 
 
-@method(PieceAllocatorType, "try_alloc")
-def _try_alloc(self: Any, nbytes: Any, dtype: Any = None) -> Any:
-    require_size(nbytes)
-    element_type(dtype)
-
-    def try_alloc(self: Any, nbytes: int, dtype: Any = None) -> Any:
-        return _allocate_piece(self, byte_count(nbytes, dtype), label_for(dtype), True)
-
-    return try_alloc
+@method(PieceAllocatorType, "try_alloc", require_size, element_type)
+def _try_alloc(self: Any, nbytes: int, dtype: Any = None) -> Any:
+    return _allocate_piece(self, byte_count(nbytes, dtype), label_for(dtype), True)
 
 
 def _free_handle(self: Any, piece_or_handle: int) -> bool:
@@ -68,7 +56,7 @@ def _free_piece(self: Any, piece_or_handle: Any) -> bool:
     return self.free(piece_or_handle._handle if piece_or_handle._serial == self._serial else 0)
 
 
-@method(PieceAllocatorType, "free")
+@choice(PieceAllocatorType, "free")
 def _free(self: Any, piece_or_handle: Any) -> Any:
     if isinstance(piece_or_handle, PieceType):
         return _free_piece
@@ -77,26 +65,21 @@ def _free(self: Any, piece_or_handle: Any) -> Any:
     else:
         advice = "pass what `alloc` gave"
     if not isinstance(piece_or_handle, types.Integer):
-        raise arguments.mistake("this takes a piece or its handle", piece_or_handle, advice)
+        raise mistake("this takes a piece or its handle", piece_or_handle, advice)
     return _free_handle
 
 
-@method(PieceAllocatorType, "piece")
-def _piece(self: Any, handle: Any) -> Any:
-    arguments.require_integer(handle, "a handle", "pass `piece.handle`")
-
-    def piece(self: Any, handle: int) -> Any:
-        heap = open_heap(self)
-        if handles.piece_state(heap, handle) == 0:
-            refuse(self, STALE, handle, 0)
-        block = block_at(heap, row_of(handle))
-        nbytes = heap.size if handle == heap.whole else block.nbytes
-        found = make_piece(self, handle, block.offset, nbytes, kind_of(block))
-        if handles.piece_state(heap, handle) == 0:  # another thread freed it meanwhile
-            refuse(self, STALE, handle, 0)
-        return found
-
-    return piece
+@method(PieceAllocatorType, "piece", arguments.require_handle)
+def _piece(self: Any, handle: int) -> Any:
+    heap = open_heap(self)
+    if handles.piece_state(heap, handle) == 0:
+        refuse(self, STALE, handle, 0)
+    block = block_at(heap, row_of(handle))
+    nbytes = heap.size if handle == heap.whole else block.nbytes
+    found = make_piece(self, handle, block.offset, nbytes, kind_of(block))
+    if handles.piece_state(heap, handle) == 0:  # another thread freed it meanwhile
+        refuse(self, STALE, handle, 0)
+    return found
 
 
 @attribute(PieceAllocatorType, "size")
@@ -168,7 +151,7 @@ def _given_shape(self: Any, dtype: Any, shape: Any) -> Any:
     return shape
 
 
-@method(PieceType, "_shape")
+@choice(PieceType, "_shape")
 def _shape(self: Any, dtype: Any, shape: Any) -> Any:
     return _flat_shape if is_absent(shape) else _given_shape
 
@@ -181,38 +164,31 @@ def _reference(self: Any) -> int:
     return meminfo
 
 
-def _check_view(dtype: Any, shape: Any) -> None:
+def _require_dtype(dtype: Any) -> None:
     if is_absent(dtype):
         raise TypingError(
             "compiled code cannot know the dtype that a piece was made with; "
             "name it, as in `view(np.float64)`, or `np.uint8` for bytes"
         )
     element_type(dtype)
+
+
+def _require_shape_or_none(shape: Any) -> None:
     if not is_absent(shape):
         extents(shape)
 
 
-@method(PieceType, "view")
+@method(PieceType, "view", _require_dtype, _require_shape_or_none)
 def _view(self: Any, dtype: Any = None, shape: Any = None) -> Any:
-    _check_view(dtype, shape)
-
-    def view(self: Any, dtype: Any = None, shape: Any = None) -> Any:
-        if self.is_readonly:
-            refuse(self, READ_ONLY, 0, 0)
-        checked = self._shape(dtype, shape)
-        meminfo = _reference(self)
-        return wrap(meminfo_from(meminfo).data, meminfo, checked, dtype, None)
-
-    return view
+    if self.is_readonly:
+        refuse(self, READ_ONLY, 0, 0)
+    checked = self._shape(dtype, shape)
+    meminfo = _reference(self)
+    return wrap(meminfo_from(meminfo).data, meminfo, checked, dtype, None)
 
 
-@method(PieceType, "readonly_view")
+@method(PieceType, "readonly_view", _require_dtype, _require_shape_or_none)
 def _readonly_view(self: Any, dtype: Any = None, shape: Any = None) -> Any:
-    _check_view(dtype, shape)
-
-    def readonly_view(self: Any, dtype: Any = None, shape: Any = None) -> Any:
-        checked = self._shape(dtype, shape)
-        meminfo = _reference(self)
-        return wrap_readonly(meminfo_from(meminfo).data, meminfo, checked, dtype, None)
-
-    return readonly_view
+    checked = self._shape(dtype, shape)
+    meminfo = _reference(self)
+    return wrap_readonly(meminfo_from(meminfo).data, meminfo, checked, dtype, None)
