@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 import nballoc
-from nballoc.planning.packing.greedy import portfolio
 from nballoc.planning.packing.problem import Problem
+from nballoc.planning.packing.solver import portfolio
 
 from .harness import at_least, at_most, print_table
 from .problems import mirrored, short_lived

@@ -58,9 +58,9 @@ if TYPE_CHECKING:
     from nballoc.services.base import Service as Service
     from nballoc.services.client import connect as connect
     from nballoc.services.global_data import GlobalData as GlobalData
-    from nballoc.services.local import LocalService as LocalService
     from nballoc.services.process import serve as serve
     from nballoc.services.records import ServiceStats as ServiceStats
+    from nballoc.services.store import LocalService as LocalService
 
 __version__ = "0.1.0"
 
@@ -81,7 +81,7 @@ _LAZY = {
     "Service": "services.base",
     "connect": "services.client",
     "GlobalData": "services.global_data",
-    "LocalService": "services.local",
+    "LocalService": "services.store",
     "serve": "services.process",
     "ServiceStats": "services.records",
 }

@@ -16,8 +16,7 @@ from nballoc.activity.bus import LISTENERS
 from nballoc.allocators import failures
 from nballoc.allocators.arrays import Array, as_dtype, as_shape, byte_count, check_order, order_of
 from nballoc.allocators.events import EventQueue, deliver
-from nballoc.allocators.listings import list_allocations, list_gaps
-from nballoc.allocators.stats import AllocatorStats
+from nballoc.allocators.stats import AllocatorStats, list_allocations, list_gaps
 from nballoc.allocators.storage import Storage
 from nballoc.compiler.decorators import link
 from nballoc.compiler.numpy_handler import unhooked

@@ -1,14 +1,22 @@
-"""`PoolPlugin`: a pool for the tasks of each worker."""
+"""`PoolPlugin`: a pool for the tasks of each worker.
+
+All the workers of a process share one `install`, which is undone when the last of them leaves.
+"""
 
 from typing import Any
 
 from distributed import WorkerPlugin
 from tornado.ioloop import PeriodicCallback
 
+from nballoc._locks import Mutex
 from nballoc.allocators.registry import get_allocator
-from nballoc.cluster import installation
+from nballoc.hooks import scopes
 
 _IDLE_MILLISECONDS = 1000
+_mutex = Mutex()
+_workers: set[str] = set()
+_earlier: Any = None
+_ours: Any = None
 
 
 class PoolPlugin(WorkerPlugin):
@@ -23,7 +31,7 @@ class PoolPlugin(WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         pool = get_allocator()
-        installation.join(worker.id, pool)
+        _join(worker.id, pool)
         trimmer = _IdleTrimmer(worker.state, pool)
         timer = PeriodicCallback(trimmer.look, _IDLE_MILLISECONDS)
         worker.periodic_callbacks[self.name] = timer
@@ -33,7 +41,7 @@ class PoolPlugin(WorkerPlugin):
         timer = worker.periodic_callbacks.pop(self.name, None)
         if timer is not None:
             timer.stop()
-            installation.leave(worker.id)
+            _leave(worker.id)
 
 
 class _IdleTrimmer:
@@ -53,3 +61,24 @@ class _IdleTrimmer:
 
     def _usage(self) -> tuple[int, int]:
         return int(self._pool._heap["dirty"]), self._pool.available
+
+
+@_mutex
+def _join(worker: str, pool: Any) -> None:
+    global _earlier, _ours
+    if not _workers:
+        earlier = scopes._installed
+        scopes.install(pool)
+        _earlier, _ours = earlier, scopes._installed
+    _workers.add(worker)
+
+
+@_mutex
+def _leave(worker: str) -> None:
+    """The last worker restores the earlier `install`, unless the program has made a newer one."""
+    global _earlier, _ours
+    _workers.discard(worker)
+    if not _workers:
+        earlier, ours, _earlier, _ours = _earlier, _ours, None, None
+        if scopes._installed is ours:
+            scopes._replace_installed(earlier)

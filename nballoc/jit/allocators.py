@@ -1,4 +1,4 @@
-"""The array constructors and size helpers of all three allocators, for compiled code."""
+"""The array constructors and sizes of all allocators, and an arena's marks, for compiled code."""
 
 from typing import Any
 
@@ -7,14 +7,14 @@ from numba import types
 
 from nballoc.compiler.arrays import OVERFLOW
 from nballoc.compiler.intrinsics import unlikely
-from nballoc.jit.arguments import element_type, extents, layout, mistake, require_size
+from nballoc.jit.arguments import element_type, extents, layout, mistake, require_mark, require_size
 from nballoc.jit.arrays import byte_count, dtype_or, wrap
 from nballoc.jit.heaps import heap_of, open_heap, raise_failure, refuse
 from nballoc.jit.overloading import attribute, choice, helper, method
 from nballoc.jit.types import AnyAllocatorType, ArenaType, PieceAllocatorType
 from nballoc.kernels.alloc.allocate import ZEROED
 from nballoc.kernels.alloc.references import new_array
-from nballoc.kernels.arena.bump import bump
+from nballoc.kernels.arena.bump import bump, mark as mark_stack, rewind
 from nballoc.kernels.failures import BAD_SIZE
 from nballoc.kernels.tables import aligned, meminfo_from
 
@@ -89,3 +89,17 @@ def _limit(self: Any) -> int:
 @attribute(AnyAllocatorType, "alignment")
 def _alignment(self: Any) -> int:
     return open_heap(self).mask + 1
+
+
+@method(ArenaType, "mark")
+def _mark(self: Any) -> int:
+    name = mark_stack(heap_of(self), self._serial)
+    if unlikely(name == 0):
+        raise_failure(self)
+    return name
+
+
+@method(ArenaType, "release", require_mark)
+def _release(self: Any, mark: int) -> None:
+    if unlikely(rewind(heap_of(self), self._serial, mark) == 0):
+        raise_failure(self)

@@ -17,7 +17,7 @@ from nballoc.compiler.intrinsics import likely, unlikely
 from nballoc.compiler.processor import thread_identity
 from nballoc.kernels import tables
 from nballoc.kernels.tables import Heap, Thread, thread_at
-from nballoc.system.libc import calloc, python_thread_state
+from nballoc.system.posix import calloc, python_thread_state
 
 SHUT = 0  # a gate that matches no serial
 _SPREAD = 0x61C88647  # fits an instruction's 32-bit operand

@@ -1,23 +1,26 @@
-"""Reference-counted arrays in an allocator of this process, without any transport."""
+"""Reference-counted arrays in an allocator of this process, and `LocalService` on top of them."""
 
 import threading
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from nballoc._locks import Mutex
 from nballoc.allocators.arrays import Array
 from nballoc.allocators.pieces import PieceAllocator
+from nballoc.allocators.registry import get_allocator
 from nballoc.compiler.assumptions import Assumption, holds
 from nballoc.compiler.numpy_views import view_count
+from nballoc.services.base import Publish, Service
 from nballoc.services.global_data import warn_unreleased
 from nballoc.services.handle_table import HandleTable
 from nballoc.services.layouts import Layout
 from nballoc.services.records import Change, Handle, ServiceStats, serial_of, serials_of, unknown
 
 T = TypeVar("T")
+_CLIENT = "local"
 
 
 class _Stored(NamedTuple):
@@ -119,3 +122,36 @@ class Store:
                     self.release(owner, handles)
                 except KeyError as error:
                     warn_unreleased("collected data", error)
+
+
+class LocalService(Service):
+    """Keeps data in an `Allocator` or a `Pool` of this process; by default `get_allocator()`."""
+
+    def __init__(self, allocator: PieceAllocator | None = None) -> None:
+        chosen = get_allocator() if allocator is None else allocator
+        if not isinstance(chosen, PieceAllocator):
+            raise TypeError(
+                f"allocator must be an Allocator or a Pool, not {type(chosen).__name__}"
+            )
+        self._store = Store(chosen)
+
+    def _put(self, array: Array) -> Handle:
+        return self._store.put(_CLIENT, array)
+
+    def _create(self, layout: Layout) -> tuple[Array, Publish]:
+        return self._store.create(_CLIENT, layout)
+
+    def _get(self, handle: Handle) -> Array:
+        return self._store.get(handle)
+
+    def _change_reference(self, change: Change, handle: Handle) -> None:
+        self._store.change_reference(_CLIENT, change, handle)
+
+    def _unregister(self, handles: list[Handle]) -> None:
+        self._store.release(_CLIENT, handles)
+
+    def _stats(self) -> ServiceStats:
+        return self._store.stats()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a LocalService cannot be copied or pickled; use `serve` and `connect`")

@@ -1,7 +1,7 @@
 """Every call of the operating system for memory and threads.
 
-Kernels see only the routines named here. `posix.py` has those that both systems share, and
-`linux.py` and `macos.py` the rest. Python reserves addresses through `mapping.py`.
+`posix.py` has what both systems share, and `linux.py` and `macos.py` the rest. Kernels call the
+routines named here, and the C functions in `posix.py`. Python reserves addresses in `mapping.py`.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""The calls that Linux and macOS share."""
+"""The calls of the C library and the interpreter that Linux and macOS share."""
 
 import ctypes
 import mmap
@@ -11,8 +11,15 @@ from numba import types
 from nballoc.compiler.addresses import global_record, scratch, words_at
 from nballoc.compiler.decorators import routine
 from nballoc.compiler.llvm import c_function, immortal
-from nballoc.system.libc import calloc, free
 
+_WORD, _INT = types.int64, types.int32
+
+calloc = c_function("calloc", _WORD, _WORD, _WORD)
+realloc = c_function("realloc", _WORD, _WORD, _WORD)
+free = c_function("free", types.void, _WORD)
+
+# 0 on a thread that Python did not start. Needs no GIL.
+python_thread_state = c_function("PyGILState_GetThisThreadState", _WORD)
 READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
 FIXED = 0x10
@@ -23,7 +30,6 @@ libc.mmap.restype = ctypes.c_int64
 libc.mmap.argtypes = [ctypes.c_int64] * 2 + [ctypes.c_int] * 3 + [ctypes.c_int64]
 libc.munmap.argtypes = [ctypes.c_int64] * 2
 
-_WORD, _INT = types.int64, types.int32
 _mprotect = c_function("mprotect", _INT, _WORD, _WORD, _INT)
 _sched_yield = c_function("sched_yield", _INT)
 _usleep = c_function("usleep", _INT, _INT)

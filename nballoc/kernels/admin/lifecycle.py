@@ -13,7 +13,7 @@ from nballoc.kernels.heap.retention import discard_gaps, limit_free_pages
 from nballoc.kernels.recording import catch_up, end_segment
 from nballoc.kernels.tables import Heap, Thread, block_at, heap_at, process, thread_at
 from nballoc.kernels.threads import SHUT, guest, resume, stop, this_thread
-from nballoc.system.libc import free
+from nballoc.system.posix import free
 
 
 @kernel

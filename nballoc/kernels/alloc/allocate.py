@@ -14,11 +14,10 @@ from nballoc.kernels import tables, threads
 from nballoc.kernels.alloc import thread_cache
 from nballoc.kernels.failures import BAD_SIZE, IS_CLOSED, NO_BYTES, fail
 from nballoc.kernels.heap.debugging import write_padding
-from nballoc.kernels.heap.growth import grow_for
+from nballoc.kernels.heap.growth import fail_request, grow_for
 from nballoc.kernels.heap.pages import dirty_prefix, touch
 from nballoc.kernels.heap.rows import new_row
 from nballoc.kernels.heap.search import find_gap
-from nballoc.kernels.heap.shortage import fail_request
 from nballoc.kernels.heap.sizes import class_of
 from nballoc.kernels.heap.split import split
 from nballoc.kernels.recording import record_block, record_block_rarely

@@ -1,13 +1,24 @@
-"""Growth in place, of the device and of one block, and shrinking. Nothing ever moves."""
+"""Grow the device or one block in place, or say why not, and shrink a block. Nothing moves."""
 
 from nballoc import system
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import index
-from nballoc.kernels.events import GROW, post_event
+from nballoc.kernels.events import FAILURE, GROW, post_event
+from nballoc.kernels.failures import FRAGMENTATION, GROWTH_DISABLED, LIMIT, SYSTEM, fail
 from nballoc.kernels.heap.coalesce import absorb, coalesce_rarely
 from nballoc.kernels.heap.rows import drop_row, link_before, new_row
+from nballoc.kernels.heap.search import largest_gap
 from nballoc.kernels.heap.split import split
-from nballoc.kernels.tables import GAP, Heap, Row, block_at, set_class, state_of
+from nballoc.kernels.tables import (
+    GAP,
+    Heap,
+    Row,
+    aligned,
+    block_at,
+    failure_at,
+    set_class,
+    state_of,
+)
 
 
 @kernel
@@ -90,3 +101,26 @@ def shorten(heap: Heap, row: Row, size: int) -> None:
         block.size = size
         link_before(heap, rest, block.next)
         coalesce_rarely(heap, rest)
+
+
+@kernel
+def _shortage(heap: Heap, nbytes: int) -> int:
+    if nbytes > heap.limit:
+        return LIMIT
+    size, room = aligned(heap, nbytes), heap.limit - heap.size
+    if nbytes > heap.largest_request or size <= largest_gap(heap):
+        return SYSTEM
+    if size <= gap_at_end(heap) + room:
+        return SYSTEM if heap.may_grow else GROWTH_DISABLED
+    return FRAGMENTATION if size <= heap.limit - heap.allocated else LIMIT
+
+
+@routine
+def fail_request(heap: Heap, nbytes: int, is_tentative: int) -> int:
+    """Note why no gap could be had. Call it under the lock. Returns 0."""
+    if not is_tentative:
+        heap.failures += 1
+        post_event(heap, FAILURE, nbytes)
+    failure = failure_at(system.thread_record())
+    failure.largest_gap, failure.limit = largest_gap(heap), heap.limit
+    return fail(_shortage(heap, nbytes), nbytes, heap.size - heap.allocated)

@@ -14,8 +14,8 @@ from nballoc.planning.assignment.allocation import BufferAllocation
 from nballoc.planning.assignment.assignment import BufferAssignment
 from nballoc.planning.assignment.buffer import Buffer
 from nballoc.planning.assignment.groups import Group, columns, make_groups, span
-from nballoc.planning.assignment.overview import make_overview
 from nballoc.planning.assignment.reuse import Vacancy, fill_vacancies, match_parameters
+from nballoc.planning.assignment.stats import make_overview
 from nballoc.planning.lifetimes import Lifetimes
 from nballoc.planning.packing.solver import compile_planner
 from nballoc.planning.planner import plan

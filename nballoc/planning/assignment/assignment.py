@@ -10,15 +10,12 @@ from nballoc.allocators.registry import get_allocator
 from nballoc.compiler.numpy_handler import unhooked
 from nballoc.display.style import counted
 from nballoc.planning.assignment.allocation import BufferAllocation, BufferSlice
-from nballoc.planning.assignment.binding import BoundBuffers
+from nballoc.planning.assignment.binding import BoundBuffers, Parameters
 from nballoc.planning.assignment.buffer import Buffer
 from nballoc.planning.assignment.checker import check_assignment
-from nballoc.planning.assignment.displays import assignment_html, plot_assignment
+from nballoc.planning.assignment.displays import assignment_html, plot_assignment, write_report
 from nballoc.planning.assignment.groups import Group
-from nballoc.planning.assignment.inputs import Parameters
-from nballoc.planning.assignment.overview import Overview
-from nballoc.planning.assignment.report import write_report
-from nballoc.planning.assignment.stats import BufferAssignmentStats, count_stats
+from nballoc.planning.assignment.stats import BufferAssignmentStats, Overview, count_stats
 from nballoc.units import format_bytes
 
 

@@ -1,7 +1,7 @@
 """Run the greedy portfolio, then restart the exact search until the bounds meet."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -9,13 +9,34 @@ from nballoc.planning.arrays import Ints, zeros
 from nballoc.planning.packing import branching, fit, skyline
 from nballoc.planning.packing.base import INFINITY
 from nballoc.planning.packing.climber import Climber, base_ranks
-from nballoc.planning.packing.greedy import portfolio
+from nballoc.planning.packing.fit import place_in_order
+from nballoc.planning.packing.orders import area, by_descending
 from nballoc.planning.packing.problem import Problem
+from nballoc.planning.packing.skyline import fill_upwards
 
 # Climbers alternate at these points between the bound and the best peak. A tight capacity prunes
 # hardest, so it is often found sooner than a loose one.
 _RUNGS = (0.0, 0.45, 0.8)
 _HEAD_START = 10  # attempts at the bound, before any other
+
+
+def portfolio(problem: Problem, best_peak: Callable[[], int]) -> Iterator[Ints | None]:
+    """Yield offsets from each method in turn, and None after each slice of work.
+
+    A method that passes `best_peak()` is dropped early.
+    """
+    size, duration, span = problem.nbytes, problem.duration, problem.span
+    # The buffers of the fullest section go first, stacked so that they leave few holes.
+    at_peak = problem.crosses(problem.load.argmax()).astype(np.int64)
+    stacks = [(at_peak, at_peak * key, size) for key in (-problem.first, problem.end, duration)]
+    if (problem.pin < 0).all():
+        for keys in ((duration, size), (area(problem),), (span, size), (size, duration), *stacks):
+            yield from fill_upwards(problem, by_descending(problem, *keys))
+    plain = [(size, duration), (duration, size), (size,), (duration,), (area(problem),)]
+    for tightest, orders in ((True, plain), (False, plain + stacks)):
+        for keys in orders:
+            order = by_descending(problem, *keys)
+            yield from place_in_order(problem, order, tightest, best_peak() // problem.unit + 1)
 
 
 def compile_planner(timeout: float) -> None:
