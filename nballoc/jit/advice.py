@@ -2,13 +2,14 @@
 
 Numba refuses an unknown attribute, a `with` block or a foreign function before any code of
 nballoc is asked. The advice is chosen by which of our types and which of the function's own names
-the error mentions, so it does not depend on Numba's wording.
+the error mentions. An error that fits no case stays as it was.
 """
 
 import dis
-import sys
 from types import ModuleType
 from typing import Any
+
+from numba import TypingError
 
 from nballoc.compiler import compilations
 from nballoc.compiler.compilations import Compilation
@@ -25,6 +26,8 @@ _NO_WITH = (
     "`with` works in Python only. Put it around the call of this function; "
     "inside, write `mark = arena.mark()` and `arena.release(mark)`, or `pool.free(piece)`"
 )
+# An error with one of these is about a piece that was compared, stored or assigned.
+_NOT_AS_ARRAY = (" eq(", " ne(", " contains(", " impl_", " unify ")
 _CONSTRUCTORS = {
     **dict.fromkeys(("ones", "full", "ones_like", "full_like"), _FILL),
     **dict.fromkeys(("array", "asarray", "copy"), _COPY),
@@ -72,26 +75,32 @@ def _is_ours(value: Any) -> bool:
 
 def _advice_for(error: BaseException, function: Any, argument_types: Any) -> str | None:
     headline = "".join([line for line in str(error).splitlines() if line.strip()][:3])
-    kinds = [kind for kind in CLASSES if str(kind) in headline]
+    # A type after a bracket or a comma is a member or an argument, and not the error's subject.
+    subjects = headline.replace(", ", ",").replace("OptionalType(", "")
+    kinds = [kind for kind in CLASSES if f" {kind}" in subjects]
     names = list(names_in(function.__code__))
-    quoted = [name for name in names if f"'{name}'" in headline]
-    ours = [value for value in named_by(function) if _is_ours(value)]
-    if len(kinds) == 1 and quoted:
-        return _for_attribute(quoted[-1], kinds[0])
-    if kinds and isinstance(error, NotImplementedError):
-        name = next((name for name in names if f".{name} " in headline), "that")
-        return f"`{name}` cannot be changed; keep the new value in a variable"
-    if kinds == [PIECE]:
-        return _VIEW
+    quoted = next((name for name in reversed(names) if f"'{name}'" in headline), None)
+    assigned = next((name for name in names if f".{name} =" in headline), None)
     if len(kinds) > 1:
         return "one variable cannot hold both; give each a name of its own"
-    if ours and quoted and quoted[-1] in sys.modules["nballoc"].__all__:
-        return f"`{quoted[-1]}` works in Python only; pass the allocator in as an argument"
-    if "readonly_view" in names and ("readonly" in headline or isinstance(error, AttributeError)):
+    if kinds and quoted:
+        return _for_attribute(quoted, kinds[0])
+    if kinds and assigned:
+        return f"`{assigned}` cannot be changed; keep the new value in a variable"
+    if quoted and ("'nballoc'" in headline or _is_ours(function.__globals__.get(quoted))):
+        return (
+            f"`{quoted}` works in Python only; call it outside and pass its result as an argument"
+        )
+    mentioned = [kind for kind in CLASSES if str(kind) in headline]
+    if mentioned == [PIECE] and not (quoted or any(each in headline for each in _NOT_AS_ARRAY)):
+        return _VIEW
+    is_write = "setitem(readonly" in headline or isinstance(error, AttributeError)  # as for `+=`
+    if "readonly_view" in names and is_write:
         return "the array of `readonly_view` cannot be written; use `view`, or `.copy()` it"
     has_with = any(each.opname == "WITH_EXCEPT_START" for each in dis.get_instructions(function))
-    if has_with and "objmode" not in names:
-        return _NO_WITH if ours or any(isinstance(t, Integers) for t in argument_types) else None
+    if has_with and "objmode" not in names and not isinstance(error, TypingError):
+        is_ours = any(isinstance(each, Integers) for each in argument_types)
+        return _NO_WITH if is_ours or any(map(_is_ours, named_by(function))) else None
     return None
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numba import TypingError, njit, prange
+from numba import TypingError, njit, parallel_chunksize, prange
 from numba.core.errors import CompilerError, UnsupportedBytecodeError
 
 import nballoc
@@ -123,6 +123,31 @@ def test_other_errors_get_no_advice(pool):
     assert "nballoc: " not in refusal(with_a_file, "x", kind=CompilerError)
     assert "nballoc: " not in refusal(lambda array: array.stats(), np.ones(1))
     assert "nballoc: " not in refusal(lambda: pytest.main())
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "piece if n else 0",
+        "piece == 'a'",
+        "pool[piece]",
+        "pool + arena",
+        "[piece].shape",
+        "np.sqrt(piece.readonly_view(np.uint8), 'a')",
+    ],
+)
+def test_no_advice_is_better_than_wrong_advice(pool, arena, code):
+    function = eval(f"lambda pool, arena, piece, n: {code}")
+    assert "nballoc: " not in refusal(function, pool, arena, pool.alloc(8), 2)
+
+
+def mistake_in_a_block_that_numba_knows(pool):
+    with parallel_chunksize(4):
+        np.sqrt("a")
+
+
+def test_a_with_block_is_not_blamed_for_another_mistake(pool):
+    assert "nballoc: " not in refusal(mistake_in_a_block_that_numba_knows, pool)
 
 
 def set_limit(pool):
