@@ -45,7 +45,7 @@ class AllocationError(MemoryError):
 
 
 class DoubleFreeError(ValueError):
-    """`free` was given a piece object that it had already taken."""
+    """`free` was given a piece object that it had already freed."""
 
 
 class CorruptionError(RuntimeError):

@@ -67,7 +67,7 @@ class BaseAllocator(ctypes.Structure):
 
     __slots__ = ("__dict__", "__weakref__", "_address", "_serial")  # slots are faster to read
     __hash__ = object.__hash__
-    _overloads: ClassVar[list[Any]]  # `nballoc.jit` adds each one as it declares it
+    _overloads: ClassVar[list[Any]]  # its methods in compiled code, listed by `nballoc.jit`
 
     def __init__(
         self, device: Device, limit: Any, alignment: Any, step: int, name: Any, **settings: int

@@ -9,8 +9,8 @@ from nballoc.devices.base import Device, Region
 from nballoc.system import mapping, shared_memory
 from nballoc.units import round_up
 
-_CHUNK = 2 << 20  # pages are obtained and given back in runs of this size
-_RETAINED_CHUNKS = 128
+_STRIPE = 2 << 20  # pages are obtained and given back in runs of this size
+_RETAINED_STRIPES = 128
 
 
 class SharedDevice(Device):
@@ -23,8 +23,8 @@ class SharedDevice(Device):
         shared_memory.require_shared_memory()
         super().__init__()
         self._descriptor = -1
-        self._users: dict[int, int] = {}  # chunk -> the committed ranges that touch it
-        self._idle: dict[int, None] = {}  # chunks with pages and without users, oldest first
+        self._users: dict[int, int] = {}  # stripe -> the committed ranges that touch it
+        self._idle: dict[int, None] = {}  # stripes with pages and without users, oldest first
 
     def __repr__(self) -> str:
         return "SharedDevice()"
@@ -33,7 +33,7 @@ class SharedDevice(Device):
         if limit is None:
             limit = min(mapping.machine_memory(), mapping.fair_share() // 2)
         limit -= limit % alignment
-        length = round_up(max(limit, 1), _CHUNK)
+        length = round_up(max(limit, 1), _STRIPE)
         region = Region(
             mapping.reserve(length, alignment),
             limit,
@@ -55,10 +55,10 @@ class SharedDevice(Device):
 
     def _commit(self, offset: int, nbytes: int, spare_memory: Callable[[], int]) -> None:
         """Obtain the pages of a range now, so that no write to it can fault. Raises `OSError`."""
-        chunks = _chunks(offset, nbytes)
-        missing = [each for each in chunks if each not in self._users and each not in self._idle]
+        stripes = _stripes(offset, nbytes)
+        missing = [each for each in stripes if each not in self._users and each not in self._idle]
         # Asked for too much, the kernel would sooner kill a process than refuse.
-        if missing and len(missing) * _CHUNK > spare_memory():
+        if missing and len(missing) * _STRIPE > spare_memory():
             raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
         try:
             for start, length in _runs(missing):
@@ -66,38 +66,38 @@ class SharedDevice(Device):
         except OSError:
             self._punch(missing)
             raise
-        for chunk in chunks:
-            self._users[chunk] = self._users.get(chunk, 0) + 1
-            self._idle.pop(chunk, None)
+        for stripe in stripes:
+            self._users[stripe] = self._users.get(stripe, 0) + 1
+            self._idle.pop(stripe, None)
 
     def _uncommit(self, offset: int, nbytes: int) -> None:
         """Undo `_commit`. The most recently used pages stay, for the next range."""
-        first, within = divmod(offset, _CHUNK)
-        if 0 < nbytes <= _CHUNK - within and self._users[first] > 1:  # most small ranges
+        first, within = divmod(offset, _STRIPE)
+        if 0 < nbytes <= _STRIPE - within and self._users[first] > 1:  # most small ranges
             self._users[first] -= 1
             return
-        for chunk in reversed(_chunks(offset, nbytes)):  # the front is reused first
-            self._users[chunk] -= 1
-            if not self._users[chunk]:
-                del self._users[chunk]
-                self._idle[chunk] = None
-        if len(self._idle) > _RETAINED_CHUNKS:
-            surplus = sorted(islice(self._idle, len(self._idle) - _RETAINED_CHUNKS))
-            for chunk in surplus:
-                del self._idle[chunk]
+        for stripe in reversed(_stripes(offset, nbytes)):  # the front is reused first
+            self._users[stripe] -= 1
+            if not self._users[stripe]:
+                del self._users[stripe]
+                self._idle[stripe] = None
+        if len(self._idle) > _RETAINED_STRIPES:
+            surplus = sorted(islice(self._idle, len(self._idle) - _RETAINED_STRIPES))
+            for stripe in surplus:
+                del self._idle[stripe]
             self._punch(surplus)
 
-    def _punch(self, chunks: list[int]) -> None:
-        for start, length in _runs(chunks):
+    def _punch(self, stripes: list[int]) -> None:
+        for start, length in _runs(stripes):
             shared_memory.return_pages(self._descriptor, start, length)
 
 
-def _chunks(offset: int, nbytes: int) -> range:
-    return range(offset // _CHUNK, (offset + nbytes - 1) // _CHUNK + 1) if nbytes else range(0)
+def _stripes(offset: int, nbytes: int) -> range:
+    return range(offset // _STRIPE, (offset + nbytes - 1) // _STRIPE + 1) if nbytes else range(0)
 
 
-def _runs(chunks: Iterable[int]) -> Iterator[tuple[int, int]]:
-    """The offset and length of each run of consecutive chunks."""
-    for _, group in groupby(enumerate(chunks), lambda pair: pair[1] - pair[0]):
-        run = [chunk for _, chunk in group]
-        yield run[0] * _CHUNK, len(run) * _CHUNK
+def _runs(stripes: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """The offset and length of each run of consecutive stripes."""
+    for _, group in groupby(enumerate(stripes), lambda pair: pair[1] - pair[0]):
+        run = [stripe for _, stripe in group]
+        yield run[0] * _STRIPE, len(run) * _STRIPE

@@ -55,7 +55,7 @@ _retired: dict[int, Any] = {}  # by id
 def must_fail(target: Target) -> bool:
     """After a request has failed: whether to pass that on, rather than ask the system."""
     heap = heap_at(target.heap)
-    if heap.serial != target.serial or (target.flags & TENTATIVE and heap.may_grow):
+    if heap.serial != target.serial or ((target.flags & TENTATIVE) and heap.may_grow):
         return False
     before_raise(heap, target.serial)
     return True

@@ -1,4 +1,4 @@
-"""A recording: an entry for each allocation and each free.
+"""A recording: an entry for each allocation and each deallocation.
 
 Each thread fills a segment of its own, so that threads need not take turns. The entries' times
 put them back in one order. A lone thread simply counts. Several read the processor's clock, and
@@ -16,7 +16,7 @@ from nballoc.compiler.processor import HAS_CYCLE_COUNTER, cycles
 from nballoc.kernels.tables import Heap, Row, Thread, meminfo_at, thread_at
 from nballoc.kernels.threads import guest
 
-# `nbytes` is complemented for a free. An entry that was never written has the time 0.
+# `nbytes` is complemented for a deallocation. An entry that was never written has the time 0.
 ENTRY = np.dtype([("time", np.int64), ("key", np.int64), ("nbytes", np.int64)], align=True)
 
 # The key is the block's row. In an arena it is the thread's record and a depth in marks.
@@ -38,10 +38,8 @@ def _start_segment(heap: Heap, thread: Thread) -> int:
             atomic_store(heap, "recording_limit", 0)
             return 0
         atomic_store(heap, "recording_room", room)
-    thread.next_entry, thread.segment_end = (
-        heap.recording + end - _SEGMENT_BYTES,
-        heap.recording + end,
-    )
+    thread.segment_end = heap.recording + end
+    thread.next_entry = thread.segment_end - _SEGMENT_BYTES
     return 1
 
 
@@ -95,7 +93,7 @@ def _append(heap: Heap, thread: Thread, time: int, key: int, nbytes: int) -> Non
 
 @kernel
 def record_block(heap: Heap, thread: Thread, row: Row, nbytes: int) -> None:
-    """In a recording, note an allocation of `nbytes` or a free of `~nbytes`."""
+    """In a recording, note an allocation of `nbytes` or a deallocation of `~nbytes`."""
     if heap.crowded:
         meminfo = meminfo_at(heap, row)  # it has no destructor, so that word holds the last time
         time = _time_after(heap, thread, meminfo.dtor_info)

@@ -232,20 +232,13 @@ MARK_BYTES = MARK.itemsize
 NRT_OFFSET = HEAP.fields["nrt_malloc"][1]  # type: ignore[index]
 PENDING_OFFSET = HEAP.fields["pending"][1]  # type: ignore[index]
 
-PROCESS = _record(
-    [
-        "heaps",  # address of the newest heap record
-        "list_lock",
-        "has_barrier",
-        "listening",
-    ]
-)
+# `heaps` is the address of the newest heap record.
+PROCESS = _record(["heaps", "list_lock", "has_barrier", "listening"])
 
 Heap = Annotated[Any, HEAP]
 Thread = Annotated[Any, THREAD]
 Block = Annotated[Any, BLOCK]
 MemInfo = Annotated[Any, MEMINFO]
-Failure = Annotated[Any, FAILURE]
 Row = Annotated[int, np.dtype(np.uint32)]
 
 heap_at = record_at(HEAP)

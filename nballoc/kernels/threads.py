@@ -105,9 +105,7 @@ def _set_gates(heap: Heap, gate: int) -> bool:
     others, address = False, heap.threads
     while address != 0:
         thread = thread_at(address)
-        atomic_store(
-            thread, "gate", SHUT if heap.recording else gate
-        )  # the fast paths do not record
+        atomic_store(thread, "gate", SHUT if heap.recording else gate)  # fast paths do not record
         atomic_store(thread, "solo_gate", SHUT if heap.crowded | heap.recording else gate)
         atomic_store(thread, "lock_gate", SHUT if heap.crowded else gate)
         atomic_store(thread, "recording_gate", gate if heap.recording else SHUT)

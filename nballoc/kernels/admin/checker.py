@@ -65,9 +65,8 @@ def _check_allocation(heap: Heap, row: Row) -> int:
     block = block_at(heap, row)
     if not below(block.nbytes, block.size + 1):
         return SIZES
-    if tables.class_in(block.stamp) != 0 and (
-        block.nbytes == 0 or cached_size(heap, block.nbytes) != block.size
-    ):
+    has_class = tables.class_in(block.stamp) != 0
+    if has_class and (block.nbytes == 0 or cached_size(heap, block.nbytes) != block.size):
         return SIZES
     if state_of(block) == tables.VIEWED:
         meminfo = tables.meminfo_at(heap, row)
@@ -90,11 +89,8 @@ def _check_ring(heap: Heap) -> int:
             return LINKS
         if state == tables.SPARE:
             return STATES
-        if (
-            block.offset != offset
-            or block.size & heap.mask
-            or not below(block.size - 1, heap.size - offset)
-        ):
+        is_inside = below(block.size - 1, heap.size - offset)
+        if block.offset != offset or (block.size & heap.mask) or not is_inside:
             return TILING
         if state == tables.GAP and state_of(block_at(heap, before)) == tables.GAP:
             return MERGING

@@ -63,7 +63,8 @@ def _disown(heap: Heap, thread: Thread) -> None:
 
 
 @routine
-def on_thread_exit(failure: int) -> None:
+def on_thread_exit(record: int) -> None:
+    """Detach the ending thread from every heap, and free its `system.thread_record`."""
     address = atomic_load(process(), "heaps")
     while address != 0:
         heap = heap_at(address)
@@ -72,7 +73,7 @@ def on_thread_exit(failure: int) -> None:
             _disown(heap, this_thread(heap))
             resume(heap)
         address = heap.next_heap
-    free(failure)
+    free(record)
 
 
 @kernel

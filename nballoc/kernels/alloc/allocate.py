@@ -157,7 +157,8 @@ def _hand_out(row: Row, block: Block, nbytes: int, use: int) -> int:
 def _recorded(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int) -> int:
     """A recording shuts the fast path's gate, but a cached block still needs no lock."""
     size_class = class_of(nbytes)
-    if use & ZEROED or not threads.enter_recording(thread, serial) or thread.heads[size_class] == 0:
+    is_inside = (use & ZEROED) == 0 and threads.enter_recording(thread, serial)
+    if not is_inside or thread.heads[size_class] == 0:
         return 0
     record_block(heap, thread, thread.heads[size_class], nbytes)
     handle = _from_cache(heap, thread, size_class, nbytes, use)

@@ -1,4 +1,4 @@
-"""Arrays on a block. Its meminfo counts them, and the last one to die frees the block."""
+"""Arrays on a block. Its meminfo counts them, and the last one to die deallocates it."""
 
 from nballoc.compiler.addresses import address_of, fill_bytes
 from nballoc.compiler.decorators import kernel, routine

@@ -38,7 +38,7 @@ def pop(thread: Thread, size_class: Row, block: Block) -> None:
 
 @kernel
 def fits(heap: Heap, thread: Thread, block: Block, name: int) -> bool:
-    """`name` is the block's stamp or handle."""
+    """Whether the cache takes this block and has room. `name` is its stamp or handle."""
     return (class_in(name) != 0) & (thread.held + block.size <= heap.cache_budget)
 
 

@@ -119,7 +119,7 @@ def _bump(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
 def bump(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
     """The address of `nbytes` on this thread's stack, or 0 with a failure noted. O(1)."""
     address = _bump(heap, serial, nbytes, flags)
-    if flags & ZEROED and address != 0:
+    if (flags & ZEROED) and address != 0:
         fill_bytes(address, 0, nbytes)
     return address
 

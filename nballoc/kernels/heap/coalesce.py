@@ -16,7 +16,7 @@ def absorb(heap: Heap, row: Row) -> int:
 
 @kernel
 def coalesce(heap: Heap, row: Row) -> None:
-    """Free a block and merge it with the gaps beside it. Needs no spare row.
+    """Turn a block into a gap, and merge it with the gaps beside it. Needs no spare row.
 
     [gap][row][gap] -> [     gap     ]
     """

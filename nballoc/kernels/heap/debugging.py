@@ -41,7 +41,7 @@ def poison(heap: Heap, offset: int, size: int) -> None:
 
 @routine
 def inspect_and_poison(heap: Heap, block: Block) -> None:
-    """For a block that is being freed where nothing can be raised."""
+    """For a block that is being deallocated where nothing can be raised."""
     if found_overrun(heap, block):
         remember(heap)
     poison(heap, block.offset, block.size)

@@ -38,7 +38,7 @@ def visit_pages(heap: Heap, first: int, end: int, action: int) -> int:
         dirty += bit_count(words[word] & bits)
         if action == SET:
             words[word] |= bits
-        elif action == CLEAR and words[word] & bits:
+        elif action == CLEAR and (words[word] & bits):
             words[word] &= ~bits
         page = stop
     return dirty
@@ -113,9 +113,8 @@ def _discard_address_map(heap: Heap, start: int, end: int) -> None:
 @routine
 def discard_pages(heap: Heap, first: int, end: int) -> int:
     """Give the free pages in [first, end) back. Returns how many bytes were dirty."""
-    if first >= end or not system.discard(
-        heap.base + (first << PAGE_SHIFT), (end - first) << PAGE_SHIFT
-    ):
+    start, length = heap.base + (first << PAGE_SHIFT), (end - first) << PAGE_SHIFT
+    if first >= end or not system.discard(start, length):
         return 0
     nbytes = visit_pages(heap, first, min(end, pages_up_to(heap.high)), CLEAR) << PAGE_SHIFT
     heap.dirty -= nbytes

@@ -10,7 +10,7 @@ from typing import IO
 
 from nballoc.units import format_bytes
 
-_CHUNK = 4 << 20
+_READ_BYTES = 4 << 20
 _LINE_END = re.compile(r"\r\n?|\n")
 _ENCODINGS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -49,8 +49,8 @@ def _read_bytes(path: str, max_bytes: int) -> bytes:
 def _read_most(file: IO[bytes], max_bytes: int) -> bytes | None:
     """For pipes and devices too, which do not know their size."""
     data = bytearray()
-    while chunk := file.read(_CHUNK):
-        data += chunk
+    while more := file.read(_READ_BYTES):
+        data += more
         if len(data) > max_bytes:
             return None
     return bytes(data)
@@ -59,7 +59,7 @@ def _read_most(file: IO[bytes], max_bytes: int) -> bytes | None:
 def _unpack(data: bytes, max_bytes: int) -> bytes | None:
     """It measures before it keeps anything, so that a small bomb costs no memory."""
     with gzip.open(io.BytesIO(data)) as unpacked:
-        while unpacked.read(_CHUNK):
+        while unpacked.read(_READ_BYTES):
             if unpacked.tell() > max_bytes:
                 return None
         unpacked.rewind()
