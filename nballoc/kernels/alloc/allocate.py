@@ -21,16 +21,7 @@ from nballoc.kernels.heap.search import find_gap
 from nballoc.kernels.heap.sizes import class_of
 from nballoc.kernels.heap.split import split
 from nballoc.kernels.recording import record_block, record_block_rarely
-from nballoc.kernels.tables import (
-    Block,
-    Heap,
-    Row,
-    Thread,
-    aligned,
-    block_at,
-    meminfo_at,
-    set_class,
-)
+from nballoc.kernels.tables import Block, Heap, Row, Thread, aligned, block_at, meminfo_at
 from nballoc.kernels.threads import enter, leave, lock, this_thread, unlock
 
 ZEROED = 1 << 16  # say in the block's meminfo how many leading bytes need zeroing
@@ -117,7 +108,7 @@ def _find_block(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
         size_class, row = index(0), carve_rarely(heap, thread, aligned(heap, nbytes))
     if row != 0:
         block = block_at(heap, row)
-        set_class(block, size_class)
+        tables.set_class(block, size_class)
         if use & ZEROED:
             meminfo_at(heap, row).dirty = dirty_prefix(heap, block)
         touch(heap, block)
@@ -130,7 +121,7 @@ def _empty_block(heap: Heap) -> Row:
     if row != 0:
         block = block_at(heap, row)
         block.offset = block.size = 0
-        set_class(block, 0)
+        tables.set_class(block, 0)
         heap.empties += 1
     return row
 

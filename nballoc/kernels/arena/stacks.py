@@ -15,16 +15,7 @@ from nballoc.kernels.heap.coalesce import coalesce_rarely
 from nballoc.kernels.heap.growth import extend, shorten
 from nballoc.kernels.heap.pages import touch
 from nballoc.kernels.recording import record_stack
-from nballoc.kernels.tables import (
-    Heap,
-    Row,
-    Thread,
-    aligned,
-    block_at,
-    marks_at,
-    set_state,
-    thread_at,
-)
+from nballoc.kernels.tables import Heap, Row, Thread, block_at, marks_at, thread_at
 from nballoc.kernels.threads import admit_others, exclude_others
 
 _FIRST_CHUNK = 64 << 10
@@ -136,7 +127,7 @@ def _make_room(heap: Heap, thread: Thread, size: int) -> bool:
         if row == 0:
             return False
         chunk = block_at(heap, row)
-        set_state(chunk, tables.CHUNK)
+        tables.set_state(chunk, tables.CHUNK)
         chunk.left = thread.chunk
         settle_chunk(heap, thread)
         _move_marks(thread, row, _chunk_start(heap, row))
@@ -155,7 +146,7 @@ def grow_stack(heap: Heap, thread: Thread, size: int) -> int:
             exclude_others(heap)
             shrink_stacks(heap)
             admit_others(heap)
-        if _make_room(heap, thread, max(size, aligned(heap, spare) if attempt == 0 else 0)):
+        if _make_room(heap, thread, max(size, tables.aligned(heap, spare) if attempt == 0 else 0)):
             return 1
     return 0
 

@@ -3,22 +3,14 @@
 from nballoc import system
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import index
+from nballoc.kernels import tables
 from nballoc.kernels.events import FAILURE, GROW, post_event
 from nballoc.kernels.failures import FRAGMENTATION, GROWTH_DISABLED, LIMIT, SYSTEM, fail
 from nballoc.kernels.heap.coalesce import absorb, coalesce_rarely
 from nballoc.kernels.heap.rows import drop_row, link_before, new_row
 from nballoc.kernels.heap.search import largest_gap
 from nballoc.kernels.heap.split import split
-from nballoc.kernels.tables import (
-    GAP,
-    Heap,
-    Row,
-    aligned,
-    block_at,
-    failure_at,
-    set_class,
-    state_of,
-)
+from nballoc.kernels.tables import GAP, Heap, Row, block_at, set_class, state_of
 
 
 @kernel
@@ -107,7 +99,7 @@ def shorten(heap: Heap, row: Row, size: int) -> None:
 def _shortage(heap: Heap, nbytes: int) -> int:
     if nbytes > heap.limit:
         return LIMIT
-    size, room = aligned(heap, nbytes), heap.limit - heap.size
+    size, room = tables.aligned(heap, nbytes), heap.limit - heap.size
     if nbytes > heap.largest_request or size <= largest_gap(heap):
         return SYSTEM
     if size <= gap_at_end(heap) + room:
@@ -121,6 +113,6 @@ def fail_request(heap: Heap, nbytes: int, is_tentative: int) -> int:
     if not is_tentative:
         heap.failures += 1
         post_event(heap, FAILURE, nbytes)
-    failure = failure_at(system.thread_record())
+    failure = tables.failure_at(system.thread_record())
     failure.largest_gap, failure.limit = largest_gap(heap), heap.limit
     return fail(_shortage(heap, nbytes), nbytes, heap.size - heap.allocated)
