@@ -14,6 +14,12 @@ _PREFIXES = "KMGTP"
 _BYTE_COUNT = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([KMGTP])(I?B|I)?|B)?", re.IGNORECASE)
 
 
+def require_type(value: object, kind: Any, rule: str) -> None:
+    """Raise a `TypeError` that states the rule, and the type that broke it."""
+    if not isinstance(value, kind):
+        raise TypeError(f"{rule}, not {type(value).__name__}")
+
+
 def as_integer(value: Any, what: str) -> int:
     """Return `value` as an int. Floats and booleans are refused."""
     if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):

@@ -7,7 +7,7 @@ from nballoc.devices.base import Device
 from nballoc.devices.host import HostDevice
 from nballoc.kernels import failures
 from nballoc.kernels.admin import maintenance
-from nballoc.units import parse_bytes, round_up
+from nballoc.units import parse_bytes, require_type, round_up
 
 
 class Allocator(PieceAllocator):
@@ -47,10 +47,7 @@ class Allocator(PieceAllocator):
         if limit is not None and size > parse_bytes(limit, "limit"):
             raise ValueError(f"size ({size} bytes) must not be above limit ({limit})")
         device = HostDevice() if device is None else device
-        if not isinstance(device, Device):
-            raise TypeError(
-                f"device must be a device, such as ExternalDevice(obj), not {type(device).__name__}"
-            )
+        require_type(device, Device, "device must be a device, such as ExternalDevice(obj)")
         if debug and device.kind == "cuda":
             raise error_for(failures.NO_BYTES)
         best_fit = policy == "best_fit"

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
+from nballoc import units
 from nballoc.activity import bus
 from nballoc.activity.bus import LISTENERS
 from nballoc.allocators import failures
@@ -25,7 +26,7 @@ from nballoc.errors import CorruptionError
 from nballoc.kernels import tables
 from nballoc.kernels.admin import checker, maintenance, statistics
 from nballoc.kernels.alloc.allocate import TENTATIVE, ZEROED
-from nballoc.units import INT64_MAX, as_alignment, as_count, format_bytes, parse_bytes, round_up
+from nballoc.units import INT64_MAX, as_count, format_bytes, round_up
 
 _LARGEST_ALIGNMENT = 1 << 30
 
@@ -72,12 +73,11 @@ class BaseAllocator(ctypes.Structure):
     def __init__(
         self, device: Device, limit: Any, alignment: Any, step: int, name: Any, **settings: int
     ) -> None:
-        alignment = as_alignment(alignment)
+        alignment = units.as_alignment(alignment)
         if alignment > _LARGEST_ALIGNMENT:
             raise ValueError(f"alignment must be at most 1 GiB, got {alignment}")
-        if not isinstance(name, str | None):
-            raise TypeError(f"name must be a string, not {type(name).__name__}")
-        limit = None if limit is None else parse_bytes(limit, "limit")
+        units.require_type(name, str | None, "name must be a string")
+        limit = None if limit is None else units.parse_bytes(limit, "limit")
         step = round_up(min(step, INT64_MAX // 2), alignment)
         link(*self._overloads)
         storage = Storage(device, limit, alignment, step=step, may_grow=1, **settings)

@@ -12,7 +12,7 @@ from nballoc._locks import Mutex
 from nballoc.allocators.allocator import Allocator
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.pool import Pool
-from nballoc.units import as_count
+from nballoc.units import as_count, require_type
 
 _T = TypeVar("_T")
 _ENTRY_POINT_GROUP = "nballoc.allocators"
@@ -63,8 +63,7 @@ class AllocatorRegistry:
         Without the third argument this is a decorator. A factory runs again only if its
         allocator has been closed.
         """
-        if not isinstance(name, str):
-            raise TypeError(f"an allocator's name must be a string, not {type(name).__name__}")
+        require_type(name, str, "an allocator's name must be a string")
         if not name:
             raise ValueError("an allocator's name must not be empty")
         priority = as_count(priority, "priority")

@@ -17,6 +17,7 @@ from nballoc.errors import ServiceError
 from nballoc.services.base import Publish, Service
 from nballoc.services.layouts import Layout
 from nballoc.services.records import Change, Handle, ServiceStats, unknown
+from nballoc.units import require_type
 
 
 class DaskService(Service):
@@ -31,8 +32,7 @@ class DaskService(Service):
     _turns = itertools.count()
 
     def __init__(self, client: Client) -> None:
-        if not isinstance(client, Client):
-            raise TypeError(f"client must be a distributed.Client, not {type(client).__name__}")
+        require_type(client, Client, "client must be a distributed.Client")
         if client.status != "running":
             raise ServiceError(f"the Dask client is not running, but {client.status}")
         if client.asynchronous:

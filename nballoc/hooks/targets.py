@@ -19,6 +19,7 @@ from nballoc.compiler.numpy_handler import unhooked
 from nballoc.kernels.alloc.allocate import TENTATIVE
 from nballoc.kernels.failures import before_raise
 from nballoc.kernels.tables import heap_at
+from nballoc.units import require_type
 
 _LEAST_ALIGNMENT = 16
 
@@ -75,8 +76,7 @@ def _refuse_unfit(allocator: Any) -> None:
             f"expected a Pool or an Allocator, not {allocator!r}: "
             "a cap is given as `limit=...`, and a name as `get_allocator(name)`"
         )
-    if not isinstance(allocator, PieceAllocator):
-        raise TypeError(f"expected a Pool or an Allocator, not {type(allocator).__name__}")
+    require_type(allocator, PieceAllocator, "expected a Pool or an Allocator")
     allocator._require_open()
     if not allocator._heap["has_bytes"]:
         raise TypeError("an allocator of device memory cannot serve NumPy or Numba host arrays")

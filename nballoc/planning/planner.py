@@ -19,7 +19,7 @@ from nballoc.planning.lifetimes import Lifetimes
 from nballoc.planning.packing.base import INFINITY
 from nballoc.planning.packing.problem import Problem
 from nballoc.planning.packing.solver import Solver, compile_planner
-from nballoc.units import as_count, check_timeout, format_bytes, parse_bytes
+from nballoc.units import as_count, check_timeout, format_bytes, parse_bytes, require_type
 
 _GREEDY_SECONDS = 0.5  # that the portfolio may take, however short a timeout is
 
@@ -101,8 +101,7 @@ def plan(
 def plan_with_progress(
     lifetimes: Lifetimes, capacity: int | str | None, timeout: float, seed: int, progress: Progress
 ) -> Plan:
-    if not isinstance(lifetimes, Lifetimes):
-        raise TypeError(f"plan needs Lifetimes, not {type(lifetimes).__name__}")
+    require_type(lifetimes, Lifetimes, "plan needs Lifetimes")
     check_timeout(timeout)
     capacity = None if capacity is None else min(parse_bytes(capacity, "capacity"), INFINITY - 1)
     seed = as_count(seed, "seed")

@@ -19,6 +19,7 @@ from nballoc.kernels.tables import view
 from nballoc.planning.arrays import Ints
 from nballoc.planning.lifetimes import Lifetimes
 from nballoc.system import mapping
+from nballoc.units import require_type
 
 _NO_ENTRIES = np.empty(0, ENTRY)
 _mutex = Mutex()
@@ -128,8 +129,7 @@ def record(allocator: Any = None) -> Iterator[Recording]:
     The result is in `recording.lifetimes`. The default allocator is `get_allocator()`.
     """
     allocator = get_allocator() if allocator is None else allocator
-    if not isinstance(allocator, BaseAllocator):
-        raise TypeError(f"record needs a Pool, Allocator or Arena, not {type(allocator).__name__}")
+    require_type(allocator, BaseAllocator, "record needs a Pool, Allocator or Arena")
     allocator._require_open()
     recording = Recording(allocator)
     with undoing(partial(recording._end, allocator)):

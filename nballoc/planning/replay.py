@@ -17,7 +17,7 @@ from nballoc.planning import displays
 from nballoc.planning.arrays import Ints, frozen
 from nballoc.planning.events import event_order, most_live
 from nballoc.planning.lifetimes import Lifetimes
-from nballoc.units import format_bytes
+from nballoc.units import format_bytes, require_type
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,10 +89,8 @@ def replay(lifetimes: Lifetimes, allocator: Any) -> Replay:
     offsets, so pins and per-buffer alignments play no part. Everything is freed again, also
     if an `AllocationError` ends the replay.
     """
-    if not isinstance(lifetimes, Lifetimes):
-        raise TypeError(f"replay needs Lifetimes, not {type(lifetimes).__name__}")
-    if not isinstance(allocator, PieceAllocator):
-        raise TypeError(f"replay needs an Allocator or a Pool, not {type(allocator).__name__}")
+    require_type(lifetimes, Lifetimes, "replay needs Lifetimes")
+    require_type(allocator, PieceAllocator, "replay needs an Allocator or a Pool")
     allocator._require_open()
     lower, upper, size = lifetimes.lower, lifetimes.upper, lifetimes.size
     events = event_order(lower, upper)

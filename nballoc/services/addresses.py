@@ -13,16 +13,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeAlias
 
+from nballoc.units import require_type
+
 Address: TypeAlias = str | os.PathLike[str]
 _CREDENTIALS = struct.Struct("iII")  # process, user, group
 _LONGEST_PATH = 107
 
 
 def as_address(address: Address) -> str:
-    if not isinstance(address, str | bytes | os.PathLike):
-        raise TypeError(
-            f"address must be a path, such as `server.address`, not {type(address).__name__}"
-        )
+    rule = "address must be a path, such as `server.address`"
+    require_type(address, str | bytes | os.PathLike, rule)
     return os.path.abspath(os.fsdecode(address))
 
 

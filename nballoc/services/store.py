@@ -18,6 +18,7 @@ from nballoc.services.global_data import warn_unreleased
 from nballoc.services.handle_table import HandleTable
 from nballoc.services.layouts import Layout
 from nballoc.services.records import Change, Handle, ServiceStats, serial_of, serials_of, unknown
+from nballoc.units import require_type
 
 T = TypeVar("T")
 _CLIENT = "local"
@@ -129,10 +130,7 @@ class LocalService(Service):
 
     def __init__(self, allocator: PieceAllocator | None = None) -> None:
         chosen = get_allocator() if allocator is None else allocator
-        if not isinstance(chosen, PieceAllocator):
-            raise TypeError(
-                f"allocator must be an Allocator or a Pool, not {type(chosen).__name__}"
-            )
+        require_type(chosen, PieceAllocator, "allocator must be an Allocator or a Pool")
         self._store = Store(chosen)
 
     def _put(self, array: Array) -> Handle:

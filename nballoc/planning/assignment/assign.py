@@ -19,7 +19,7 @@ from nballoc.planning.assignment.stats import make_overview
 from nballoc.planning.lifetimes import Lifetimes
 from nballoc.planning.packing.solver import compile_planner
 from nballoc.planning.planner import plan
-from nballoc.units import as_alignment, check_timeout, round_up
+from nballoc.units import as_alignment, check_timeout, require_type, round_up
 
 
 def assign_buffers(
@@ -101,8 +101,7 @@ def _alignment_function(alignment: int | str | Callable[[int], int]) -> Callable
 
 
 def _coloured(buffer: Buffer, colorer: Callable[[Buffer], int] | None) -> Buffer:
-    if not isinstance(buffer, Buffer):
-        raise TypeError(f"buffers must be Buffer objects, not {type(buffer).__name__}")
+    require_type(buffer, Buffer, "buffers must be Buffer objects")
     return buffer if colorer is None else dataclasses.replace(buffer, color=colorer(buffer))
 
 

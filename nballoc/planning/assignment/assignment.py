@@ -16,7 +16,7 @@ from nballoc.planning.assignment.checker import check_assignment
 from nballoc.planning.assignment.displays import assignment_html, plot_assignment, write_report
 from nballoc.planning.assignment.groups import Group
 from nballoc.planning.assignment.stats import BufferAssignmentStats, Overview, count_stats
-from nballoc.units import format_bytes
+from nballoc.units import format_bytes, require_type
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,11 +73,8 @@ class BufferAssignment:
             parameters: a value for each, by name or as a list in order of `parameter_number`.
             constants: a value for each, by name. One without an allocation is not copied.
         """
-        if allocator is None:
-            allocator = get_allocator()
-        if not isinstance(allocator, BaseAllocator):
-            kind = type(allocator).__name__
-            raise TypeError(f"allocator must be a Pool, an Allocator or an Arena, not {kind}")
+        allocator = get_allocator() if allocator is None else allocator
+        require_type(allocator, BaseAllocator, "allocator must be a Pool, an Allocator or an Arena")
         return BoundBuffers(
             self._buffers, self.allocations, self._external, allocator, parameters, constants
         )

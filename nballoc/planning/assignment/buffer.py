@@ -7,7 +7,7 @@ import numpy as np
 
 from nballoc.allocators.arrays import BYTE, Shape, as_dtype, as_shape, byte_count
 from nballoc.kinds import BufferKind
-from nballoc.units import INT64_MAX, as_count, as_integer
+from nballoc.units import INT64_MAX, as_count, as_integer, require_type
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -58,8 +58,7 @@ class Buffer:
         return BYTE if self._layout is None else self._layout[1]
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str):
-            raise TypeError(f"a buffer's name must be a string, not {type(self.name).__name__}")
+        require_type(self.name, str, "a buffer's name must be a string")
         try:
             self._normalise()
             self._check()
@@ -84,8 +83,7 @@ class Buffer:
             raise ValueError("its live range does not fit in 64 bits")
         if self.parameter_number is not None and self.kind != BufferKind.PARAMETER:
             raise ValueError(f"it has a parameter_number, but its kind is {self.kind.name}")
-        if not isinstance(self.alias_of, str | None):
-            raise TypeError(f"alias_of must be a name, not {type(self.alias_of).__name__}")
+        require_type(self.alias_of, str | None, "alias_of must be a name")
         if self._layout is not None and byte_count(*self._layout) != self.size:
             raise ValueError(f"{self.size} bytes are not {self.dtype} of shape {self.shape}")
 

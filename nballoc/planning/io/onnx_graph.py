@@ -8,6 +8,7 @@ from nballoc._extras import import_extra
 from nballoc.kinds import BufferKind
 from nballoc.planning.assignment.buffer import Buffer
 from nballoc.planning.io.onnx_shapes import infer_tensors, initializer_names, subgraphs
+from nballoc.units import require_type
 
 _PACKED_BITS = {
     "INT2": 2,
@@ -60,8 +61,7 @@ def _own_copy(onnx: Any, source: Any) -> tuple[Any, str | None]:
         model = onnx.ModelProto()
         model.CopyFrom(source)
         return model, None
-    if not isinstance(source, str | os.PathLike):
-        raise TypeError(f"expected an onnx.ModelProto or a path, not {type(source).__name__}")
+    require_type(source, str | os.PathLike, "expected an onnx.ModelProto or a path")
     path = os.fspath(source)
     try:
         model = onnx.load(path, load_external_data=False)
