@@ -55,9 +55,8 @@ if TYPE_CHECKING:
     from nballoc.planning.planner import Plan as Plan, plan as plan
     from nballoc.planning.recording import record as record
     from nballoc.planning.replay import Replay as Replay, replay as replay
-    from nballoc.services.base import Service as Service
+    from nballoc.services.base import GlobalData as GlobalData, Service as Service
     from nballoc.services.client import connect as connect
-    from nballoc.services.global_data import GlobalData as GlobalData
     from nballoc.services.process import serve as serve
     from nballoc.services.records import ServiceStats as ServiceStats
     from nballoc.services.store import LocalService as LocalService
@@ -80,7 +79,7 @@ _LAZY = {
     "replay": "planning.replay",
     "Service": "services.base",
     "connect": "services.client",
-    "GlobalData": "services.global_data",
+    "GlobalData": "services.base",
     "LocalService": "services.store",
     "serve": "services.process",
     "ServiceStats": "services.records",

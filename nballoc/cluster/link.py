@@ -14,7 +14,7 @@ from distributed.core import Status
 from nballoc.cluster.messages import PackedArray, Request, lost, to_serialize
 from nballoc.cluster.worker_store import local_stores
 from nballoc.errors import ServiceError
-from nballoc.services.global_data import warn_unreleased
+from nballoc.services.base import warn_unreleased
 from nballoc.services.records import Handle, unknown
 
 T = TypeVar("T")

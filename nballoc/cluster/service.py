@@ -78,7 +78,7 @@ class DaskService(Service):
     def _release_collected(self, handle: Handle) -> None:
         self._link.release_soon([handle])
 
-    def _stats(self) -> ServiceStats:
+    def stats(self) -> ServiceStats:
         figures = map(astuple, self._link.wait(self._stats_of_workers()))
         return ServiceStats(*map(sum, zip((0, 0, 0, 0), *figures, strict=True)))
 

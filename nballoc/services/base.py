@@ -1,17 +1,22 @@
-"""`Service`: the calls that every service offers, built on a few private hooks."""
+"""`Service`, the calls that every service offers, and `GlobalData`, a reference to its data."""
 
 import abc
+import logging
+import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
 from nballoc.allocators.arrays import Array, as_dtype
-from nballoc.services.global_data import GlobalData
+from nballoc.errors import ReleasedHandleError
 from nballoc.services.layouts import Layout
 from nballoc.services.records import Change, Handle, ServiceStats, as_handle, unknown
+from nballoc.units import require_type
 
 Publish: TypeAlias = Callable[[], Handle]
+_logger = logging.getLogger("nballoc")
 
 
 class Draft:
@@ -28,7 +33,7 @@ class Draft:
         return self._unfinished()[0]
 
     @property
-    def data(self) -> GlobalData:
+    def data(self) -> "GlobalData":
         """The published data, after `with`."""
         if self._data is None:
             raise ValueError("a draft has no data until its `with` block has ended without error")
@@ -60,7 +65,7 @@ class Service(abc.ABC):
     `ReleasedHandleError` if that is not valid.
     """
 
-    def put(self, array: Any) -> GlobalData:
+    def put(self, array: Any) -> "GlobalData":
         """Store a copy of `array`: in Fortran order if it is, and else in C order."""
         if isinstance(array, GlobalData | Handle):
             raise TypeError(
@@ -75,7 +80,7 @@ class Service(abc.ABC):
         """The data as a read-only array, which stays valid after the data is released."""
         return self._get(as_handle(handle))
 
-    def acquire(self, handle: Handle) -> GlobalData:
+    def acquire(self, handle: Handle) -> "GlobalData":
         """A further reference to the data, owned by this process."""
         self._change_reference("acquire", as_handle(handle))
         return GlobalData._owning(self, handle)
@@ -96,9 +101,9 @@ class Service(abc.ABC):
         if len(valid) < len(handles):
             raise unknown(next(each for each in handles if not isinstance(each, Handle)))
 
+    @abc.abstractmethod
     def stats(self) -> ServiceStats:
         """What the service holds, for all its clients."""
-        return self._stats()
 
     @abc.abstractmethod
     def _put(self, array: Array) -> Handle:
@@ -116,9 +121,6 @@ class Service(abc.ABC):
     def _unregister(self, handles: list[Handle]) -> None:
         """Release a reference for every good handle, and then raise for the first bad one."""
 
-    @abc.abstractmethod
-    def _stats(self) -> ServiceStats: ...
-
     def _create(self, layout: Layout) -> tuple[Array, Publish]:
         """A writable array, and a function that publishes it as `_put` would.
 
@@ -135,3 +137,113 @@ class Service(abc.ABC):
         failure with `warn_unreleased`.
         """
         self.unregister([handle])
+
+
+class GlobalData:
+    """Owns one reference, until `release()`, the end of its `with`, or its collection.
+
+    `GlobalData(service, handle)` takes over a reference that `detach()` left with the service,
+    and is a `ValueError` if there is none. A forked child's copy owns nothing.
+    """
+
+    _service: Service
+    _handle: Handle
+    _owner: int  # a process id; popping it from `__dict__` lets exactly one thread give it up
+
+    def __init__(self, service: Service, handle: Handle) -> None:
+        require_type(service, Service, "service must be a Service, as from `connect`")
+        service._change_reference("adopt", as_handle(handle))
+        self._service, self._handle, self._owner = service, handle, os.getpid()
+
+    @classmethod
+    def _owning(cls, service: Service, handle: Handle) -> Self:
+        """Wrap a reference that the service has already counted for this client."""
+        data = cls.__new__(cls)
+        data._service, data._handle, data._owner = service, handle, os.getpid()
+        return data
+
+    @property
+    def handle(self) -> Handle:
+        """The small, picklable name of the data."""
+        return self._handle
+
+    def release(self) -> None:
+        """Give the reference up. Further calls do nothing."""
+        if self._disown(os.getpid()):
+            self._service.unregister([self._handle])
+
+    def detach(self) -> Handle:
+        """Leave the reference with the service, where it outlives this client."""
+        if not self._disown(os.getpid()):
+            raise ReleasedHandleError(
+                f"this GlobalData no longer owns {self._handle!r}: "
+                "it was released or detached, or belongs to the parent process"
+            )
+        self._service._change_reference("detach", self._handle)
+        return self._handle
+
+    @staticmethod
+    def release_all(instances: Iterable["GlobalData"]) -> None:
+        """Release many, with one request to each service.
+
+        If a service fails, the others are still asked, and then the first error is raised.
+        """
+        instances, process = list(instances), os.getpid()
+        for data in instances:
+            if not isinstance(data, GlobalData):
+                raise TypeError(
+                    f"release_all takes GlobalData, not {type(data).__name__}; "
+                    "for handles, use `service.unregister`"
+                )
+        batches: dict[int, tuple[Service, list[Handle]]] = {}
+        for data in instances:
+            if data._disown(process):
+                _, handles = batches.setdefault(id(data._service), (data._service, []))
+                handles.append(data._handle)
+        errors = []
+        for service, handles in batches.values():
+            try:
+                service.unregister(handles)
+            except Exception as error:
+                errors.append(error)
+        raise_first(errors)
+
+    def _disown(self, process: int) -> bool:
+        return bool(self.__dict__.pop("_owner", None) == process)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing() and self._disown(os.getpid()):
+            try:
+                self._service._release_collected(self._handle)
+            except Exception as error:
+                warn_unreleased(self._handle, error)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a GlobalData cannot be copied or pickled; pass its `handle` while you keep it, "
+            "or give it away with `detach()`, as a worker must for its result"
+        )
+
+    def __repr__(self) -> str:
+        is_owned = self.__dict__.get("_owner") == os.getpid()
+        return f"<GlobalData {self._handle!r}{'' if is_owned else ', not owned'}>"
+
+
+def raise_first(errors: list[Exception]) -> None:
+    """Empties the list, which would keep the callers' arrays in a cycle with the traceback."""
+    try:
+        if errors:
+            raise errors[0]
+    finally:
+        errors.clear()
+
+
+def warn_unreleased(what: object, error: BaseException) -> None:
+    """Report a failure that has no caller to raise it to."""
+    _logger.warning("could not release %s: %s", str(what), str(error))

@@ -4,16 +4,15 @@ import gc
 import itertools
 import os
 import weakref
-from contextlib import suppress
-from typing import Any, Self
+from contextlib import AbstractContextManager, suppress
+from typing import Any
 
 from nballoc.allocators.arrays import Array
 from nballoc.errors import AllocationError, ServiceError
 from nballoc.services import protocol
 from nballoc.services.addresses import Address, as_address
-from nballoc.services.base import Publish, Service
+from nballoc.services.base import Publish, Service, raise_first
 from nballoc.services.connection import Connection
-from nballoc.services.global_data import raise_first
 from nballoc.services.layouts import Layout
 from nballoc.services.protocol import Kind, pack, unpack
 from nballoc.services.records import Change, Handle, ServiceStats, serial_of, serials_of, unknown
@@ -42,7 +41,7 @@ class _Export:
         weakref.finalize(self, session.connection.post, Kind.UNEXPORT, self.number).atexit = False
 
 
-class SharedService(Service):
+class SharedService(Service, AbstractContextManager["SharedService"]):
     """A client of a server. It can be pickled and forked: each process connects for itself."""
 
     def __init__(self, address: str, origin: int) -> None:
@@ -56,9 +55,6 @@ class SharedService(Service):
         if (session := self._sessions.pop(os.getpid(), None)) is not None:
             with suppress(ServiceError):
                 session.connection.call(Kind.LEAVE)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -155,7 +151,7 @@ class SharedService(Service):
         if (session := self._sessions.get(os.getpid())) is not None:
             session.connection.post(Kind.RELEASE, handle._serial)
 
-    def _stats(self) -> ServiceStats:
+    def stats(self) -> ServiceStats:
         return ServiceStats(*unpack(self._call(Kind.STATS)))
 
 

@@ -12,8 +12,8 @@ from typing import TypeAlias
 from nballoc._locks import call_holding
 from nballoc.errors import ServiceError
 from nballoc.services.background import BackgroundThread, fork_lock
+from nballoc.services.base import warn_unreleased
 from nballoc.services.channel import Channel
-from nballoc.services.global_data import warn_unreleased
 from nballoc.services.protocol import Kind, pack_in_parts
 from nballoc.system.shared_memory import SharedView
 

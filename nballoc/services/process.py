@@ -5,8 +5,8 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import suppress
-from typing import NoReturn, Self
+from contextlib import AbstractContextManager, suppress
+from typing import NoReturn
 
 from nballoc.errors import AllocationError, ServiceError
 from nballoc.services.addresses import Address, address_to_serve, clean_up
@@ -25,7 +25,7 @@ _run_child(*arguments)
 """
 
 
-class Server:
+class Server(AbstractContextManager["Server"]):
     """A running server. It ends at `close()`, on leaving `with`, or with this process."""
 
     def __init__(self, process: "subprocess.Popen[bytes]", address: str) -> None:
@@ -54,9 +54,6 @@ class Server:
             self._process.wait()
         if self._process.returncode:
             clean_up(self._address)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

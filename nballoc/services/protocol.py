@@ -38,14 +38,8 @@ class Kind(IntEnum):
     STATS = 12  # -> the fields of `ServiceStats`
 
 
-_NUMBERS_IN_REPLY = {
-    Kind.HELLO: 1,
-    Kind.CREATE: 1,
-    Kind.PUBLISH: 1,
-    Kind.ACQUIRE: 1,
-    Kind.ADOPT: 1,
-    Kind.STATS: 4,
-}
+_GIVE_ONE_NUMBER = (Kind.HELLO, Kind.CREATE, Kind.PUBLISH, Kind.ACQUIRE, Kind.ADOPT)
+_NUMBERS_IN_REPLY = dict.fromkeys(_GIVE_ONE_NUMBER, 1) | {Kind.STATS: 4}
 
 
 def message(kind: Kind, body: bytes = b"") -> bytes:

@@ -27,14 +27,11 @@ class SharedStore:
     def __init__(self, limit: int | str | None) -> None:
         self._device = SharedDevice()
         self._allocator = Allocator(alignment=64, limit=limit, device=self._device, name="server")
+        self.limit = self._allocator.limit
         self._headroom = Headroom()
         self._table: HandleTable[_Block] = HandleTable()
         self._exports: dict[Hashable, dict[int, _Block]] = {}
         self._used_bytes = 0
-
-    @property
-    def limit(self) -> int:
-        return self._allocator.limit
 
     def connect(self, client: Hashable) -> tuple[bytes, int]:
         """The reply to `HELLO`, and the descriptor that goes with it."""

@@ -13,8 +13,7 @@ from nballoc.allocators.pieces import PieceAllocator
 from nballoc.allocators.registry import get_allocator
 from nballoc.compiler.assumptions import Assumption, holds
 from nballoc.compiler.numpy_views import view_count
-from nballoc.services.base import Publish, Service
-from nballoc.services.global_data import warn_unreleased
+from nballoc.services.base import Publish, Service, warn_unreleased
 from nballoc.services.handle_table import HandleTable
 from nballoc.services.layouts import Layout
 from nballoc.services.records import Change, Handle, ServiceStats, serial_of, serials_of, unknown
@@ -45,13 +44,9 @@ class Store:
     def __init__(self, allocator: PieceAllocator, home: str = "") -> None:
         self._allocator = allocator
         self._table: HandleTable[_Stored] = HandleTable(home)
+        self.origin = self._table.origin  # of this store's handles
         self._sizes: dict[int, tuple[int, object]] = {}  # of live memory, each with its weakref
         self._mutex, self._thread = Mutex(), _PerThread()
-
-    @property
-    def origin(self) -> int:
-        """The `origin` of this store's handles."""
-        return self._table.origin
 
     def put(self, owner: Hashable, array: Array) -> Handle:
         stored = self._allocate(Layout.of(array))
@@ -148,7 +143,7 @@ class LocalService(Service):
     def _unregister(self, handles: list[Handle]) -> None:
         self._store.release(_CLIENT, handles)
 
-    def _stats(self) -> ServiceStats:
+    def stats(self) -> ServiceStats:
         return self._store.stats()
 
     def __reduce__(self) -> NoReturn:
