@@ -29,6 +29,12 @@ def frozen(array: Ints) -> Ints:
     return array
 
 
+def ranks(order: Ints) -> Ints:
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order))
+    return rank
+
+
 def stable_order(values: Ints) -> Ints:
     """A stable `argsort`, several times faster on large arrays.
 

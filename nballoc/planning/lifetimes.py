@@ -82,8 +82,7 @@ class Lifetimes:
 
     @property
     def ids(self) -> list[str]:
-        ids = self._table.ids
-        if ids is None:
+        if (ids := self._table.ids) is None:
             ids = [str(row) for row in range(len(self))]
             self._table = self._table._replace(ids=ids)
         return ids

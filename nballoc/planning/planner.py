@@ -111,10 +111,9 @@ def plan_with_progress(
     solver = Solver(problem, capacity, seed)
 
     def run(steps: Iterator[None], seconds: float) -> None:
-        while not solver.is_finished and (
-            solver.peak == INFINITY or time.monotonic() - start < seconds
-        ):
-            if next(steps, True):
+        while not solver.is_finished:
+            is_late = solver.peak != INFINITY and time.monotonic() - start >= seconds
+            if is_late or next(steps, True):
                 return
             if solver.peak != INFINITY:
                 progress(solver.peak, solver.bound)

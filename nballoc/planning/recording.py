@@ -63,9 +63,8 @@ class Recording:
         _running.add(self)
         if not allocator._heap["recording"]:
             room = min(mapping.machine_memory() // 2, mapping.fair_share())
-            maintenance.set_recording(
-                allocator._address, mapping.reserve(room, small_bytes=0), room
-            )
+            address = mapping.reserve(room, small_bytes=0)
+            maintenance.set_recording(allocator._address, address, room)
         self._start = maintenance.cut_recording(allocator._address)
 
     def _copy_entries(self) -> None:
@@ -97,9 +96,7 @@ def _match_rows(rows: Ints, nbytes: Ints) -> Lifetimes:
     """The entries of one row take turns, so a free belongs to the entry before it."""
     times = np.argsort(rows, kind="stable")
     is_free = nbytes[times] < 0
-    is_paired = (
-        is_free & np.concatenate([[False], rows[times][1:] == rows[times][:-1]])[: len(rows)]
-    )
+    is_paired = is_free & (np.diff(rows[times], prepend=-1) == 0)
     lower, upper = np.arange(len(rows)), np.full(len(rows), len(rows))
     upper[times[np.flatnonzero(is_paired) - 1]] = times[is_paired]
     earlier = times[is_free & ~is_paired]

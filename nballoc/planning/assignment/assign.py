@@ -70,7 +70,11 @@ def assign_buffers(
         first = parameter_of.get(output, output)
         lower = start if first is output else first.upper
         vacancies[output.root.color].append(Vacancy(output, lower, contents[first]))
-    rest = (fill_vacancies(vacancies[color], each) for color, each in _temporaries(groups))
+    by_color = collections.defaultdict(list)
+    for group in groups:
+        if group.is_temporary:
+            by_color[group.root.color].append(group)
+    rest = (fill_vacancies(vacancies[color], by_color[color]) for color in sorted(by_color))
     temporaries = [each for each in rest if each]
     _pack(temporaries, alignment_of, timeout)
 
@@ -103,14 +107,6 @@ def _alignment_function(alignment: int | str | Callable[[int], int]) -> Callable
 def _coloured(buffer: Buffer, colorer: Callable[[Buffer], int] | None) -> Buffer:
     require_type(buffer, Buffer, "buffers must be Buffer objects")
     return buffer if colorer is None else dataclasses.replace(buffer, color=colorer(buffer))
-
-
-def _temporaries(groups: list[Group]) -> list[tuple[int, list[Group]]]:
-    by_color = collections.defaultdict(list)
-    for group in groups:
-        if group.is_temporary:
-            by_color[group.root.color].append(group)
-    return sorted(by_color.items())
 
 
 def _pack(colors: list[list[Group]], alignment_of: Callable[[int], int], timeout: float) -> None:

@@ -33,7 +33,9 @@ def write_report(
 ) -> str:
     sections = [_totals(stats, external)]
     if overview.allocations:
-        sections += [_largest_allocations(overview), _largest_at_peak(overview)]
+        rows, rest = overview.largest_allocations(_ROWS_LISTED)
+        sections.append(["Largest allocations:", *_table(rows, ">>>><"), *_rest(rest)])
+        sections.append(_largest_at_peak(overview))
     return "\n\n".join("\n".join(lines) for lines in sections)
 
 
@@ -50,11 +52,6 @@ def _totals(stats: BufferAssignmentStats, external: Sequence[Group]) -> list[str
         size = format_bytes(sum(group.root.size for group in external))
         lines.append(f"  Not counted: {count} of {size}, left to the caller.")
     return lines
-
-
-def _largest_allocations(overview: Overview) -> list[str]:
-    rows, rest = overview.largest_allocations(_ROWS_LISTED)
-    return ["Largest allocations:", *_table(rows, ">>>><"), *_rest(rest)]
 
 
 def _largest_at_peak(overview: Overview) -> list[str]:

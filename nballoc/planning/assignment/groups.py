@@ -51,7 +51,7 @@ def make_groups(buffers: Sequence[Buffer], alignment_of: Callable[[int], int]) -
 
     What the caller supplies is live from the start, and what lives out is live to the end.
     """
-    roots = _roots(_by_name(buffers))
+    roots = _roots(buffers)
     groups = {}
     for each in buffers:
         if each.alias_of is None:
@@ -86,17 +86,13 @@ def columns(groups: Sequence[Group]) -> tuple[Ints, Ints, Ints]:
     return lower, upper, ints([g.root.size for g in groups])
 
 
-def _by_name(buffers: Iterable[Buffer]) -> dict[str, Buffer]:
+def _roots(buffers: Iterable[Buffer]) -> dict[str, Buffer]:
+    """The buffer at the end of each chain of aliases. Every link is followed once."""
     by_name = {}
     for each in buffers:
         if each.name in by_name:
             raise ValueError(f"duplicate buffer name {each.name!r}")
         by_name[each.name] = each
-    return by_name
-
-
-def _roots(by_name: dict[str, Buffer]) -> dict[str, Buffer]:
-    """The buffer at the end of each chain of aliases. Every link is followed once."""
     roots = {name: each for name, each in by_name.items() if each.alias_of is None}
     for name in by_name:
         path: dict[str, None] = {}

@@ -10,8 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nballoc.planning.arrays import Ints
-from nballoc.planning.packing.orders import area, by_descending, fullest_crossed, ranks
+from nballoc.planning.arrays import Ints, ranks
 from nballoc.planning.packing.problem import Problem
 from nballoc.planning.packing.search import Outcome, Search
 
@@ -22,15 +21,15 @@ _FAILURES_PER_BUFFER = 0.2
 
 
 def base_ranks(problem: Problem) -> Iterator[Ints]:
-    duration, span, bulk = problem.duration, problem.span, area(problem)
+    duration, span, bulk = problem.duration, problem.span, problem.area
     orders = [
         (span, problem.size),
         (span * problem.size.astype(np.float64),),
         (bulk, duration),
-        (fullest_crossed(problem), duration, bulk),
+        (problem.fullest_crossed(), duration, bulk),
         (duration, bulk),
     ]
-    return (ranks(by_descending(problem, *keys)) for keys in orders)
+    return (ranks(problem.by_descending(*keys)) for keys in orders)
 
 
 class Climber:

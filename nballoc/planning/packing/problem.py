@@ -25,6 +25,7 @@ class Problem:
         self.span, self.nbytes = self.end - self.first, lifetimes.size[rows]
         pin, alignment = lifetimes.offset[rows], lifetimes.alignment[rows]
         self.duration = lifetimes.upper[rows].astype(np.float64) - lifetimes.lower[rows]
+        self.area = self.duration * self.nbytes
         self.unit = _unit(self.nbytes, alignment, pin[pin >= 0])
         self.size, self.alignment = -(-self.nbytes // self.unit), -(-alignment // self.unit)
         self.pin = pin // self.unit  # -1 stays -1
@@ -35,6 +36,18 @@ class Problem:
     def crosses(self, section: int | np.integer) -> NDArray[np.bool_]:
         """Whether each buffer is live in the section."""
         return (self.first <= section) & (section < self.end)
+
+    def by_descending(self, *keys: NDArray[np.number]) -> Ints:
+        """Buffer numbers by the first key, then the next; ties keep the order of the lifetimes."""
+        return ints(np.lexsort((self.rows, *(-key for key in reversed(keys)))))
+
+    def fullest_crossed(self) -> Ints:
+        """For each buffer, the load of the fullest section that it crosses. O(n log n)."""
+        result, window, width = np.empty_like(self.size), self.load, 1
+        while len(rows := np.flatnonzero(self.span >= width)):
+            result[rows] = np.maximum(window[self.first[rows]], window[self.end[rows] - width])
+            window, width = np.maximum(window[:-width], window[width:]), 2 * width
+        return result
 
     def _sum_by_section(self, values: Ints) -> Ints:
         change = np.zeros(self.sections + 1, np.int64)

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from nballoc.compiler.decorators import entry, kernel
-from nballoc.planning.arrays import Ints, zeros
+from nballoc.planning.arrays import Ints, ranks, zeros
 from nballoc.planning.packing.base import DONE, INFINITY, PAUSED, SLICE, Packing, align
-from nballoc.planning.packing.orders import ranks
 from nballoc.planning.packing.problem import Problem
 
 

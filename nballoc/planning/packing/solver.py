@@ -10,7 +10,6 @@ from nballoc.planning.packing import branching, fit, skyline
 from nballoc.planning.packing.base import INFINITY
 from nballoc.planning.packing.climber import Climber, base_ranks
 from nballoc.planning.packing.fit import place_in_order
-from nballoc.planning.packing.orders import area, by_descending
 from nballoc.planning.packing.problem import Problem
 from nballoc.planning.packing.skyline import fill_upwards
 
@@ -30,12 +29,12 @@ def portfolio(problem: Problem, best_peak: Callable[[], int]) -> Iterator[Ints |
     at_peak = problem.crosses(problem.load.argmax()).astype(np.int64)
     stacks = [(at_peak, at_peak * key, size) for key in (-problem.first, problem.end, duration)]
     if (problem.pin < 0).all():
-        for keys in ((duration, size), (area(problem),), (span, size), (size, duration), *stacks):
-            yield from fill_upwards(problem, by_descending(problem, *keys))
-    plain = [(size, duration), (duration, size), (size,), (duration,), (area(problem),)]
+        for keys in ((duration, size), (problem.area,), (span, size), (size, duration), *stacks):
+            yield from fill_upwards(problem, problem.by_descending(*keys))
+    plain = [(size, duration), (duration, size), (size,), (duration,), (problem.area,)]
     for tightest, orders in ((True, plain), (False, plain + stacks)):
         for keys in orders:
-            order = by_descending(problem, *keys)
+            order = problem.by_descending(*keys)
             yield from place_in_order(problem, order, tightest, best_peak() // problem.unit + 1)
 
 
