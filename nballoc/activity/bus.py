@@ -3,7 +3,7 @@
 import abc
 import atexit
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from nballoc._locks import Mutex
@@ -63,14 +63,18 @@ def unregister_listener(listener: ActivityListener) -> None:
     _remove(listener)
 
 
-def _tell_all(activity: Any) -> list[Exception]:
+def _call_all(functions: Iterable[Callable[..., object]], *arguments: object) -> list[Exception]:
     errors = []
-    for listener in LISTENERS.copy():
+    for function in functions:
         try:
-            listener.listen(activity)
+            function(*arguments)
         except Exception as error:
             errors.append(error)
     return errors
+
+
+def _tell_all(activity: Any) -> list[Exception]:
+    return _call_all([each.listen for each in LISTENERS.copy()], activity)
 
 
 def broadcast(activity: Any) -> None:
@@ -93,14 +97,10 @@ def _deliver_backlogs() -> None:
 
 @atexit.register
 def _flush_at_exit() -> None:
-    errors = []
-    for step in (_deliver_backlogs, *(getattr(each, "flush", None) for each in LISTENERS.copy())):
-        try:
-            if step is not None:
-                step()
-        except Exception as error:
-            errors.append(error)
-    if errors:  # only now, since a warning may be raised
+    flushes = [getattr(each, "flush", None) for each in LISTENERS.copy()]
+    if errors := _call_all(
+        filter(None, [_deliver_backlogs, *flushes])
+    ):  # only now, since a warning may be raised
         message = f"a listener failed at exit: {', '.join(map(repr, errors))}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
 

@@ -53,10 +53,9 @@ class Allocator(PieceAllocator):
         best_fit = policy == "best_fit"
         super().__init__(device, limit, alignment, step, name, best_fit=best_fit, debug=bool(debug))
         if size:
+            is_near_limit = self._limit < size < self._limit + self._alignment
             try:
-                self._grow_to(
-                    min(size, self._limit) if size < self._limit + self._alignment else size
-                )
+                self._grow_to(self._limit if is_near_limit else size)
             except BaseException:
                 self.close()
                 raise

@@ -16,37 +16,30 @@ _SHORTAGES = {
 }
 
 # A record's two numbers go into the message as {0} and {1}.
-_MISUSES: dict[int, tuple[type[Exception], str]] = {
+_MISUSES = {
     failures.IS_CLOSED: (
-        ValueError,
-        "the allocator is closed: by `close`, by leaving `with`, or because Python dropped it",
+        "the allocator is closed: by `close`, by leaving `with`, or because Python dropped it"
     ),
-    failures.BAD_SIZE: (ValueError, "a size or dimension must not be negative"),
+    failures.BAD_SIZE: "a size or dimension must not be negative",
     failures.STALE: (
-        ValueError,
-        "handle {0} names no live piece of this allocator: it is freed, null or foreign",
+        "handle {0} names no live piece of this allocator: it is freed, null or foreign"
     ),
-    failures.READ_ONLY: (ValueError, "this piece is read-only; use `readonly_view`"),
+    failures.READ_ONLY: "this piece is read-only; use `readonly_view`",
     failures.NO_BYTES: (
-        TypeError,
         "this call needs the bytes, and they are on a CUDA device; "
-        "use `alloc`, and pass the piece to a CUDA library",
+        "use `alloc`, and pass the piece to a CUDA library"
     ),
-    failures.BAD_VIEW: (ValueError, "a view of {0} bytes does not fit a piece of {1} bytes"),
+    failures.BAD_VIEW: "a view of {0} bytes does not fit a piece of {1} bytes",
     failures.BAD_ITEMSIZE: (
-        ValueError,
-        "a piece of {1} bytes is not a whole number of {0}-byte items; give a shape",
+        "a piece of {1} bytes is not a whole number of {0}-byte items; give a shape"
     ),
     failures.BAD_MARK: (
-        ValueError,
         "mark {0} is not on this thread's stack: "
-        "it is from another thread or arena, or an earlier mark has been released",
+        "it is from another thread or arena, or an earlier mark has been released"
     ),
-    failures.OVERRUN: (
-        CorruptionError,
-        "padding: the program wrote past the end of the {0} bytes at offset {1}",
-    ),
+    failures.OVERRUN: "padding: the program wrote past the end of the {0} bytes at offset {1}",
 }
+_KINDS = {failures.NO_BYTES: TypeError, failures.OVERRUN: CorruptionError}  # or else ValueError
 
 
 def error_for(cause: int, first: int = 0, second: int = 0, *rest: int) -> Exception:
@@ -55,8 +48,7 @@ def error_for(cause: int, first: int = 0, second: int = 0, *rest: int) -> Except
         return AllocationError(first, second, largest_gap, limit, _SHORTAGES[cause])
     if cause == failures.BAD_SIZE and first == OVERFLOW:
         return too_big()
-    kind, message = _MISUSES[cause]
-    return kind(message.format(first, second))
+    return _KINDS.get(cause, ValueError)(_MISUSES[cause].format(first, second))
 
 
 def too_big() -> ValueError:

@@ -38,10 +38,9 @@ class MemoryPiece:
     @property
     def offset(self) -> int:
         """Where the piece now starts in its device. `compact` changes it."""
-        self._allocator._require_open()
-        self._offset = entries.locate_piece.call(
-            self._allocator._address, self._handle, self._offset
-        )
+        allocator = self._allocator
+        allocator._require_open()
+        self._offset = entries.locate_piece.call(allocator._address, self._handle, self._offset)
         return self._offset
 
     @property

@@ -110,7 +110,7 @@ class Storage:
         return self._keep(mapping.zeroed(nbytes))
 
     def block(self, handle: int) -> Any:
-        """The row of a handle that is, or once was, live."""
+        """The row of a handle that is, or once was, live, as a structured scalar."""
         return self._row(handle)[0]
 
     def _row(self, handle: int) -> Any:

@@ -34,14 +34,10 @@ class SharedDevice(Device):
             limit = min(mapping.machine_memory(), mapping.fair_share() // 2)
         limit -= limit % alignment
         length = round_up(max(limit, 1), _STRIPE)
-        region = Region(
-            mapping.reserve(length, alignment),
-            limit,
-            limit,
-            largest_request=mapping.largest_request(),
-        )
+        address = mapping.reserve(length, alignment)
+        region = Region(address, limit, limit, largest_request=mapping.largest_request())
         try:
-            self._descriptor = shared_memory.map_new_file(region.address, length)
+            self._descriptor = shared_memory.map_new_file(address, length)
         except BaseException:
             self._close(region)
             raise

@@ -9,14 +9,6 @@ from nballoc.compiler.methods import unless_none
 from nballoc.jit.types import Integers, PieceType
 
 
-def _is_not_null(piece: Any) -> bool:
-    return piece is not None and piece._handle != 0
-
-
-def _is_null(piece: Any) -> bool:
-    return piece is None or piece._handle == 0
-
-
 def _same_allocator(first: Any, second: Any) -> bool:
     return first._serial == second._serial
 
@@ -31,12 +23,14 @@ def _different(first: Any, second: Any) -> bool:
 
 @overload(bool, strict=False)
 def _truth(piece: Any) -> Any:
-    return _is_not_null if isinstance(unless_none(piece), PieceType) else None
+    is_piece = isinstance(unless_none(piece), PieceType)
+    return (lambda piece: piece is not None and piece._handle != 0) if is_piece else None
 
 
 @overload(operator.not_, strict=False)
 def _negation(piece: Any) -> Any:
-    return _is_null if isinstance(unless_none(piece), PieceType) else None
+    is_piece = isinstance(unless_none(piece), PieceType)
+    return (lambda piece: piece is None or piece._handle == 0) if is_piece else None
 
 
 @overload(operator.eq, strict=False)

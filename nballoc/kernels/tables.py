@@ -115,16 +115,8 @@ THREAD = _record(
     ],
     # What an arena's fast paths use, for as long as the lease holds.
     ["lease", "mark_lease", "is_leased", "live_top", "live_end", "live_mark", "live_mark_top"],
-    [
-        "top",
-        "end",
-        "chunk",
-        "marks",  # address of the array of marks
-        "mark_count",
-        "mark_room",
-        "last_mark",
-        "is_worker",  # Python did not start the owner
-    ],
+    # An arena's stack. `marks` is an array's address; a worker is a thread not started by Python.
+    ["top", "end", "chunk", "marks", "mark_count", "mark_room", "last_mark", "is_worker"],
     [
         "attached",
         "recording_gate",  # like `gate`, but open only during a recording
@@ -138,6 +130,7 @@ THREAD = _record(
 #   size  == allocated + sum(gap.size)
 #   allocated == sum(block.size for each block that is no gap)
 #   dirty == PAGE * the number of set bits in the page map
+#   queued - delivered == the number of events that wait for the listeners
 HEAP = _record(
     # These outlive an allocator.
     ["lock", "next_heap", "sweeping"],
@@ -205,13 +198,7 @@ HEAP = _record(
         "recording",  # where a recording's entries go, or 0
         "recorded_time",  # no later entry has an earlier time
     ],
-    [
-        "recording_used",
-        "recording_room",
-        "recording_limit",
-        "queued",  # events for listeners, ever
-        "delivered",
-    ],
+    ["recording_used", "recording_room", "recording_limit", "queued", "delivered"],
     [("overflow", np.int64, (3,))],  # by event: the bytes of those that found the queue full
     [("pending", np.int64, (FAILURE.itemsize // 8,))],  # a FAILURE that nobody has raised
     [("occupied", np.int64, (BIN_COUNT // 64,))],

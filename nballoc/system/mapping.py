@@ -55,9 +55,8 @@ def fair_share() -> int:
 
 
 def _map(nbytes: int, protection: int, flags: int) -> int:
-    address: int = (
-        libc.mmap(0, nbytes, protection, flags, -1, 0) if nbytes <= _ADDRESS_BUDGET else -1
-    )
+    is_possible = nbytes <= _ADDRESS_BUDGET
+    address: int = libc.mmap(0, nbytes, protection, flags, -1, 0) if is_possible else -1
     if address == -1:
         raise AllocationError(nbytes, 0, 0, nbytes, "system")
     return address

@@ -256,13 +256,10 @@ def _check_pages(heap: Heap) -> int:
 def broken_rule(heap: Heap, serial: int) -> int:
     """The number of a rule that does not hold, SOUND if all do, or -1 if the heap is closed."""
     stop(heap)
-    broken = _check_links(heap) if serial == heap.serial else -1
-    if broken == SOUND:
-        broken = _check_threads(heap)
+    broken = -1 if serial != heap.serial else _check_links(heap) or _check_threads(heap)
     if broken == SOUND:
         freeze_stacks(heap)
         broken = _check_ring(heap) or _check_spare_rows(heap) or _check_bins(heap)
-    if broken == SOUND:
-        broken = _check_pages(heap)
+    broken = broken or _check_pages(heap)
     resume(heap)
     return broken

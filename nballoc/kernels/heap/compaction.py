@@ -14,9 +14,8 @@ from nballoc.kernels.tables import GAP, PIECE, VIEWED, Heap, Row, block_at, memi
 @kernel
 def _is_movable(heap: Heap, row: Row) -> bool:
     state = state_of(block_at(heap, row))
-    return state == PIECE or (
-        state == VIEWED and atomic_load(meminfo_at(heap, row), "refcount") == 1
-    )
+    is_unviewed = state == VIEWED and atomic_load(meminfo_at(heap, row), "refcount") == 1
+    return state == PIECE or is_unviewed
 
 
 @kernel

@@ -37,9 +37,8 @@ def new_row(heap: Heap) -> Row:
     if heap.row_count == heap.rows_committed and not grow_tables(heap):
         return 0
     row = index(heap.row_count)
-    blocks_at(heap.blocks, row + 1)[row].stamp = (
-        ((heap.row_salt + row) * SCRAMBLE) & tables.NAME_MASK & ~tables.CLASS_MASK
-    )
+    generation = ((heap.row_salt + row) * SCRAMBLE) & tables.NAME_MASK & ~tables.CLASS_MASK
+    blocks_at(heap.blocks, row + 1)[row].stamp = generation
     atomic_store(heap, "row_count", row + 1)
     return row
 
