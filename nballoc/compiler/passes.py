@@ -1,7 +1,7 @@
 """Ways to read and correct Numba's intermediate code, for types that its passes do not know."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import prange
 from numba.core import ir, ir_utils
@@ -11,16 +11,22 @@ from numba.core.rewrites import Rewrite, register_rewrite
 CallTest = Callable[[Any, Any, Any], bool]  # (function, call, typemap or None before typing)
 
 
-def after_typing(visit: Callable[[Any, Any], None]) -> None:
-    """Call `visit(compiler state, block)` for each block of every function, once it is typed."""
+class Typed(NamedTuple):
+    code: Any
+    types: Any  # by the name of a variable
+    is_parallel: bool
+
+
+def after_typing(visit: Callable[[Typed, Any], None]) -> None:
+    """Call `visit(function, block)` for each block of every function, once it is typed."""
 
     @register_rewrite("after-inference")
     class Visitor(Rewrite):
         def __init__(self, state: Any) -> None:
-            self._state = state
+            self._is_parallel = state.flags.auto_parallel.enabled
 
         def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
-            visit(self._state, block)
+            visit(Typed(function, typemap, self._is_parallel), block)
             return False
 
 

@@ -8,15 +8,15 @@ from typing import Any
 from numba import TypingError
 
 from nballoc.compiler.methods import is_method
-from nballoc.compiler.passes import after_typing, assigned_in_prange
+from nballoc.compiler.passes import Typed, after_typing, assigned_in_prange
 from nballoc.jit.types import ArenaType
 
 
 @after_typing
-def _refuse_shared_marks(state: Any, block: Any) -> None:
-    for call in block.find_exprs("call") if state.flags.auto_parallel.enabled else ():
-        if is_method(state.typemap.get(call.func.name), ArenaType, "release"):
-            own = assigned_in_prange(state.func_ir, block)
+def _refuse_shared_marks(function: Typed, block: Any) -> None:
+    for call in block.find_exprs("call") if function.is_parallel else ():
+        if is_method(function.types.get(call.func.name), ArenaType, "release"):
+            own = assigned_in_prange(function.code, block)
             marks = *call.args, *dict(call.kws).values()
             if own is not None and any(mark.name not in own for mark in marks):
                 raise TypingError(

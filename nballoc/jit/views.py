@@ -15,15 +15,15 @@ from nballoc.compiler import compilations
 from nballoc.compiler.compilations import Compilation
 from nballoc.compiler.functions import named_by
 from nballoc.compiler.methods import hidden, is_method, unless_none
-from nballoc.compiler.passes import after_typing, keep_writes_to_results, value_of
+from nballoc.compiler.passes import Typed, after_typing, keep_writes_to_results, value_of
 from nballoc.jit.types import PIECE, PIECE_ALLOCATOR, PieceType
 
 
 @after_typing
-def _hide_views(state: Any, block: Any) -> None:
+def _hide_views(function: Typed, block: Any) -> None:
     """Numba rejects the name on other types, after it has resolved the call. So rename it."""
     for expression in block.find_exprs("getattr"):
-        owner = unless_none(state.typemap.get(expression.value.name))
+        owner = unless_none(function.types.get(expression.value.name))
         if expression.attr == "view" and isinstance(owner, PieceType):
             expression.attr = hidden("view")
             _keep_writes_to_views()
