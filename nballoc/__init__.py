@@ -36,6 +36,7 @@ from nballoc.errors import (
     AllocationError as AllocationError,
     CorruptionError as CorruptionError,
     DoubleFreeError as DoubleFreeError,
+    HeapAllocationError as HeapAllocationError,
     InfeasibleError as InfeasibleError,
     PlanTimeoutError as PlanTimeoutError,
     ReleasedHandleError as ReleasedHandleError,
@@ -46,6 +47,9 @@ from nballoc.hooks.scopes import install as install, uninstall as uninstall, use
 from nballoc.kinds import BufferKind as BufferKind
 
 if TYPE_CHECKING:
+    from nballoc.optimizer.decorator import njit as njit
+    from nballoc.optimizer.explain import explain as explain
+    from nballoc.optimizer.explanation import Explanation as Explanation, Site as Site
     from nballoc.planning.assignment.allocation import BufferAllocation as BufferAllocation
     from nballoc.planning.assignment.assign import assign_buffers as assign_buffers
     from nballoc.planning.assignment.assignment import BufferAssignment as BufferAssignment
@@ -66,6 +70,10 @@ __version__ = "0.1.0"
 
 # These are imported when they are first used.
 _LAZY = {
+    "njit": "optimizer.decorator",
+    "explain": "optimizer.explain",
+    "Explanation": "optimizer.explanation",
+    "Site": "optimizer.explanation",
     "BufferAllocation": "planning.assignment.allocation",
     "assign_buffers": "planning.assignment.assign",
     "BufferAssignment": "planning.assignment.assignment",

@@ -52,6 +52,10 @@ class CorruptionError(RuntimeError):
     """An invariant of an allocator is broken, or a program wrote past the end of a piece."""
 
 
+class HeapAllocationError(RuntimeError):
+    """A function with `no_heap=True` has lines that may use the heap."""
+
+
 class InfeasibleError(ValueError):
     """It is proved that no plan fits the capacity."""
 

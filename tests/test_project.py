@@ -17,6 +17,7 @@ LAYERS = [
     "display",
     "allocators",
     "jit",
+    "optimizer",
     "hooks",
     "planning",
     "services",
@@ -69,7 +70,7 @@ def test_a_folder_imports_only_from_those_above_it():
 
 def test_only_the_compiler_folder_knows_private_parts():
     private = re.compile(r"\b(numba\.(core|np|cpython|parfors)|llvmlite|pythonapi|getrefcount)\b")
-    outside = [path for path in SOURCES if path.parent.name not in ("compiler", "optimizer")]
+    outside = [path for path in SOURCES if not {"compiler", "optimizer"} & set(path.parts)]
     assert not [path.name for path in outside if private.search(path.read_text())]
 
 
@@ -97,7 +98,7 @@ def test_no_expression_relies_on_the_precedence_of_bit_operators():
 @pytest.mark.slow
 def test_the_import_loads_only_the_core():
     loaded = python("-c", "import sys, nballoc; print(*sys.modules)").stdout.split()
-    late = ("planning", "services", "display", "cluster", "cli")
+    late = ("optimizer", "planning", "services", "display", "cluster", "cli")
     assert "nballoc.allocators.pool" in loaded
     assert not {"onnx", "matplotlib", "distributed", *(f"nballoc.{n}" for n in late)} & set(loaded)
 

@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "nballoc run [options] (SCRIPT | -m MODULE) [ARGS ...]"
     parser.add_argument("--limit", metavar="BYTES", help="cap the memory of arrays, such as 4GiB")
     parser.add_argument("--record", metavar="OUT.csv", help="write the arrays' lifetimes here")
+    parser.add_argument("--optimize", action="store_true", help="compile as nballoc.njit does")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
     parser.add_argument("script", nargs=argparse.REMAINDER, help="a script and its arguments")
 
@@ -40,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError("run needs a script, or -m and a module")
     if not is_module:
         os.stat(command[0])
-    allocator = nballoc.install(limit=arguments.limit)
+    allocator = nballoc.install(limit=arguments.limit, optimize=arguments.optimize)
     process, recording, status = os.getpid(), ExitStack(), INTERRUPTED
     if arguments.record:
         _start_recording(arguments.record, allocator, recording)

@@ -68,7 +68,7 @@ def _join(worker: str, pool: Any) -> None:
     global _earlier, _ours
     if not _workers:
         earlier = scopes._installed
-        scopes.install(pool)
+        scopes.install(pool, optimize=bool(earlier and earlier.optimizes))
         _earlier, _ours = earlier, scopes._installed
     _workers.add(worker)
 

@@ -6,6 +6,8 @@ Each test runs once. One that fails or raises turns a corruption into a clear er
 import contextvars
 import enum
 import functools
+import inspect
+import pkgutil
 import threading
 from collections.abc import Callable
 
@@ -25,6 +27,7 @@ class Assumption(enum.Enum):
     THREAD_POINTER = "the thread pointer does not identify the thread"
     REDIRECTION = "Numba allocates arrays in a way that cannot be redirected"
     VIEW_COUNT = "the views of an array cannot be counted"
+    LOWERING = "the parts of Numba's compiler that the optimizer joins have changed"
     CONTEXT_DEFAULT = "the default of a context variable cannot be replaced"
 
 
@@ -50,11 +53,28 @@ def _views_are_counted() -> bool:
     return view_count(array) == alone + len(views)
 
 
+def _lowering_is_known() -> bool:
+    found = {name: inspect.signature(pkgutil.resolve_name(f"numba.{name}")) for name in _LOWERING}
+    return all(" ".join(found[name].parameters) == each for name, each in _LOWERING.items())
+
+
+_LOWERING = {
+    "core.caching:Cache._index_key": "self sig codegen",
+    "core.codegen:CPUCodeLibrary._get_module_for_linking": "self",
+    "core.dispatcher:_DispatcherBase._compile_for_args": "self args kws",
+    "core.lowering:Lower.lower_assign": "self ty inst",
+    "core.typed_passes:BaseNativeLowering.run_pass": "self state",
+    "np.arrayobj:_empty_nd_impl": "context builder arrtype shapes",
+    "np.arrayobj:extents_may_overlap": "context builder a_start a_end b_start b_end",
+    "np.npyimpl:_build_array": "context builder array_ty input_types inputs",
+    "np.npyimpl:numpy_ufunc_kernel": "context builder sig args ufunc kernel_class",
+}
 _TESTS: dict[Assumption, Callable[[], bool]] = {
     Assumption.MEMINFO: meminfo.has_known_layout,
     Assumption.THREAD_POINTER: _thread_pointer_is_near_its_thread,
     Assumption.REDIRECTION: trampoline.is_in_place,
     Assumption.VIEW_COUNT: _views_are_counted,
+    Assumption.LOWERING: _lowering_is_known,
     Assumption.CONTEXT_DEFAULT: _context_default_is_replaceable,
 }
 
@@ -63,7 +83,7 @@ _TESTS: dict[Assumption, Callable[[], bool]] = {
 def holds(assumption: Assumption) -> bool:
     try:
         return _TESTS[assumption]()
-    except (LookupError, AttributeError, TypeError, ValueError):  # a private name has changed
+    except (ImportError, LookupError, AttributeError, TypeError, ValueError):  # a name changed
         return False
 
 

@@ -53,11 +53,13 @@ def legend(labels: Mapping[int, str]) -> str:
     return f'<div style="{style}">{entries}</div>' if entries else ""
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], code_column: int = -1) -> str:
+    def cell(tag: str, column: int, text: str) -> str:
+        style = _CELL + (";font-family:monospace" if (tag, column) == ("td", code_column) else "")
+        return f'<{tag} style="{style}">{escape(printable(text, 240 if code_column >= 0 else 120))}</{tag}>'
+
     def line(tag: str, cells: Iterable[str]) -> str:
-        inner = "".join(
-            f'<{tag} style="{_CELL}">{escape(printable(c, 120))}</{tag}>' for c in cells
-        )
+        inner = "".join(cell(tag, *each) for each in enumerate(cells))
         return f'<tr style="background:none;border-bottom:{_RULE}">{inner}</tr>'
 
     lines = line("th", header) + "".join(line("td", row) for row in rows[:_MOST_ROWS])

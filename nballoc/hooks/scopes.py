@@ -27,6 +27,7 @@ class _Scope:
     serves_numba: bool
     thread: int = field(default_factory=threading.get_ident)
     is_open: bool = True
+    optimizes: bool = False
     tokens: list[Token[Any]] = field(default_factory=list)  # at most one, to restore NumPy with
 
 
@@ -122,19 +123,30 @@ def _swap_installed(scope: _Scope | None) -> _Scope | None:
 
 
 def _replace_installed(scope: _Scope | None) -> None:
+    if any(each and each.optimizes for each in (scope, _installed)):
+        from nballoc.optimizer.pipeline import optimize_everything
+
+        optimize_everything(bool(scope and scope.optimizes))
     if earlier := _swap_installed(scope):
         earlier.hook.allocator.raise_if_failed()
 
 
 def install(
-    allocator: Any = None, *, limit: int | str | None = None, numpy: bool = True, numba: bool = True
+    allocator: Any = None,
+    *,
+    limit: int | str | None = None,
+    numpy: bool = True,
+    numba: bool = True,
+    optimize: bool = False,
 ) -> Any:
     """Like `use`, but for every thread, present and future, until `uninstall`.
 
     Returns the allocator. It replaces an earlier `install`; an open `use` block comes first.
+    With `optimize`, every function that Numba compiles meanwhile is compiled as by `nballoc.njit`.
     """
     require(Assumption.CONTEXT_DEFAULT, advice="Put the code in `with nballoc.use():` instead.")
     scope = _prepare(allocator, limit, numpy, numba)
+    scope.optimizes = bool(optimize)
     _replace_installed(scope)
     return scope.hook.allocator
 

@@ -1,0 +1,1 @@
+"""Facts about the LLVM code of a function. Nothing here changes it."""

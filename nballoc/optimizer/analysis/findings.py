@@ -1,0 +1,99 @@
+"""Say, for each line of the user's that allocates, what became of its arrays."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nballoc.optimizer.analysis import runtime
+from nballoc.optimizer.analysis.escape import Allocation
+from nballoc.optimizer.analysis.module import Instruction, Location, integer_in
+from nballoc.optimizer.analysis.placement import Placement, Plan
+from nballoc.optimizer.markers import NOTE, Statement
+from nballoc.optimizer.reasons import REASONS, Reason
+
+_BY_STATEMENT = {
+    Statement.YIELD: Reason.YIELDED,
+    Statement.RAISE: Reason.RAISED,
+    Statement.SET_FIELD: Reason.IN_FIELD,
+    Statement.CONTAINER: Reason.IN_CONTAINER,
+    Statement.PRANGE: Reason.IN_PRANGE,
+    Statement.OBJECT_MODE: Reason.IN_OBJECT_MODE,
+}
+
+
+class Finding(NamedTuple):
+    filename: str
+    line: int
+    reason: Reason
+    detail: int = 0  # the bytes of the array, or the line that lets it out
+
+
+class Findings:
+    """What only an exception's message allocates is left out."""
+
+    def __init__(self, plans: dict[str, Plan]) -> None:
+        self._plans = plans
+        self._seen: set[tuple[str, Location, bool]] = set()
+
+    def of(self, roots: list[str], definition: Location) -> list[Finding]:
+        found = dict.fromkeys(each for root in roots for each in self._in(root, definition, False))
+        parallel = {each[:2] for each in found if each.reason is Reason.PARALLEL}
+        assigned = {each[:2] for each in found if each.reason is Reason.ASSIGNED}
+        hidden = {(*at, why) for at in parallel for why in (Reason.PARALLEL, Reason.INSIDE)}
+        hidden |= {(*at, Reason.OVERLAP_COPY) for at in assigned}
+        variable = {each[:2] for each in found if each.reason in (Reason.VARIABLE, Reason.LARGE)}
+        hidden |= {(*at, Reason.ASSIGNED) for at in assigned - variable}
+        hidden |= {(*at, why) for at in assigned for why in (Reason.VARIABLE, Reason.LARGE)}
+        return [each for each in found if each[:3] not in hidden]
+
+    def _in(self, name: str, caller: Location, is_apart: bool) -> Iterator[Finding]:
+        """A function without lines of its own, such as one of Numba's, gets the caller's."""
+        if (name, caller, is_apart) in self._seen:
+            return
+        self._seen.add((name, caller, is_apart))
+        analysis = self._plans[name].analysis
+        for each in analysis.function.instructions:
+            if "@" in each.rest and each.block in analysis.flow.normal:
+                place = each.location or caller
+                if fate := _fate(self._plans[name], each):
+                    yield Finding(*place[:2], *((Reason.INSIDE, 0) if is_apart else fate))
+                for other in each.globals:
+                    if other in self._plans and other not in runtime.COUNTING:
+                        is_own = other == each.callee and not other.startswith("nballoc.")
+                        yield from self._in(other, place, is_apart or not is_own)
+
+
+def _fate(plan: Plan, call: Instruction) -> tuple[Reason, int] | None:
+    if call.callee == NOTE:
+        reason = REASONS[integer_in(call.operands[0]) or 0]
+        return reason, (integer_in(call.operands[1]) or 0) if "{" in reason.text else 0
+    if call.callee == runtime.ALLOCATE_RAW:
+        return Reason.OVERLAP_COPY, 0
+    if call.callee != runtime.ALLOCATE:
+        return (Reason.OBJECT, 0) if runtime.allocates(call.callee or "") else None
+    for placement in plan.placements:
+        if placement.allocation.call is call:
+            return _fate_of_owned(placement)
+    return _fate_on_heap(next(each for each in plan.analysis.allocations if each.call is call))
+
+
+def _fate_of_owned(placement: Placement) -> tuple[Reason, int]:
+    nbytes = placement.allocation.nbytes
+    if placement.allocation.is_returned:
+        return Reason.CARRIED_OUT if placement.is_in_loop else Reason.RETURNED, 0
+    if placement.contents:
+        return Reason.CONSTANT, 0
+    if nbytes is None:
+        return Reason.VARIABLE, 0
+    return Reason.LARGE if placement.needs_heap else Reason.SMALL, nbytes
+
+
+def _fate_on_heap(allocation: Allocation) -> tuple[Reason, int]:
+    escape = allocation.escape
+    if escape is None:
+        return Reason.RETURNED if allocation.is_returned else Reason.MIXED, 0
+    _, line, statement = escape.location or ("", 0, Statement.OTHER)
+    if statement in _BY_STATEMENT:
+        return _BY_STATEMENT[Statement(statement)], line
+    if allocation.is_address_leak:
+        return Reason.ADDRESS, line
+    return Reason.PASSED if escape.opcode == "call" else Reason.STORED, line

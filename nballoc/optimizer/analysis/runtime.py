@@ -1,0 +1,34 @@
+"""What the functions of Numba's runtime, and the other functions without a body, are known to do."""
+
+from nballoc.optimizer.markers import NOTE, OVERLAP
+
+ALLOCATE = "NRT_MemInfo_alloc_aligned"  # every array comes from here
+ALLOCATE_RAW = "NRT_Allocate"
+INCREF, DECREF = "NRT_incref", "NRT_decref"
+COUNTING = (INCREF, DECREF)
+DATA_OFFSET = 24  # of the data pointer in a MemInfo
+
+_ALLOCATING = ("NRT_MemInfo_alloc", "NRT_MemInfo_new", "NRT_MemInfo_varsize_", ALLOCATE_RAW)
+_MAKING_OBJECTS = ("NRT_adapt_", "numba_list_new", "numba_dict_new")
+# Numba's wrappers of BLAS and LAPACK, and the like. They keep no pointer past the call.
+_BORROWING = ("llvm.", "numba_xx", "numba_ez_", "numba_raw_", "numba_attempt_nocopy_reshape")
+_MATH = {
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "hypot"),
+    *("asinh", "acosh", "atanh", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow"),
+    *("sqrt", "cbrt", "fmod", "erf", "erfc", "tgamma", "lgamma", "ldexp", "nextafter"),
+}
+_HELPERS = ("numba_get_", "numba_rnd_", "numba_gamma", "numba_lgamma", "numba_erf", "numba_cpow")
+
+
+def allocates(name: str) -> bool:
+    return name.startswith((*_ALLOCATING, *_MAKING_OBJECTS))
+
+
+def borrows(name: str) -> bool:
+    return name.startswith(_BORROWING) or name in ("memcmp", "bcmp", NOTE, OVERLAP)
+
+
+def is_inert(name: str) -> bool:
+    """Whether it neither makes an array nor drops one."""
+    is_math = name in _MATH or name.removesuffix("f") in _MATH
+    return borrows(name) or is_math or name.startswith(_HELPERS) or name == INCREF

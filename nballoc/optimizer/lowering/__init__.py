@@ -1,0 +1,1 @@
+"""Lower Numba's typed code with fewer arrays than Numba would make."""

@@ -1,0 +1,128 @@
+"""An array expression whose loop is put off until something consumes it.
+
+Numba's own code compiles the scalar function, and computes the broadcast shape with its error.
+Both happen where the expression stands. So the elements and the errors are Numba's.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.np import arrayobj, npyimpl
+
+from nballoc.compiler.llvm import WORD
+from nballoc.optimizer.lowering.interception import intercepting
+
+# A slow operation is much quicker on vectors, but an ordered sum cannot use them. So an expression
+# that has one is computed a tile at a time, and its consumer then reads the tile.
+_TILE = 64
+_SLOW = re.compile(r"= (?:\w+ )?(?:fdiv|[su]div|[su]rem|call(?!.*@llvm\.(?:fabs|abs)))")
+_FAILURE = re.compile(r"ret i32 (?!0\b)")
+
+Consumer = Callable[[list[Any], Any], None]  # (indices, value)
+
+
+class Expression:
+    def __init__(self, lowerer: Any, lower_as_numba_does: Callable[[], Any]) -> None:
+        self._context, self._builder = lowerer.context, lowerer.builder
+        with intercepting(npyimpl, "numpy_ufunc_kernel", self._builder, self._capture):
+            lower_as_numba_does()
+        code = lowerer.library._linking_libraries[-1].get_llvm_str()
+        scalar = re.search(r"^define [^\n]*__numba_array_expr.*?^}", code, re.M | re.S)
+        self.may_raise = scalar is None or bool(_FAILURE.search(scalar[0]))
+        self._is_slow = scalar is None or bool(_SLOW.search(scalar[0]))
+
+    def _capture(self, emit: Any, signature: Any, values: Any, _: Any, kernel_class: Any) -> None:
+        self.materialize: Callable[[], Any] = emit
+        self.type, self._kernel_class = signature.return_type, kernel_class
+        self._arguments = list(zip(signature.args, values, strict=True))
+        self.arrays = [each for each in self._arguments if isinstance(each[0], types.Array)]
+
+    def begin(self) -> None:
+        """Find the shape, and hold the operands until `end`."""
+        context, builder = self._context, self._builder
+        self._operands = [
+            npyimpl._prepare_argument(context, builder, value, kind)
+            for kind, value in self._arguments
+        ]
+        with intercepting(arrayobj, "_empty_nd_impl", builder, self._without_data):
+            kinds = [kind for kind, _ in self._arguments]
+            self.shape = npyimpl._build_array(
+                context, builder, self.type, kinds, self._operands
+            ).shape
+        self.size = WORD(1)
+        for extent in self.shape:
+            self.size = builder.mul(self.size, extent)
+        for kind, value in self.arrays:
+            context.nrt.incref(builder, kind, value)
+
+    def end(self) -> None:
+        for kind, value in self.arrays:
+            self._context.nrt.decref(self._builder, kind, value)
+
+    def _without_data(self, _: Any, kind: Any, shape: Any) -> Any:
+        array = self._context.make_array(kind)(self._context, self._builder)
+        array.shape = cgutils.pack_array(self._builder, shape)
+        return array
+
+    def for_each(self, consume: Consumer, *, is_ordered: bool) -> None:
+        """Emit the loops, in C order. `is_ordered` says that the consumer cannot use vectors."""
+        builder, length = self._builder, self.shape[-1]
+        with cgutils.loop_nest(builder, self.shape[:-1], WORD) as outer:
+            if not (is_ordered and self._is_slow):
+                self._row(list(outer), WORD(0), length, consume)
+                return
+            tile = cgutils.alloca_once(
+                builder, self._context.get_value_type(self.type.dtype), _TILE
+            )
+            with cgutils.for_range_slice(builder, WORD(0), length, WORD(_TILE), WORD) as (start, _):
+                end = builder.add(start, WORD(_TILE))
+                end = builder.select(builder.icmp_signed("<", end, length), end, length)
+
+                def cell(position: Any) -> Any:
+                    return builder.gep(tile, [builder.sub(position, start)])
+
+                self._row(
+                    list(outer), start, end, lambda at, value: builder.store(value, cell(at[-1]))
+                )
+                with cgutils.for_range(builder, end, start) as loop:
+                    consume([*outer, loop.index], builder.load(cell(loop.index)))
+
+    def _row(self, outer: list[Any], start: Any, end: Any, consume: Consumer) -> None:
+        """A loop for operands that all span the last axis, and one for those that do not."""
+        builder, spans = self._builder, cgutils.true_bit
+        for operand in self._operands:
+            if getattr(operand, "ndim", 0):
+                spans = builder.and_(
+                    spans, builder.icmp_signed("==", operand.shape[-1], self.shape[-1])
+                )
+        for is_spanned in _both_ways(builder, spans) if len(self.arrays) > 1 else [True]:
+            with cgutils.for_range(builder, end, start) as loop:
+                indices = [*outer, loop.index]
+                consume(indices, self._element(indices, is_spanned))
+
+    def _element(self, indices: list[Any], is_spanned: bool) -> Any:
+        builder, inputs = self._builder, []
+        for operand in self._operands:
+            ndim = getattr(operand, "ndim", 0)
+            own = [
+                builder.mul(index, builder.zext(builder.icmp_signed(">", extent, WORD(1)), WORD))
+                for index, extent in zip(
+                    indices[len(indices) - ndim :], operand.shape, strict=False
+                )
+            ]
+            inputs.append(
+                operand.load_data([*own[:-1], indices[-1]] if own and is_spanned else own)
+            )
+        signature = self.type.dtype(*(operand.base_type for operand in self._operands))
+        return self._kernel_class(self._context, builder, signature).generate(*inputs)
+
+
+def _both_ways(builder: Any, condition: Any) -> Iterator[bool]:
+    """The body of a loop over this is emitted twice, under the condition and under its opposite."""
+    with builder.if_else(condition, likely=True) as branches:
+        for branch, holds in zip(branches, (True, False), strict=True):
+            with branch:
+                yield holds

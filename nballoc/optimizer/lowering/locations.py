@@ -1,0 +1,62 @@
+"""Give every instruction the user's line. LLVM hands it on to all that it inlines there."""
+
+from typing import Any
+
+from llvmlite import ir as llvm
+from numba import types
+from numba.core import dispatcher, ir
+
+from nballoc.optimizer.markers import Statement
+
+_CONTAINERS = types.List | types.ListType | types.DictType | types.Set
+
+
+class Locations:
+    """Debug information that has only lines, and of which nothing reaches the machine code."""
+
+    def __init__(self, module: Any, filename: str) -> None:
+        self._module, self._subprograms = module, dict[Any, Any]()
+        fields = {
+            "language": llvm.DIToken("DW_LANG_C"),
+            "file": self._file(filename),
+            "emissionKind": llvm.DIToken("NoDebug"),
+        }
+        self._unit = module.add_debug_info("DICompileUnit", fields, is_distinct=True)
+        module.add_named_metadata("llvm.dbg.cu", self._unit)
+        int32 = llvm.IntType(32)
+        module.add_named_metadata("llvm.module.flags", [int32(2), "Debug Info Version", int32(3)])
+
+    def _file(self, filename: str) -> Any:
+        return self._module.add_debug_info("DIFile", {"filename": filename, "directory": ""})
+
+    def mark(self, builder: Any, filename: str, line: int, kind: Statement) -> None:
+        add, function = self._module.add_debug_info, builder.function
+        if function not in self._subprograms:
+            signature = add("DISubroutineType", {"types": self._module.add_metadata([])})
+            fields = {"name": "f", "type": signature, "unit": self._unit, "isDefinition": True}
+            self._subprograms[function] = add("DISubprogram", fields, is_distinct=True)
+            function.set_metadata("dbg", self._subprograms[function])
+        fields = {"scope": self._subprograms[function], "file": self._file(filename)}
+        scope = add("DILexicalBlockFile", fields | {"discriminator": 0})
+        place = {"line": max(line, 1), "column": int(kind), "scope": scope}
+        builder.debug_metadata = add("DILocation", place)
+
+
+def kind_of(statement: Any, typemap: Any) -> Statement:
+    """How this statement would let an array out, for the reason that `explain` gives."""
+    kinds = [typemap.get(variable.name) for variable in statement.list_vars()]
+    kinds += [getattr(kind, "this", None) for kind in kinds]
+    if type(statement).__name__ == "Parfor":
+        return Statement.PRANGE
+    if isinstance(getattr(statement, "value", None), ir.Yield):
+        return Statement.YIELD
+    if isinstance(statement, ir.DynamicRaise):
+        return Statement.RAISE
+    if isinstance(statement, ir.SetAttr):
+        return Statement.SET_FIELD
+    callees = (kind.dispatcher for kind in kinds if isinstance(kind, types.Dispatcher))
+    if any(isinstance(callee, dispatcher.ObjModeLiftedWith) for callee in callees):
+        return Statement.OBJECT_MODE
+    if any(isinstance(kind, _CONTAINERS) for kind in kinds):
+        return Statement.CONTAINER
+    return Statement.OTHER
