@@ -15,12 +15,13 @@ from nballoc.optimizer.analysis.findings import Finding, Findings
 from nballoc.optimizer.analysis.module import Location, Module
 from nballoc.optimizer.analysis.placement import Plan
 from nballoc.optimizer.markers import NOTE, SOURCE_SUFFIX
-from nballoc.optimizer.rewriting.inlining import choose_inlining
+from nballoc.optimizer.rewriting.inlining import prepare_inlining
 from nballoc.optimizer.rewriting.overlaps import answer_overlaps, keep_overlaps
 from nballoc.optimizer.rewriting.ownership import Ownership
 from nballoc.optimizer.rewriting.versions import add_version, constants_for
 
 _DEBUG_LOCATION = re.compile(r"(?m),? !dbg !\d+|^ +(?:#dbg_|(?:tail )?call void @llvm\.dbg\.).*")
+_TIDYING = "add_instruction_combine_pass", "add_simplify_cfg_pass"
 _LARGEST_INLINED_FRAME = 128
 
 
@@ -73,13 +74,13 @@ class OptimizingLibrary(JITCodeLibrary):
 
     def _simplify(self, module: Module) -> tuple[Any, Module, dict[str, Analysis]]:
         """Inline and simplify, and once more if that has answered a test for overlap."""
-        choose_inlining(analyse(module, self._roots), self._roots)
-        for _ in range(2):
+        prepare_inlining(module, self._roots)
+        for passes in ((), _TIDYING):
             code = _parse(str(module))
-            self._run(code)
+            self._run(code, *passes)
             module = Module(str(code))
             analyses = analyse(module, self._roots)
-            if not sum(map(answer_overlaps, analyses.values())):
+            if passes or not sum(map(answer_overlaps, analyses.values())):
                 break
         return code, module, analyses
 
@@ -125,6 +126,8 @@ class OptimizingLibrary(JITCodeLibrary):
         shared = super()._get_module_for_linking()
         if self._source is not None:
             source, self._source = self._source, None
+            for callee in self._callees():  # for the bodies that were left out
+                source.link_in(callee, preserve=True)
             for root in self._roots:
                 source.get_function(root).name = root + SOURCE_SUFFIX
             shared.link_in(source)

@@ -48,7 +48,10 @@ class Reason(enum.Enum):
         _OUT,
         "it shares a variable with an array that may outlive the call; give it a name of its own",
     )
-    OBJECT = _OUT, "this makes a list, dict, string or object, which Numba keeps on the heap"
+    OBJECT = (
+        _OUT,
+        "this makes a growing list, a dict, a string or an object, which stay on the heap",
+    )
     INSIDE = _OUT, "a function that is compiled apart, such as a parallel one, allocates here"
     PARALLEL = _OUT, ""  # no site: the notes beside it cover the body of a parallel loop
 

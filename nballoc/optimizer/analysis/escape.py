@@ -18,8 +18,6 @@ from nballoc.optimizer.analysis.flow import Flow
 from nballoc.optimizer.analysis.module import Function, Instruction, Module, integer_in
 from nballoc.optimizer.analysis.webs import Web, find_webs, may_be_balanced, origins
 
-_RECURSION = ".numba.unresolved$"  # Numba calls through such a global what is still compiling
-
 
 @dataclass(eq=False)
 class Allocation:
@@ -35,6 +33,14 @@ class Allocation:
     @property
     def nbytes(self) -> int | None:
         return integer_in(self.call.operands[0])
+
+    @property
+    def is_list(self) -> bool:
+        return self.call.callee == runtime.ALLOCATE_LIST
+
+    @property
+    def alignment(self) -> str:
+        return "16" if self.is_list else self.call.values[1]
 
 
 class Analysis:
@@ -56,7 +62,8 @@ class Analysis:
         is_returned = any(map(concerns, web.returns))
         leaks = trail.leaks(self._callee_keeps_address)
         leaks = [each for each in leaks if not (is_returned and each in self.flow.result_stores)]
-        escapes = list(filter(concerns, [*web.escapes, *web.gifts]))
+        resizable = web.returns if site.callee == runtime.ALLOCATE_LIST else []  # by the caller
+        escapes = list(filter(concerns, [*web.escapes, *web.gifts, *resizable]))
         escape = next(iter(escapes or leaks), None)
         return Allocation(site, web, trail, is_returned, escape, is_address_leak=not escapes)
 
@@ -97,7 +104,7 @@ class Analysis:
     def is_recursive(self) -> bool:
         """Whether it may be on a cycle of calls."""
         defined = self.function.module.functions
-        return any(_RECURSION in each.rest for each in self.function.instructions) or any(
+        return any(runtime.RECURSION in each.rest for each in self.function.instructions) or any(
             callee.is_recursive
             if (callee := self._callees.get(call.callee))
             else call.callee in defined
@@ -131,9 +138,13 @@ class Analysis:
         )
 
 
+def _named_by(function: Function) -> list[str]:
+    return [name for each in function.instructions if "@" in each.rest for name in each.globals]
+
+
 def analyse(module: Module, roots: list[str]) -> dict[str, Analysis]:
     """Every function that the roots can reach, callees first."""
     analyses: dict[str, Analysis] = {}
-    for function in module.callees_first(roots):
+    for function in module.callees_first(roots, _named_by):
         analyses[function.name] = Analysis(function, analyses)
     return analyses

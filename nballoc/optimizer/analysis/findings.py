@@ -68,7 +68,7 @@ def _fate(plan: Plan, call: Instruction) -> tuple[Reason, int] | None:
         return reason, (integer_in(call.operands[1]) or 0) if "{" in reason.text else 0
     if call.callee == runtime.ALLOCATE_RAW:
         return Reason.OVERLAP_COPY, 0
-    if call.callee != runtime.ALLOCATE:
+    if not runtime.is_site(call):
         return (Reason.OBJECT, 0) if runtime.allocates(call.callee or "") else None
     for placement in plan.placements:
         if placement.allocation.call is call:
@@ -89,6 +89,8 @@ def _fate_of_owned(placement: Placement) -> tuple[Reason, int]:
 
 def _fate_on_heap(allocation: Allocation) -> tuple[Reason, int]:
     escape = allocation.escape
+    if allocation.is_list:
+        return Reason.OBJECT, 0
     if escape is None:
         return Reason.RETURNED if allocation.is_returned else Reason.MIXED, 0
     _, line, statement = escape.location or ("", 0, Statement.OTHER)

@@ -5,7 +5,7 @@ an unknown way.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -248,16 +248,23 @@ class Module:
         ):
             self.additions[name] = text
 
-    def callees_first(self, roots: list[str]) -> Iterator[Function]:
-        """The functions that the roots can reach by name, each after its callees but for cycles."""
+    def declare_only(self, function: Function) -> None:
+        """Drop a body that the library links in again later."""
+        result = function.header[: function.header.index(function.symbol)].split()[-1]
+        self.rest += f"\ndeclare {result} {function.symbol}({', '.join(function.declarations)})"
+        del self.functions[function.name]
+
+    def callees_first(
+        self, roots: list[str], callees: Callable[[Function], Iterable[str]]
+    ) -> Iterator[Function]:
+        """The functions that the roots can reach, each after its callees but for cycles."""
         seen: set[str] = set()
 
         def visit(name: str) -> Iterator[Function]:
             if name in self.functions and name not in seen:
                 seen.add(name)
-                for call in self.functions[name].instructions:
-                    for other in call.globals if "@" in call.rest else ():
-                        yield from visit(other)
+                for other in callees(self.functions[name]):
+                    yield from visit(other)
                 yield self.functions[name]
 
         return (function for root in roots for function in visit(root))

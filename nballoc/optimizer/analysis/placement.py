@@ -88,5 +88,5 @@ class Plan:
 
 
 def _may_leave_heap(allocation: Allocation) -> bool:
-    alignment = allocation.call.values[1]
+    alignment = allocation.alignment
     return not allocation.is_returned and alignment.isdigit() and int(alignment) <= ALIGNMENT

@@ -1,23 +1,38 @@
 """What the functions of Numba's runtime, and the other functions without a body, are known to do."""
 
+from nballoc.optimizer.analysis.module import Instruction
 from nballoc.optimizer.markers import NOTE, OVERLAP
 
 ALLOCATE = "NRT_MemInfo_alloc_aligned"  # every array comes from here
+ALLOCATE_LIST = "NRT_MemInfo_new_varsize_dtor"
 ALLOCATE_RAW = "NRT_Allocate"
 INCREF, DECREF = "NRT_incref", "NRT_decref"
 COUNTING = (INCREF, DECREF)
+RESHAPE = "numba_attempt_nocopy_reshape"
+RECURSION = ".numba.unresolved$"  # Numba calls through such a global what is still compiling
 DATA_OFFSET = 24  # of the data pointer in a MemInfo
 
 _ALLOCATING = ("NRT_MemInfo_alloc", "NRT_MemInfo_new", "NRT_MemInfo_varsize_", ALLOCATE_RAW)
 _MAKING_OBJECTS = ("NRT_adapt_", "numba_list_new", "numba_dict_new")
 # Numba's wrappers of BLAS and LAPACK, and the like. They keep no pointer past the call.
-_BORROWING = ("llvm.", "numba_xx", "numba_ez_", "numba_raw_", "numba_attempt_nocopy_reshape")
+_BORROWING = ("llvm.", "numba_xx", "numba_ez_", "numba_raw_", RESHAPE)
 _MATH = {
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "hypot"),
     *("asinh", "acosh", "atanh", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow"),
     *("sqrt", "cbrt", "fmod", "erf", "erfc", "tgamma", "lgamma", "ldexp", "nextafter"),
 }
 _HELPERS = ("numba_get_", "numba_rnd_", "numba_gamma", "numba_lgamma", "numba_erf", "numba_cpow")
+
+
+def is_site(call: Instruction) -> bool:
+    """Whether this makes an array, or a list whose destructor has nothing to do.
+
+    Such a list differs from an array only if it is resized, and that counts as an escape.
+    """
+    if call.callee != ALLOCATE_LIST:
+        return call.callee == ALLOCATE
+    destructor = call.block.function.module.functions.get(call.globals[-1])
+    return destructor is not None and len(destructor.instructions) == 1
 
 
 def allocates(name: str) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from nballoc.optimizer.analysis.flow import Flow, closure
 from nballoc.optimizer.analysis.module import Function, Instruction
-from nballoc.optimizer.analysis.runtime import ALLOCATE, COUNTING, DATA_OFFSET, INCREF
+from nballoc.optimizer.analysis.runtime import COUNTING, DATA_OFFSET, INCREF, is_site
 
 NOTHING = ("null", "undef", "poison", "zeroinitializer")
 _DATA_FIELD = re.compile(rf"(?:\w+ )*i8, (?:ptr|i8\*) \S+, i64 {DATA_OFFSET}")
@@ -49,7 +49,7 @@ def find_webs(
         )
         yield from (each.name for each in function.users[value] if each.is_choice and each.name)
 
-    seeds = [call.name for call in function.calls if call.callee == ALLOCATE]
+    seeds = [call.name for call in function.calls if is_site(call)]
     seeds += [call.values[0] for call in function.calls if call.callee in COUNTING]
     seeds += [name for name in function.parameters if name.strip('%"').endswith(".0")]
     webs, seen = [], set[str | None]()
@@ -69,7 +69,7 @@ def _add_definition(web: Web, function: Function, flow: Flow, value: str) -> Non
     definition = function.definitions[value]
     if definition is None and flow.has_numba_convention:
         web.arguments.append(value)
-    elif definition is not None and definition.callee == ALLOCATE:
+    elif definition is not None and is_site(definition):
         web.sites.append(definition)
     elif definition is None or not definition.is_choice:
         web.is_foreign = True

@@ -4,8 +4,9 @@ import collections
 import re
 
 from nballoc.optimizer.analysis import runtime
-from nballoc.optimizer.analysis.escape import Analysis
-from nballoc.optimizer.analysis.module import Function
+from nballoc.optimizer.analysis.flow import Flow
+from nballoc.optimizer.analysis.module import Function, Module
+from nballoc.optimizer.rewriting.reshapes import isolate_reshapes
 
 # The instructions that all the copies of one callee may add. One that makes arrays for its caller
 # gains the most.
@@ -13,41 +14,64 @@ _BUDGET, _BUDGET_IF_IT_ALLOCATES = 1500, 6000
 _ARRAY_PARAMETER = re.compile(r"arg\..*\.5\.0")  # its first extent
 
 
-def choose_inlining(analyses: dict[str, Analysis], roots: list[str]) -> None:
-    # Two allocations that LLVM merges would lose their lines and their constant sizes.
-    for analysis in analyses.values():
-        for call in analysis.function.calls:
-            if call.callee == runtime.ALLOCATE:
+def prepare_inlining(module: Module, roots: list[str]) -> None:
+    """Also leave out the functions that only build an exception, which would take much time."""
+    calls: collections.Counter[str] = collections.Counter()
+
+    def callees(function: Function) -> list[str]:
+        normal = Flow(function).normal
+        named = (
+            each for each in function.instructions if each.block in normal and "@" in each.rest
+        )
+        names = [name for each in named for name in each.globals]
+        names = [
+            name for name in names if name in module.functions and not _is_message(module, name)
+        ]
+        calls.update(names)
+        return names
+
+    functions = list(module.callees_first(roots, callees))
+    for function in list(module.functions.values()):
+        if function not in functions and _is_message(module, function.name, is_cold=True):
+            module.declare_only(function)
+    for function in functions:
+        isolate_reshapes(function)
+        for call in function.calls:
+            if call.callee == runtime.ALLOCATE:  # merged, two would lose their lines and sizes
                 call.replace(re.sub(r"\)(?= #|, !|$)", ") nomerge", call.original, count=1))
-    if any(analyses[root].is_recursive for root in roots):  # its frame must stay as small as it is
-        return
-    calls = collections.Counter(
-        call.callee
-        for analysis in analyses.values()
-        for call in analysis.function.calls
-        if call.block in analysis.flow.normal
+    is_recursive = runtime.RECURSION in module.rest or any(
+        call.callee == function.name for function in functions for call in function.calls
     )
+    if not is_recursive:  # or else its frame must stay as small as it is
+        _choose([each for each in functions if each.name not in roots], calls)
+
+
+def _is_message(module: Module, name: str, is_cold: bool = False) -> bool:
+    """Whether it is Numba's own, takes no array, and runs only on the way to an exception."""
+    function = module.functions[name]
+    if not name.startswith("_ZN5numba") or "linkonce_odr" not in function.header:
+        return False
+    return not _takes_array(function) and (is_cold or "raise_with_shape_context" in name)
+
+
+def _choose(functions: list[Function], calls: collections.Counter[str]) -> None:
     sizes: dict[str | None, int] = {}  # of those that are inlined, with what they inline
-    for name, analysis in analyses.items():
-        function = analysis.function
+    allocating: set[str | None] = {runtime.ALLOCATE}
+    for function in functions:
+        if any(call.callee in allocating for call in function.calls):
+            allocating.add(function.name)
         size = len(function.instructions) + sum(
             sizes.get(call.callee, 0) for call in function.calls
         )
-        budget = _BUDGET_IF_IT_ALLOCATES if analysis.allocates else _BUDGET
-        is_wanted = (
-            name not in roots
-            and calls[name]
-            and analysis.flow.successes
-            and _deals_in_arrays(function)
+        budget = _BUDGET_IF_IT_ALLOCATES if function.name in allocating else _BUDGET
+        is_wanted = function.name in allocating or _takes_array(function)
+        is_possible = function.parameters[:1] == ["%retptr"] and not function.has_attribute(
+            "noinline"
         )
-        if is_wanted and size * calls[name] <= budget and not function.has_attribute("noinline"):
+        if is_wanted and is_possible and size * calls[function.name] <= budget:
             function.add_attribute("alwaysinline")
-            sizes[name] = size
+            sizes[function.name] = size
 
 
-def _deals_in_arrays(function: Function) -> bool:
-    has_result = function.parameters[:1] == ["%retptr"]
-    takes_one = any(map(_ARRAY_PARAMETER.search, function.parameters))
-    return has_result and (
-        takes_one or any(each.callee == runtime.ALLOCATE for each in function.calls)
-    )
+def _takes_array(function: Function) -> bool:
+    return any(map(_ARRAY_PARAMETER.search, function.parameters))

@@ -165,7 +165,7 @@ class Ownership:
         arguments = [
             self._table,
             f"i64 {self._emit(lines, f'add i64 {self._first_slots[placement]}, {copy}')}",
-            *(f"{kind} {value}" for kind, value in zip(("i64", "i32"), call.values, strict=True)),
+            f"i64 {call.values[0]}, i32 {placement.allocation.alignment}",
             f"i8* {token}, i8* {frame}, i64 {placement.room + 1 if placement.room else 0}",
             f"i1 {str(placement.is_in_loop and not is_returned).lower()}",
             f"i64 {_NO_SLACK if is_returned else self._slack(call)}",
