@@ -52,7 +52,8 @@ def request(dispatcher: Any, kind: type[Request], signatures: list[Any] | None =
     """Have a dispatcher that has compiled nothing yet be optimized."""
     if not is_jitted(dispatcher):  # NUMBA_DISABLE_JIT
         return dispatcher
-    join_numba()
+    if not join_numba() and kind is _NoHeap:
+        kind().inspect(dispatcher.__qualname__, None)
     dispatcher.locals = dispatcher._compiler.locals = kind(dispatcher.locals)
     dispatcher._cache.nballoc_request = dispatcher.locals
     if signatures is not None:

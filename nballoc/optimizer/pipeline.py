@@ -5,6 +5,7 @@ they do what they did before.
 """
 
 import functools
+import importlib
 import threading
 import warnings
 from collections.abc import Callable
@@ -15,9 +16,6 @@ from numba.core import caching, dispatcher, typed_passes
 from nballoc.compiler.assumptions import Assumption, holds
 from nballoc.compiler.caching import source_digest
 from nballoc.optimizer.analysis.findings import Finding
-from nballoc.optimizer.analysis.module import Location
-from nballoc.optimizer.library import OptimizingLibrary
-from nballoc.optimizer.lowering.lowerer import Lowerer
 from nballoc.optimizer.rewriting.versions import extents_of
 
 _DIGEST = source_digest("compiler", "optimizer")
@@ -42,7 +40,6 @@ def _rebuild(kind: type[Request], local_types: dict[str, Any]) -> Request:
 
 
 _takes_everything = False  # but Numba's and nballoc's own functions
-_lowering: list[Any] = []  # the libraries of the lowerings under way; None for a plain one
 _first_calls = threading.local()  # its attributes are by the id of a function
 
 
@@ -60,74 +57,48 @@ def _is_wanted(function: Any, request: Any) -> bool:
     return _takes_everything and not is_internal and not function.__name__.startswith("__numba_")
 
 
-class _OptimizingPass(typed_passes.NativeLowering):
-    lowering_class = Lowerer
+def _lower(run_pass: Callable[..., bool], step: Any, state: Any) -> bool:
+    from nballoc.optimizer import attempt
 
-
-def _lower(original: Callable[..., bool], step: Any, state: Any) -> bool:
-    function = state.func_id.func
+    function, library, failure = state.func_id.func, None, None
     is_loop = function.__name__.startswith("__numba_parfor_gufunc")
-    parent = _lowering[-1] if is_loop and _lowering else None
-    library = None
-    if parent or _is_wanted(function, state.locals):
-        library = _try_optimized(original, state, parent)
-    if library is None:
-        _lowering.append(None)
+    parent = attempt.under_way[-1] if is_loop and attempt.under_way else None
+    if (
+        (parent or _is_wanted(function, state.locals))
+        and state.flags.nrt
+        and not state.flags.debuginfo
+    ):
+        extents = parent.extents if parent else getattr(_first_calls, str(id(function)), {})
         try:
-            original(step, state)
-        finally:
-            _lowering.pop()
-        if failure := state.metadata.pop("nballoc failure", None):  # so the fault is not the user's
-            message = (
-                f"nballoc compiles {function.__qualname__} without optimizing: {failure!r:.300}"
-            )
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
-    if parent and library:
+            library = attempt.lower_optimized(run_pass, state, extents)
+        except Exception as error:
+            if state.flags.auto_parallel.enabled:  # that lowering has changed the code
+                raise
+            failure = error
+    if library is None:
+        attempt.lower_plainly(run_pass, step, state)
+    elif parent:
         parent.parallel_sites = [*(parent.parallel_sites or ()), *library.findings]
+    if failure:  # plain Numba has none, so the fault is not the user's
+        _warn(f"{function.__qualname__} without optimizing: {failure!r:.300}")
     if isinstance(state.locals, Request):
-        state.locals.inspect(function.__qualname__, library and library.findings)
+        state.locals.inspect(function.__qualname__, library.findings if library else None)
     return True
 
 
-def _try_optimized(original: Callable[..., bool], state: Any, parent: Any) -> Any:
-    given, function = state.library, state.func_id.func
-    if state.flags.debuginfo or not state.flags.nrt or not _is_sound():
-        return None
-    if given is None:
-        state.library = state.targetctx.codegen().create_library(state.func_id.func_qualname)
-        state.library.enable_object_caching()
-    library, kind = state.library, type(state.library)
-    if kind is not OptimizingLibrary.__base__:  # as in a compilation ahead of time
-        return None
-    library.__class__ = OptimizingLibrary
-    library.definition = Location(state.func_ir.loc.filename, state.func_ir.loc.line, 0)
-    library.extents = parent.extents if parent else getattr(_first_calls, str(id(function)), {})
-    _lowering.append(library)
-    try:
-        original(_OptimizingPass(), state)
-    except Exception as error:
-        import os
-
-        if (
-            os.environ.get("NBDEBUG") or state.flags.auto_parallel.enabled
-        ):  # that lowering changes the code
-            raise
-        library.__class__, state.library = kind, given
-        state.metadata["nballoc failure"] = error
-        return None
-    finally:
-        _lowering.pop()
-    return library
+def _warn(rest: str) -> None:
+    warnings.warn(f"nballoc compiles {rest}", RuntimeWarning, stacklevel=2)
 
 
-@functools.cache
-def _is_sound() -> bool:
+def _find_obstacle() -> str | None:
     for assumption in (Assumption.MEMINFO, Assumption.LOWERING):
         if not holds(assumption):
-            message = f"nballoc compiles without optimizing, because {assumption.value}"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
-            return False
-    return True
+            return assumption.value
+    try:
+        importlib.import_module("nballoc.optimizer.attempt")
+    except (ImportError, AttributeError):
+        return Assumption.LOWERING.value
+    return None
 
 
 def _cache_key(original: Callable[..., Any], cache: Any, *rest: Any) -> Any:
@@ -152,14 +123,18 @@ def _compile_for_call(original: Callable[..., Any], function: Any, *args: Any, *
 
 
 @functools.cache
-def join_numba() -> None:
-    if _is_sound():
-        for owner, name, wrapper in (
-            (typed_passes.BaseNativeLowering, "run_pass", _lower),
-            (caching.Cache, "_index_key", _cache_key),
-            (dispatcher._DispatcherBase, "_compile_for_args", _compile_for_call),
-        ):
-            setattr(owner, name, _wrapped(getattr(owner, name), wrapper))
+def join_numba() -> bool:
+    """Returns whether the optimizer can work with this Numba, and warns once if not."""
+    if obstacle := _find_obstacle():
+        _warn(f"without optimizing, because {obstacle}")
+        return False
+    for owner, name, wrapper in (
+        (typed_passes.BaseNativeLowering, "run_pass", _lower),
+        (caching.Cache, "_index_key", _cache_key),
+        (dispatcher._DispatcherBase, "_compile_for_args", _compile_for_call),
+    ):
+        setattr(owner, name, _wrapped(getattr(owner, name), wrapper))
+    return True
 
 
 def _wrapped(original: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:

@@ -123,7 +123,7 @@ class Analysis:
         name, callee = call.callee or "", self._callees.get(call.callee)
         if callee and name not in runtime.COUNTING:
             return callee.drops_foreign
-        return not (runtime.is_inert(name) or runtime.allocates(name) or name == "NRT_Free")
+        return not (runtime.is_inert(name) or runtime.allocates(name))
 
     def _callee_only_counts(self, name: str | None, position: int) -> bool | None:
         callee = self._callees.get(name)

@@ -14,7 +14,7 @@ from nballoc.optimizer.analysis.webs import Web
 FRAME_BYTES = 16 << 10  # for all the arrays of one function
 RECURSIVE_FRAME_BYTES = 64
 LARGEST_FIXED = 4 << 10
-LARGEST_FLEXIBLE = 1 << 10  # for an array whose size is known only at run time
+LARGEST_FLEXIBLE = 2 << 10  # for an array whose size is known only at run time
 ALIGNMENT = 32  # Numba's
 
 

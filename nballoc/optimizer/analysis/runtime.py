@@ -40,7 +40,8 @@ def allocates(name: str) -> bool:
 
 
 def borrows(name: str) -> bool:
-    return name.startswith(_BORROWING) or name in ("memcmp", "bcmp", NOTE, OVERLAP)
+    """`NRT_Free` seems to get an array's data where it frees the copy that may stand in for it."""
+    return name.startswith(_BORROWING) or name in ("memcmp", "bcmp", "NRT_Free", NOTE, OVERLAP)
 
 
 def is_inert(name: str) -> bool:

@@ -48,7 +48,7 @@ def kind_of(statement: Any, typemap: Any) -> Statement:
     kinds += [getattr(kind, "this", None) for kind in kinds]
     if type(statement).__name__ == "Parfor":
         return Statement.PRANGE
-    if isinstance(getattr(statement, "value", None), ir.Yield):
+    if isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Yield):
         return Statement.YIELD
     if isinstance(statement, ir.DynamicRaise):
         return Statement.RAISE

@@ -21,10 +21,8 @@ class Fusion(NamedTuple):
 
 
 def is_expression(statement: Any, *operations: str) -> bool:
-    value = getattr(statement, "value", None)
-    return (
-        isinstance(statement, ir.Assign) and isinstance(value, ir.Expr) and value.op in operations
-    )
+    value = statement.value if isinstance(statement, ir.Assign) else None
+    return isinstance(value, ir.Expr) and value.op in operations
 
 
 def index_of(statement: Any) -> Any:

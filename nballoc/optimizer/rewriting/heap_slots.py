@@ -133,6 +133,7 @@ def _add(module: Module, name: str, text: str) -> str:
         module.add(f"{PREFIX}.{shared}", code)
     for counting in (INCREF, DECREF):
         module.add(counting, f"declare void @{counting}(i8*)")
+    module.add(ALLOCATE, f"declare i8* @{ALLOCATE}(i64, i32)")
     module.add(name, text)
     return f"@{name}"
 
