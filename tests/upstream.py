@@ -1,6 +1,6 @@
 """Run NumPy's and Numba's own tests with and without `install()`, and list those that differ.
 
-    python -m tests.upstream [SUITE...]
+    python -m tests.upstream [--optimize] [SUITE...]
 
 It needs the extra `upstream`, and takes a long time. It fails if a test newly fails that does
 not assert the default allocator itself.
@@ -17,6 +17,14 @@ SUITES = [
     "numpy.lib",
     "numba.tests.test_dyn_array",
     "numba.tests.test_array_methods",
+]
+
+OPTIMIZER_SUITES = [
+    *(f"numba.tests.test_{name}" for name in ("nrt", "generators", "exceptions", "try_except")),
+    *(f"numba.tests.test_{name}" for name in ("array_exprs", "array_reductions", "array_methods")),
+    *(f"numba.tests.test_{name}" for name in ("dyn_array", "fancy_indexing", "parfors")),
+    "quantecon",
+    "numbagg",
 ]
 
 ASSERT_THE_DEFAULT_ALLOCATOR = (
@@ -50,8 +58,10 @@ def failures(suite, *launcher, only=()):
 
 def main():
     unexpected = 0
-    for suite in sys.argv[1:] or SUITES:
-        failed = failures(suite, "-m", "nballoc", "run")
+    flags = [word for word in sys.argv[1:] if word == "--optimize"]
+    suites = [word for word in sys.argv[1:] if word not in flags]
+    for suite in suites or (OPTIMIZER_SUITES if flags else SUITES):
+        failed = failures(suite, "-m", "nballoc", "run", *flags)
         if failed:
             failed -= failures(
                 suite, only={name.partition("[")[0].split(".")[-1] for _, name in failed}

@@ -1,6 +1,7 @@
-"""Time one Numba kernel with np.empty, a pool and an arena."""
+"""Time a Numba kernel with nballoc.njit, and another with a pool and an arena."""
 
 import argparse
+import inspect
 import timeit
 from functools import partial
 from typing import Any
@@ -8,10 +9,22 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+import nballoc
 from nballoc import Arena, Pool
-from nballoc.cli.common import FAILED, SUCCESS, complain, print_figures
+from nballoc.cli.common import FAILED, SUCCESS, print_figures
 
-_POLYGONS = 300_000
+_BODIES, _POLYGONS = 400, 300_000
+
+
+def gravity(position: Any, mass: Any) -> Any:
+    force = np.zeros_like(position)
+    for i in range(len(mass)):
+        for j in range(len(mass)):
+            if i != j:
+                d = position[j] - position[i]
+                r2 = np.sum(d * d)
+                force[i] += mass[j] * d / (r2 * np.sqrt(r2))
+    return force
 
 
 @njit
@@ -63,8 +76,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    print(f"Measuring the corners of {_POLYGONS:,} polygons, with two scratch arrays for each.")
-    print("The first run after installing compiles nballoc, which takes a while.", flush=True)
+    return SUCCESS if _show_njit() and _show_allocators() else FAILED
+
+
+def _show_njit() -> bool:
+    print(f"The gravity between {_BODIES} bodies, written with arrays:\n")
+    print(inspect.getsource(gravity), flush=True)
+    random = np.random.default_rng(0)
+    bodies = random.random((_BODIES, 3)), random.random(_BODIES)
+    compilers = {"numba.njit": njit, "nballoc.njit": nballoc.njit}
+    if not _race({name: partial(jit(gravity), *bodies) for name, jit in compilers.items()}):
+        return False
+    print("\nBoth results agree to the last bit. nballoc.explain says what became of each array:\n")
+    print(nballoc.explain(gravity, *bodies))
+    return True
+
+
+def _show_allocators() -> bool:
+    print(f"\nMeasuring the corners of {_POLYGONS:,} polygons, with two scratch arrays for each.")
+    print("The first run after installing compiles nballoc, which takes a while.\n", flush=True)
     random = np.random.default_rng(0)
     starts = np.cumsum([0, *random.integers(3, 9, _POLYGONS)])
     points = random.random((starts[-1], 2))
@@ -74,15 +104,19 @@ def run(arguments: argparse.Namespace) -> int:
             "pool.empty": partial(_with_pool, points, starts, pool),
             "arena.empty": partial(_with_arena, points, starts, arena),
         }
-        results = {name: kernel() for name, kernel in kernels.items()}
-        times = {
-            name: min(timeit.repeat(each, number=1, repeat=7)) for name, each in kernels.items()
-        }
-    print()
-    plain = times["np.empty"]
+        if not _race(kernels):
+            return False
+    print("\nAll three results agree.")
+    return True
+
+
+def _race(kernels: dict[str, Any]) -> bool:
+    """Print the time of each, and its speed over the first. Returns whether their results agree."""
+    first, *others = (kernel() for kernel in kernels.values())
+    times = {name: min(timeit.repeat(each, number=1, repeat=7)) for name, each in kernels.items()}
+    plain = next(iter(times.values()))
     print_figures({name: f"{t * 1e3:6.1f} ms  {plain / t:4.1f}x" for name, t in times.items()})
-    if len(set(results.values())) != 1:
-        complain(f"the results differ: {results}")
-        return FAILED
-    print(f"\nAll three results agree: {results['np.empty']:.6f}")
-    return SUCCESS
+    if all(np.array_equal(first, each) for each in others):
+        return True
+    print("nballoc: the results differ", file=sys.stderr)
+    return False

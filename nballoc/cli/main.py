@@ -10,7 +10,7 @@ from nballoc.cli.common import exit_status_of
 
 # Each is a module of this folder, with `add_arguments` and `run`. Only the chosen one is imported.
 _COMMANDS = {
-    "demo": "Time one Numba kernel with np.empty, a pool and an arena.",
+    "demo": "Time a Numba kernel with nballoc.njit, and another with a pool and an arena.",
     "run": "Run a Python program unchanged, with its arrays served by nballoc.",
     "replay": "Run the allocations in a lifetimes CSV through an allocator.",
     "plan": "Lay out the buffers of a lifetimes CSV or an ONNX model.",

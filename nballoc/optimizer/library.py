@@ -14,13 +14,15 @@ from nballoc.optimizer.analysis.escape import Analysis, analyse
 from nballoc.optimizer.analysis.findings import Finding, Findings
 from nballoc.optimizer.analysis.module import Location, Module
 from nballoc.optimizer.analysis.placement import Plan
-from nballoc.optimizer.markers import NOTE, SOURCE_SUFFIX
+from nballoc.optimizer.markers import NOTE, OVERLAP, SOURCE_SUFFIX
 from nballoc.optimizer.rewriting.inlining import prepare_inlining
-from nballoc.optimizer.rewriting.overlaps import answer_overlaps, keep_overlaps
+from nballoc.optimizer.rewriting.overlaps import answer_overlaps
 from nballoc.optimizer.rewriting.ownership import Ownership
 from nballoc.optimizer.rewriting.versions import add_version, constants_for
 
 _DEBUG_LOCATION = re.compile(r"(?m),? !dbg !\d+|^ +(?:#dbg_|(?:tail )?call void @llvm\.dbg\.).*")
+_NOTE = re.compile(rf'(?m)^ +(?:tail )?call void @"?{NOTE}"?\(.*')
+_OVERLAP_TEST = re.compile(rf'(?:tail )?call i1 @"?{OVERLAP}"?\(i1 (?:\w+ )*([^,]+),.*')
 _TIDYING = "add_instruction_combine_pass", "add_simplify_cfg_pass"
 _LARGEST_INLINED_FRAME = 128
 
@@ -33,6 +35,7 @@ class OptimizingLibrary(JITCodeLibrary):
     extents: Mapping[str, tuple[int, int]]
     findings: list[Finding]
     parallel_sites: list[Finding] | None = None  # those of a parallel loop that was just lowered
+    failure: Exception | None = None
     _source: Any = None
     _roots: list[str]
 
@@ -46,10 +49,17 @@ class OptimizingLibrary(JITCodeLibrary):
         ]
         text = str(ir_module)
         if "NRT_" not in text and not any(map(_has_arrays, self._callees())):
-            self.add_llvm_module(_parse(_DEBUG_LOCATION.sub("", text)))
+            self.add_llvm_module(_without_markers(text))
             return
-        self._source, module, analyses = self._simplify(self._linked(text))
-        self._final_module.link_in(self._rewrite(module, analyses))
+        try:
+            source, module, analyses = self._simplify(self._linked(text))
+            code = self._rewrite(module, analyses)
+        except Exception as error:  # a fault of the optimizer's must not stop the user's program
+            self.failure = error
+            self.add_llvm_module(_without_markers(text))
+        else:
+            self._source = source
+            self._final_module.link_in(code)
 
     def _callees(self) -> list[Any]:
         return [
@@ -89,10 +99,6 @@ class OptimizingLibrary(JITCodeLibrary):
         self.findings = Findings(plans).of(self._roots, self.definition)
         for name, plan in plans.items():
             function = plan.analysis.function
-            keep_overlaps(plan.analysis)
-            for call in function.calls:
-                if call.callee == NOTE:
-                    call.replace()
             if plan.webs:
                 Ownership(plan).rewrite()
                 function.forget_tail_calls()
@@ -105,7 +111,7 @@ class OptimizingLibrary(JITCodeLibrary):
                     add_version(module, function, constants)
             elif (plan.webs or name.endswith(SOURCE_SUFFIX)) and not plan.analysis.is_recursive:
                 function.header = function.header.replace("linkonce_odr", "internal", 1)
-        code = _parse(_DEBUG_LOCATION.sub("", str(module)))
+        code = _without_markers(str(module))
         self._run(code, "add_always_inliner_pass", "add_sccp_pass", "add_simplify_cfg_pass")
         return code
 
@@ -140,6 +146,12 @@ def _parse(text: str) -> Any:
     code = binding.parse_assembly(text)
     code.verify()
     return code
+
+
+def _without_markers(text: str) -> Any:
+    """The tests for overlap that remain are left to run time."""
+    text = _OVERLAP_TEST.sub(r"and i1 \1, true", text)
+    return _parse(_DEBUG_LOCATION.sub("", _NOTE.sub("", text)))
 
 
 def _has_arrays(code: Any) -> bool:

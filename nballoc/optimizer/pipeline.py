@@ -1,6 +1,6 @@
 """Where the optimizer joins Numba's compiler, and which functions it takes.
 
-Three of Numba's methods are wrapped when the optimizer is first used. For any other function
+Four of Numba's methods are wrapped when the optimizer is first used. For any other function
 they do what they did before.
 """
 
@@ -77,6 +77,8 @@ def _lower(run_pass: Callable[..., bool], step: Any, state: Any) -> bool:
             failure = error
     if library is None:
         attempt.lower_plainly(run_pass, step, state)
+    elif library.failure:
+        library, failure = None, library.failure
     elif parent:
         parent.parallel_sites = [*(parent.parallel_sites or ()), *library.findings]
     if failure:  # plain Numba has none, so the fault is not the user's
@@ -105,7 +107,13 @@ def _cache_key(original: Callable[..., Any], cache: Any, *rest: Any) -> Any:
     """Optimized and plain code never load each other's entries, nor those of another version."""
     request = getattr(cache, "nballoc_request", None)
     key = original(cache, *rest)
-    return (*key, _DIGEST, type(request).__name__) if _is_wanted(cache._py_func, request) else key
+    kind = type(request).__name__ if isinstance(request, Request) else "switch"
+    return (*key, _DIGEST, kind) if _is_wanted(cache._py_func, request) else key
+
+
+def _enable_caching(original: Callable[..., None], function: Any) -> None:
+    original(function)
+    function._cache.nballoc_request = function.locals
 
 
 def _compile_for_call(original: Callable[..., Any], function: Any, *args: Any, **kws: Any) -> Any:
@@ -131,6 +139,7 @@ def join_numba() -> bool:
     for owner, name, wrapper in (
         (typed_passes.BaseNativeLowering, "run_pass", _lower),
         (caching.Cache, "_index_key", _cache_key),
+        (dispatcher.Dispatcher, "enable_caching", _enable_caching),
         (dispatcher._DispatcherBase, "_compile_for_args", _compile_for_call),
     ):
         setattr(owner, name, _wrapped(getattr(owner, name), wrapper))

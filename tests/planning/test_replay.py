@@ -72,4 +72,5 @@ def test_a_bare_memory_error_gets_words(monkeypatch, capsys):
 def test_the_demo():
     result = python("-m", "nballoc", "demo")
     assert (result.returncode, result.stderr) == (0, "")
-    assert "results agree" in result.stdout
+    assert result.stdout.count("results agree") == 2
+    assert "nballoc.njit" in result.stdout

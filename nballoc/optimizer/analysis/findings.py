@@ -35,6 +35,7 @@ class Findings:
         self._seen: set[tuple[str, Location, bool]] = set()
 
     def of(self, roots: list[str], definition: Location) -> list[Finding]:
+        roots = [root for root in roots if self._plans[root].analysis.flow.has_numba_convention]
         found = dict.fromkeys(each for root in roots for each in self._in(root, definition, False))
         parallel = {each[:2] for each in found if each.reason is Reason.PARALLEL}
         assigned = {each[:2] for each in found if each.reason is Reason.ASSIGNED}

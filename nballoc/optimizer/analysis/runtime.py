@@ -15,7 +15,7 @@ DATA_OFFSET = 24  # of the data pointer in a MemInfo
 _ALLOCATING = ("NRT_MemInfo_alloc", "NRT_MemInfo_new", "NRT_MemInfo_varsize_", ALLOCATE_RAW)
 _MAKING_OBJECTS = ("NRT_adapt_", "numba_list_new", "numba_dict_new")
 # Numba's wrappers of BLAS and LAPACK, and the like. They keep no pointer past the call.
-_BORROWING = ("llvm.", "numba_xx", "numba_ez_", "numba_raw_", RESHAPE)
+_BORROWING = ("llvm.", "numba_x", "numba_ez_", "numba_raw_", RESHAPE)
 _MATH = {
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "hypot"),
     *("asinh", "acosh", "atanh", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow"),

@@ -17,7 +17,7 @@ from nballoc.optimizer.lowering.interception import intercepting
 
 # A slow operation is much quicker on vectors, but an ordered sum cannot use them. So an expression
 # that has one is computed a tile at a time, and its consumer then reads the tile.
-_TILE = 64
+TILE = 64
 _SLOW = re.compile(r"= (?:\w+ )?(?:fdiv|[su]div|[su]rem|call(?!.*@llvm\.(?:fabs|abs)))")
 _FAILURE = re.compile(r"ret i32 (?!0\b)")
 
@@ -26,7 +26,7 @@ Consumer = Callable[[list[Any], Any], None]  # (indices, value)
 
 class Expression:
     def __init__(self, lowerer: Any, lower_as_numba_does: Callable[[], Any]) -> None:
-        self._context, self._builder = lowerer.context, lowerer.builder
+        self._lowerer, self._context, self._builder = lowerer, lowerer.context, lowerer.builder
         with intercepting(npyimpl, "numpy_ufunc_kernel", self._builder, self._capture):
             lower_as_numba_does()
         code = lowerer.library._linking_libraries[-1].get_llvm_str()
@@ -71,14 +71,13 @@ class Expression:
         """Emit the loops, in C order. `is_ordered` says that the consumer cannot use vectors."""
         builder, length = self._builder, self.shape[-1]
         with cgutils.loop_nest(builder, self.shape[:-1], WORD) as outer:
-            if not (is_ordered and self._is_slow):
+            if not (is_ordered and self._is_slow and self._lowerer.tile):
                 self._row(list(outer), WORD(0), length, consume)
                 return
-            tile = cgutils.alloca_once(
-                builder, self._context.get_value_type(self.type.dtype), _TILE
-            )
-            with cgutils.for_range_slice(builder, WORD(0), length, WORD(_TILE), WORD) as (start, _):
-                end = builder.add(start, WORD(_TILE))
+            item = self._context.get_value_type(self.type.dtype)
+            tile = builder.bitcast(self._lowerer.tile, item.as_pointer())
+            with cgutils.for_range_slice(builder, WORD(0), length, WORD(TILE), WORD) as (start, _):
+                end = builder.add(start, WORD(TILE))
                 end = builder.select(builder.icmp_signed("<", end, length), end, length)
 
                 def cell(position: Any) -> Any:

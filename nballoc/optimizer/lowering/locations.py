@@ -1,20 +1,24 @@
 """Give every instruction the user's line. LLVM hands it on to all that it inlines there."""
 
+import os
 from typing import Any
 
+import numba
 from llvmlite import ir as llvm
 from numba import types
 from numba.core import dispatcher, ir
 
 from nballoc.optimizer.markers import Statement
 
+_NUMBA, _NUMBA_TESTS = (os.path.join(numba.__path__[0], each) for each in ("", "tests"))
 _CONTAINERS = types.List | types.ListType | types.DictType | types.Set
 
 
 class Locations:
     """Debug information that has only lines, and of which nothing reaches the machine code."""
 
-    def __init__(self, module: Any, filename: str) -> None:
+    def __init__(self, module: Any, filename: str, line: int) -> None:
+        self._last = filename, line
         self._module, self._subprograms = module, dict[Any, Any]()
         fields = {
             "language": llvm.DIToken("DW_LANG_C"),
@@ -30,6 +34,10 @@ class Locations:
         return self._module.add_debug_info("DIFile", {"filename": filename, "directory": ""})
 
     def mark(self, builder: Any, filename: str, line: int, kind: Statement) -> None:
+        """What Numba has inlined from its own files keeps the line before it."""
+        if filename.startswith(_NUMBA) and not filename.startswith(_NUMBA_TESTS):
+            filename, line = self._last
+        self._last = filename, line
         add, function = self._module.add_debug_info, builder.function
         if function not in self._subprograms:
             signature = add("DISubroutineType", {"types": self._module.add_metadata([])})

@@ -2,17 +2,18 @@
 
 import itertools
 import operator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from llvmlite import ir as llvm
-from numba.core import ir
+from numba import types
+from numba.core import cgutils, ir
 from numba.np import arrayobj
 from numba.parfors.parfor_lowering import ParforLower
 
 from nballoc.compiler.llvm import WORD, call
 from nballoc.optimizer.lowering import assignments, reductions
-from nballoc.optimizer.lowering.expressions import Expression
+from nballoc.optimizer.lowering.expressions import TILE, Expression
 from nballoc.optimizer.lowering.interception import intercepting
 from nballoc.optimizer.lowering.locations import Locations, kind_of
 from nballoc.optimizer.lowering.patterns import Fusion, Patterns, index_of, is_expression
@@ -26,9 +27,10 @@ class Lowerer(ParforLower):
     def init(self) -> None:
         super().init()
         self.library.body = self.module
-        self._locations = Locations(self.module, self.func_ir.loc.filename)
+        self._locations = Locations(self.module, self.func_ir.loc.filename, self.func_ir.loc.line)
         self._patterns = Patterns(self.blocks, self.fndesc.typemap)
         self._body: list[Any] = []
+        self._statement = Statement.OTHER
         self._deferred: dict[int, tuple[Fusion, Expression, Any]] = {}  # by id of the consumer
         self._literals: dict[str, Any] = {}  # the items of each list that is not made
 
@@ -42,7 +44,9 @@ class Lowerer(ParforLower):
                 self._literals.update((each.target.name, None) for each in lists)
 
     def lower_inst(self, inst: Any) -> None:
-        self._mark(inst.loc, kind_of(inst, self.fndesc.typemap))
+        outer = self._statement  # a parallel loop is lowered as further statements
+        self._statement = outer or kind_of(inst, self.fndesc.typemap)
+        self._mark(inst.loc, self._statement)
         with intercepting(arrayobj, "extents_may_overlap", self.builder, self._overlap):
             if not isinstance(inst, ir.SetItem | ir.StaticSetItem):
                 super().lower_inst(inst)
@@ -50,6 +54,7 @@ class Lowerer(ParforLower):
                 self._set_items(inst)
             elif not self._patterns.stores_itself(inst, self._body):
                 super().lower_inst(inst)
+        self._statement = outer
         if self.library.parallel_sites is not None:
             self._note_parallel_sites(inst.loc)
 
@@ -70,6 +75,13 @@ class Lowerer(ParforLower):
         else:
             return super().lower_assign(ty, inst)
         return self.context.get_constant_null(ty)
+
+    @cached_property
+    def tile(self) -> Any:
+        """The words that all fused reductions share. A recursive function has no room for them."""
+        if any(isinstance(kind, types.RecursiveCall) for kind in self.fndesc.typemap.values()):
+            return None
+        return cgutils.alloca_once(self.builder, WORD, TILE)
 
     def _mark(self, loc: Any, kind: Statement = Statement.OTHER) -> None:
         self._locations.mark(self.builder, loc.filename, loc.line or 0, kind)

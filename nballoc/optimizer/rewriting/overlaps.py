@@ -24,10 +24,3 @@ def answer_overlaps(analysis: Analysis) -> bool:
             test.replace(f"  {test.name} = and i1 false, false")
             has_answered = True
     return has_answered
-
-
-def keep_overlaps(analysis: Analysis) -> None:
-    """Leave the remaining tests to run time."""
-    for call in analysis.function.calls:
-        if call.callee == OVERLAP:
-            call.replace(f"  {call.name} = and i1 {call.values[0]}, true")

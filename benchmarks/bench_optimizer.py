@@ -1,0 +1,59 @@
+"""asv benchmarks of `nballoc.njit`, beside `numba.njit`, hand-written loops and Pythran."""
+
+import importlib.util
+import time
+
+import numba
+
+import nballoc
+
+from . import compare_optimizer, everyday_kernels, library_jobs
+
+
+class EverydayKernels:
+    params = (
+        list(everyday_kernels.natural(lambda function: function)),
+        ["numba", "nballoc", "by hand", "Pythran"],
+    )
+    param_names = ("kernel", "compiler")
+
+    def setup(self, kernel, compiler):
+        if compiler == "Pythran" and not importlib.util.find_spec("pythran"):
+            raise NotImplementedError("pythran is missing")
+        self.call = compare_optimizer.kernel("everyday_kernels", kernel, compiler)
+        self.call()
+
+    def time_call(self, kernel, compiler):
+        self.call()
+
+
+class Compiling:
+    params = ["numba", "nballoc"]  # noqa: RUF012
+    param_names = ("compiler",)
+
+    def track_everyday_kernels(self, compiler):
+        kernels = everyday_kernels.natural({"numba": numba, "nballoc": nballoc}[compiler].njit)
+        start = time.process_time()
+        for name, arguments in everyday_kernels.arguments().items():
+            kernels[name].compile(tuple(map(numba.typeof, arguments)))
+        return time.process_time() - start
+
+    track_everyday_kernels.unit = "seconds"
+
+
+class LibraryJobs:
+    params = (list(library_jobs.JOBS), ["numba", "nballoc"])
+    param_names = ("job", "compiler")
+
+    def setup(self, job, compiler):
+        try:
+            self.call = compare_optimizer.job(job, compiler)
+        except ImportError as error:
+            raise NotImplementedError(f"{error.name} is missing") from error
+        self.call()
+
+    def teardown(self, job, compiler):
+        nballoc.uninstall()
+
+    def time_job(self, job, compiler):
+        self.call()

@@ -1,0 +1,112 @@
+"""`nballoc.njit` beside `numba.njit`, hand-written loops and Pythran. Each has a fresh process."""
+
+import importlib
+import importlib.util
+import math
+import resource
+import statistics
+import time
+from contextlib import ExitStack
+from functools import partial
+
+import numba
+
+from . import library_jobs, with_pythran
+from .harness import print_table, warm_time, worker
+
+_current = {}
+
+
+def kernel(module, name, contender):
+    """The call that runs one kernel. The first call compiles it, but for Pythran's."""
+    module = importlib.import_module(f"{__package__}.{module}")
+    if contender == "Pythran":
+        function = with_pythran.compiled(module, name)
+    elif contender == "by hand":
+        function = module.by_hand(numba.njit)[name]
+    else:
+        function = module.natural(importlib.import_module(contender).njit)[name]
+    return partial(function, *module.arguments()[name])
+
+
+def job(name, contender):
+    numba.set_num_threads(1)
+    if contender == "nballoc":
+        importlib.import_module("nballoc").install(optimize=True)
+    return library_jobs.JOBS[name]()
+
+
+def _start(make_call, *arguments):
+    """Returns the seconds of the first call. Starting Numba itself is not counted."""
+    numba.njit(lambda: 0)()
+    _current["call"] = make_call(*arguments)
+    start = time.perf_counter()
+    _current["call"]()
+    return time.perf_counter() - start
+
+
+def _time():
+    return warm_time(_current["call"], 0.1)
+
+
+def _peak():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def _measure(contenders, make_call, *arguments):
+    """For each contender: the seconds of a call, those of compiling, and the peak in MiB."""
+    with ExitStack() as stack:
+        workers = {each: stack.enter_context(worker(each)) for each in contenders}
+        first = {each: call(_start, make_call, *arguments, each) for each, call in workers.items()}
+        best = dict.fromkeys(workers, math.inf)
+        for _ in range(7):
+            for each, call in workers.items():
+                best[each] = min(best[each], call(_time))
+        return {each: (best[each], first[each] - best[each], workers[each](_peak)) for each in best}
+
+
+def _report(title, names, peers, make_call, *arguments):
+    rows, ratios = [], []
+    for name in names:
+        results = _measure(["numba", "nballoc", *peers], make_call, *arguments, name)
+        (seconds, compiling, peak), ours = results["numba"], results["nballoc"]
+        ratios.append(
+            [*(seconds / results[each][0] for each in ("nballoc", *peers)), ours[1] / compiling]
+        )
+        figures = (f"{each:.2f}x" for each in ratios[-1])
+        rows.append(
+            [name.replace("_", " "), f"{seconds * 1e3:.1f}", *figures, f"{peak:.0f}, {ours[2]:.0f}"]
+        )
+    means = (f"{statistics.geometric_mean(each):.2f}x" for each in zip(*ratios, strict=True))
+    header = ["work", "Numba, ms", "nballoc", *peers, "time to compile", "peak MiB: Numba, nballoc"]
+    print_table(title, header, [*rows, ["geometric mean", "", *means, ""]])
+
+
+def _kernels(title, module, *peers):
+    names = importlib.import_module(f"{__package__}.{module}").arguments()
+    _report(title, list(names), peers, kernel, module)
+
+
+def _installed(*packages):
+    for missing in (each for each in packages if not importlib.util.find_spec(each)):
+        print(f"{missing} is missing, and is left out.\n")
+        return False
+    return True
+
+
+def everyday():
+    peers = ("by hand", "Pythran") if _installed("pythran") else ("by hand",)
+    _kernels("Everyday kernels: speed over numba.njit", "everyday_kernels", *peers)
+
+
+def unseen():
+    _kernels("Twelve more kernels: speed over numba.njit", "unseen_kernels")
+
+
+def other_functions():
+    _kernels("Large arrays, and none: speed over numba.njit", "other_kernels")
+
+
+def libraries():
+    if _installed("quantecon", "numbagg"):
+        _report("Libraries under install(optimize=True)", library_jobs.JOBS, (), job)
