@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import sys
 import timeit
 from functools import partial
 from typing import Any

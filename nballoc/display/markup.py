@@ -56,7 +56,8 @@ def legend(labels: Mapping[int, str]) -> str:
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], code_column: int = -1) -> str:
     def cell(tag: str, column: int, text: str) -> str:
         style = _CELL + (";font-family:monospace" if (tag, column) == ("td", code_column) else "")
-        return f'<{tag} style="{style}">{escape(printable(text, 240 if code_column >= 0 else 120))}</{tag}>'
+        shown = printable(text, 240 if code_column >= 0 else 120)
+        return f'<{tag} style="{style}">{escape(shown)}</{tag}>'
 
     def line(tag: str, cells: Iterable[str]) -> str:
         inner = "".join(cell(tag, *each) for each in enumerate(cells))

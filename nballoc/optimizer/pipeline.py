@@ -60,7 +60,8 @@ def _is_wanted(function: Any, request: Any) -> bool:
 def _lower(run_pass: Callable[..., bool], step: Any, state: Any) -> bool:
     from nballoc.optimizer import attempt
 
-    function, library, failure = state.func_id.func, None, None
+    function, library = state.func_id.func, None
+    failure: Exception | None = None
     is_loop = function.__name__.startswith("__numba_parfor_gufunc")
     parent = attempt.under_way[-1] if is_loop and attempt.under_way else None
     if (
@@ -78,13 +79,15 @@ def _lower(run_pass: Callable[..., bool], step: Any, state: Any) -> bool:
     if library is None:
         attempt.lower_plainly(run_pass, step, state)
     elif library.failure:
-        library, failure = None, library.failure
+        failure = library.failure
     elif parent:
         parent.parallel_sites = [*(parent.parallel_sites or ()), *library.findings]
     if failure:  # plain Numba has none, so the fault is not the user's
         _warn(f"{function.__qualname__} without optimizing: {failure!r:.300}")
     if isinstance(state.locals, Request):
-        state.locals.inspect(function.__qualname__, library.findings if library else None)
+        state.locals.inspect(
+            function.__qualname__, library.findings if library and not failure else None
+        )
     return True
 
 

@@ -1,4 +1,4 @@
-"""`nballoc.njit` takes all that `numba.njit` takes, and the switch reaches all that Numba compiles."""
+"""The options of `numba.njit`, and the switch that reaches all that Numba compiles."""
 
 import pickle
 

@@ -46,7 +46,9 @@ class Allocation:
 class Analysis:
     def __init__(self, function: Function, others: dict[str, "Analysis"]) -> None:
         self.function, self.flow = function, Flow(function)
-        self._callees = {c.callee: others[c.callee] for c in function.calls if c.callee in others}
+        self._callees: dict[str | None, Analysis] = {
+            c.callee: others[c.callee] for c in function.calls if c.callee in others
+        }
         self.webs = find_webs(function, self.flow, self._callee_only_counts)
         self.origins = {
             v: sites for web in self.webs for v, sites in origins(web, function).items()

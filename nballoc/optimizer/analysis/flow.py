@@ -84,10 +84,14 @@ class Flow:
                 seen.add(block)
                 path.append((block, iter(block.successors)))
         loops: dict[Block, Block] = {}
+
+        def unassigned_before(block: Block) -> list[Block]:
+            return [each for each in self.predecessors[block] if each in seen]
+
         for block in reversed(finished):
             if block in seen:
-                members = closure([block], lambda b: [p for p in self.predecessors[b] if p in seen])
-                seen -= members.keys()
+                members = closure([block], unassigned_before)
+                seen.difference_update(members)
                 if len(members) > 1 or block in block.successors:
                     loops.update(dict.fromkeys(members, block))
         return loops

@@ -48,7 +48,7 @@ class Plan:
         self._share_frame(RECURSIVE_FRAME_BYTES if analysis.is_recursive else FRAME_BYTES)
 
     def _pays(self, web: Web) -> bool:
-        """Owning an array that is made once and returned only adds work, unless an error can follow."""
+        """Owning an array that is made once and returned helps only if a later one can fail."""
         allocations = self.analysis.allocations
         if not web.sites:
             return bool(web.counts)

@@ -1,4 +1,4 @@
-"""What the functions of Numba's runtime, and the other functions without a body, are known to do."""
+"""What is known of the functions that have no body, such as those of Numba's runtime."""
 
 from nballoc.optimizer.analysis.module import Instruction
 from nballoc.optimizer.markers import NOTE, OVERLAP

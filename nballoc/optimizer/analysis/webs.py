@@ -71,10 +71,10 @@ def _add_definition(web: Web, function: Function, flow: Flow, value: str) -> Non
         web.arguments.append(value)
     elif definition is not None and is_site(definition):
         web.sites.append(definition)
-    elif definition is None or not definition.is_choice:
-        web.is_foreign = True
-    elif any(each not in function.users and each not in NOTHING for each in definition.choices):
-        web.is_foreign = True
+    else:
+        choices = definition.choices if definition else []
+        is_known = all(each in function.users or each in NOTHING for each in choices)
+        web.is_foreign |= not (choices and is_known)
 
 
 def _add_use(
@@ -107,7 +107,7 @@ def _add_use(
     elif (loads := _data_loads(function, user)) and (
         site := function.definitions[user.uses[0]]
     ) in web.sites:
-        web.data.update(dict.fromkeys(loads, site))  # type: ignore[arg-type]
+        web.data.update(dict.fromkeys(loads, site))
     else:
         web.escapes.append(user)
 

@@ -31,8 +31,9 @@ def assign(
     operation: Any,
     unfused: Callable[[], None],
 ) -> None:
-    """Emit `target[...] = source`, or `operation(target, source)` in place. `target` is (type, value).
+    """Emit `target[...] = source`, or `operation(target, source)` in place.
 
+    `target` is a type and a value.
     Writing early changes nothing if no later item reads what was written. That holds if every
     operand lies apart from the target, or is the very same view. Otherwise `unfused` runs.
     """

@@ -35,7 +35,7 @@ class Expression:
         self._is_slow = scalar is None or bool(_SLOW.search(scalar[0]))
 
     def _capture(self, emit: Any, signature: Any, values: Any, _: Any, kernel_class: Any) -> None:
-        self.materialize: Callable[[], Any] = emit
+        self.as_numba_does: Callable[[], Any] = emit
         self.type, self._kernel_class = signature.return_type, kernel_class
         self._arguments = list(zip(signature.args, values, strict=True))
         self.arrays = [each for each in self._arguments if isinstance(each[0], types.Array)]
@@ -61,6 +61,18 @@ class Expression:
     def end(self) -> None:
         for kind, value in self.arrays:
             self._context.nrt.decref(self._builder, kind, value)
+
+    def materialize(self) -> Any:
+        """The array itself. Numba's loop tests every operand's extent for every item."""
+        context, builder = self._context, self._builder
+        array = arrayobj._empty_nd_impl(context, builder, self.type, self.shape)
+
+        def store(indices: list[Any], item: Any) -> None:
+            pointer = cgutils.get_item_pointer(context, builder, self.type, array, indices)
+            arrayobj.store_item(context, builder, self.type, item, pointer)
+
+        self.for_each(store, is_ordered=False)
+        return array._getvalue()
 
     def _without_data(self, _: Any, kind: Any, shape: Any) -> Any:
         array = self._context.make_array(kind)(self._context, self._builder)
@@ -106,17 +118,20 @@ class Expression:
         builder, inputs = self._builder, []
         for operand in self._operands:
             ndim = getattr(operand, "ndim", 0)
-            own = [
-                builder.mul(index, builder.zext(builder.icmp_signed(">", extent, WORD(1)), WORD))
-                for index, extent in zip(
-                    indices[len(indices) - ndim :], operand.shape, strict=False
-                )
-            ]
+            own = list(map(self._index_in, operand.shape[:ndim], indices[len(indices) - ndim :]))
             inputs.append(
                 operand.load_data([*own[:-1], indices[-1]] if own and is_spanned else own)
             )
         signature = self.type.dtype(*(operand.base_type for operand in self._operands))
         return self._kernel_class(self._context, builder, signature).generate(*inputs)
+
+    def _index_in(self, extent: Any, index: Any) -> Any:
+        """LLVM makes a loop for each case of a select. That pays for columns, but not in one axis."""
+        builder = self._builder
+        is_spanning = builder.icmp_signed(">", extent, WORD(1))
+        if len(self.shape) > 1:
+            return builder.select(is_spanning, index, WORD(0))
+        return builder.mul(index, builder.zext(is_spanning, WORD))
 
 
 def _both_ways(builder: Any, condition: Any) -> Iterator[bool]:

@@ -61,11 +61,16 @@ class Lowerer(ParforLower):
     def lower_assign(self, ty: Any, inst: Any) -> Any:
         if id(inst) in self._deferred:
             return self._consume(ty, inst)
-        if is_expression(inst, "arrayexpr") and (fusion := self._patterns.fusion(inst, self._body)):
+        if self._body and self._patterns.is_plain_expression(inst):
             source = Expression(self, partial(super().lower_assign, ty, inst))
-            if source.may_raise:
-                return source.materialize()
+            if source.may_raise or source.type != ty:
+                return self.context.cast(self.builder, source.as_numba_does(), source.type, ty)
             source.begin()
+            fusion = self._patterns.fusion(inst, self._body)
+            if fusion is None:
+                array = source.materialize()
+                source.end()
+                return array
             self._deferred[id(fusion.consumer)] = fusion, source, inst
             self._note(Reason.FUSED if fusion.reduction else Reason.ASSIGNED, source.size)
         elif inst.target.name in self._literals:

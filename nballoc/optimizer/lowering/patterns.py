@@ -56,14 +56,17 @@ class Patterns:
                 return reader
         return None
 
+    def is_plain_expression(self, statement: Any) -> bool:
+        """Whether this is an array expression of numbers, which Numba computes in C order."""
+        if not is_expression(statement, "arrayexpr") or config.USING_SVML:
+            return False
+        kinds = [self._type(each) for each in (statement.target, *statement.value.list_vars())]
+        is_array = isinstance(kinds[0], types.Array) and kinds[0].ndim and kinds[0].layout == "C"
+        return bool(is_array) and all(map(_is_plain, kinds))
+
     def fusion(self, statement: Any, body: list[Any]) -> Fusion | None:
         """What an array expression can be fused into. Nothing in between may write or allocate."""
         kind, reader = self._type(statement.target), self._only_reader(statement, body)
-        operands = [self._type(each) for each in statement.value.list_vars()]
-        if reader is None or config.USING_SVML or not all(map(_is_plain, [kind, *operands])):
-            return None
-        if not isinstance(kind, types.Array) or kind.ndim == 0 or kind.layout != "C":
-            return None
         found = self._reduction(reader, kind, body) or self._assignment(reader, statement.target)
         if found and all(map(self._is_inert, _between(statement, found.consumer, body))):
             return found

@@ -89,7 +89,8 @@ done:
 
 # Puts a block of `%room` bytes into a slot that no live reference names. Returns it, or null.
 _REFILL = f"""
-define linkonce_odr i8* @{PREFIX}.refill({_TABLE}, i64 %i, i64 %least, i64 %room, i32 %align) noinline optsize {{
+define linkonce_odr i8* @{PREFIX}.refill(
+    {_TABLE}, i64 %i, i64 %least, i64 %room, i32 %align) noinline optsize {{
 start:
 {_fields("%i")}
   %end = add i64 %room, 1
@@ -122,7 +123,8 @@ fail:
 def _live(count: int) -> tuple[str, str]:
     """The parameters for this many live references, and the code that marks their slots."""
     marks = (
-        f"  %frozen{at} = freeze i8* %live{at}\n  call void @{PREFIX}.keep({_TABLE}, i8* %frozen{at})"
+        f"  %frozen{at} = freeze i8* %live{at}\n"
+        f"  call void @{PREFIX}.keep({_TABLE}, i8* %frozen{at})"
         for at in range(count)
     )
     return "".join(f", i8* %live{at}" for at in range(count)), "\n".join(marks)
@@ -169,7 +171,9 @@ def obtain_function(module: Module, live: int) -> str:
     """
     name, (parameters, marks) = f"{PREFIX}.obtain{live}", _live(live)
     text = f"""
-define internal {{ i8*, i8* }} @{name}({_TABLE}, i64 %i, i64 %size, i32 %align, i8* %token, i8* %frame, i64 %frame.end, i1 %rounds, i64 %slack{parameters}) alwaysinline {{
+define internal {{ i8*, i8* }} @{name}(
+    {_TABLE}, i64 %i, i64 %size, i32 %align, i8* %token, i8* %frame, i64 %frame.end,
+    i1 %rounds, i64 %slack{parameters}) alwaysinline {{
 start:
   %fits = icmp ult i64 %size, %frame.end
   br i1 %fits, label %done, label %slot

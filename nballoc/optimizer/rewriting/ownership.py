@@ -100,7 +100,7 @@ class Ownership:
             )
 
     def _free_copy(self, placement: Placement, first_token: int, lines: list[str]) -> str:
-        """The number of a copy that no survivor names. If the others are all taken, the last is not."""
+        """The number of a copy that no survivor names. If all others are named, the last is not."""
         survivors = [self._emit(lines, f"freeze i8* {each}") for each in placement.survivors]
         choice = str(len(survivors))
         for copy in reversed(range(len(survivors))):
@@ -175,7 +175,7 @@ class Ownership:
         return self._emit(lines, f"call {{ i8*, i8* }} {obtain}({', '.join(arguments)})")
 
     def _slack(self, site: Instruction) -> int:
-        """A block that is too large raises the peak only if more is allocated while it is in use."""
+        """A roomy block raises the peak only if more is allocated while it is in use."""
         others = [
             c
             for c in self._function.calls
@@ -193,7 +193,7 @@ class Ownership:
         return [f"i8* {value}" for value in live if not self._heap_sites.isdisjoint(origins[value])]
 
     def _find_safepoints(self) -> Iterator[Instruction]:
-        """Where large dead blocks go: before another allocation, and once no loop can reuse them."""
+        """Large dead blocks go before another allocation, and once no loop can reuse them."""
         flow, origins = self._flow, self._analysis.origins
         owned = {each.allocation.call for each in self._plan.placements}
         for block in flow.reachable_from(site.block for site in self._heap_sites):

@@ -33,7 +33,7 @@ def _one_item(call: Instruction, name: str) -> None:
 
 def _on_copies(function: Function, call: Instruction, name: str, lengths: tuple[int, ...]) -> None:
     """The helper reads the old shape and strides and the new shape, and writes the new strides."""
-    operands, before, after = list(call.operands), [], []
+    operands, before, after = list(call.operands), list[str](), list[str]()
     for position, length in zip((1, 2, 4, 5), lengths, strict=True):
         copy, field = f"{name}.{position}", call.values[position]
         function.entry.start.insert_before(f"  {copy} = alloca i64, i64 {max(length, 1)}")

@@ -20,7 +20,7 @@ _LONGEST_ROW, _LONGEST_VECTOR, _LONGEST_GUESS = 16, 8, 4
 
 
 def extents_of(arguments: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
-    """For each LLVM parameter that holds an extent: its value, and the most that counts as small."""
+    """For each LLVM parameter that is an extent: its value, and the most that is small."""
     extents = {}
     for name, array in arguments.items():
         if isinstance(array, np.ndarray):
