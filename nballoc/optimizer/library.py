@@ -14,6 +14,7 @@ from nballoc.optimizer.analysis.escape import Analysis, analyse
 from nballoc.optimizer.analysis.findings import Finding, Findings
 from nballoc.optimizer.analysis.module import Location, Module
 from nballoc.optimizer.analysis.placement import Plan
+from nballoc.optimizer.analysis.runtime import RECURSION
 from nballoc.optimizer.markers import NOTE, OVERLAP, SOURCE_SUFFIX
 from nballoc.optimizer.rewriting.inlining import prepare_inlining
 from nballoc.optimizer.rewriting.overlaps import answer_overlaps
@@ -58,7 +59,7 @@ class OptimizingLibrary(JITCodeLibrary):
             self.failure = error
             self.add_llvm_module(_without_markers(text))
         else:
-            self._source = source
+            self._source = None if RECURSION in module.rest else source  # that needs the real name
             self._final_module.link_in(code)
 
     def _callees(self) -> list[Any]:

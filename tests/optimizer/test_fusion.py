@@ -25,6 +25,11 @@ def test_reductions_allocate_nothing(dtype):
     assert allocations(function, a, b) == allocations(function, a[:, :1].copy(), b[:1]) == 0
 
 
+def test_extremes_under_fastmath():
+    function = function_of("return (a + b).min(), (a + b).max(), np.argmin(a * b)")
+    assert allocations(function, A, B, fastmath=True) == 0
+
+
 def test_the_first_nan_wins():
     function = function_of("return (a + b).min(), (a + b).argmax(), np.argmin(a * b)")
     assert allocations(function, np.array([1, -np.inf, np.nan, 0, np.nan]), np.ones(5)) == 0

@@ -126,7 +126,7 @@ class Expression:
         return self._kernel_class(self._context, builder, signature).generate(*inputs)
 
     def _index_in(self, extent: Any, index: Any) -> Any:
-        """LLVM makes a loop for each case of a select. That pays for columns, but not in one axis."""
+        """LLVM makes a loop for each case of a select. That pays only where there are columns."""
         builder = self._builder
         is_spanning = builder.icmp_signed(">", extent, WORD(1))
         if len(self.shape) > 1:

@@ -92,7 +92,8 @@ class Lowerer(ParforLower):
         self._locations.mark(self.builder, loc.filename, loc.line or 0, kind)
 
     def _note(self, reason: Reason, number: Any) -> None:
-        call(self.builder, NOTE, llvm.VoidType(), WORD(REASONS.index(reason)), number)
+        note = call(self.builder, NOTE, llvm.VoidType(), WORD(REASONS.index(reason)), number)
+        note.callee.attributes.add("inaccessiblememonly")
 
     def _note_parallel_sites(self, loc: Any) -> None:
         """The body of a parallel loop is a function of its own, which was just optimized."""

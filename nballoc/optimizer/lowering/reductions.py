@@ -1,6 +1,5 @@
 """Reduce an array expression without making it. Each fold does Numba's operations, in its order."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -62,29 +61,24 @@ def _extreme(lowerer: Any, name: str, source: Expression) -> tuple[Any, Any]:
     """The first of the least or greatest items, or the first NaN; or else the position of that."""
     context, builder, kind = lowerer.context, lowerer.builder, source.type.dtype
     is_min, is_float = name.endswith("min"), isinstance(kind, types.Float)
-    if is_float:
-        worst = math.inf if is_min else -math.inf
-    else:
-        worst = kind.maxval if is_min else kind.minval
-    best = cgutils.alloca_once_value(builder, context.get_constant(kind, worst))
+    # Under `fastmath` no comparison may see an infinity, so floats start from their first item.
+    start = 0 if is_float else kind.maxval if is_min else kind.minval
+    best = cgutils.alloca_once_value(builder, context.get_constant(kind, start))
     position, count = (cgutils.alloca_once_value(builder, WORD(0)) for _ in range(2))
 
     def consume(_: Any, value: Any) -> None:
         so_far, seen = builder.load(best), builder.load(count)
-
-        def keep() -> None:
-            builder.store(value, best)
-            builder.store(seen, position)
-
-        if is_float:  # a branch, since a select would make each item wait for the one before
-            beats = builder.fcmp_unordered("<" if is_min else ">", value, so_far)
-            with builder.if_then(beats, likely=False):  # noqa: SIM117
-                with builder.if_then(builder.fcmp_ordered("==", so_far, so_far)):
-                    keep()
-        else:
-            compare = builder.icmp_signed if kind.signed else builder.icmp_unsigned
-            with builder.if_then(compare("<" if is_min else ">", value, so_far)):
-                keep()
+        is_first = cgutils.is_null(builder, seen) if is_float else cgutils.false_bit
+        compare = builder.icmp_signed if getattr(kind, "signed", False) else builder.icmp_unsigned
+        beats = (builder.fcmp_unordered if is_float else compare)(
+            "<" if is_min else ">", value, so_far
+        )
+        # A branch, since a select would make each item wait for the one before.
+        with builder.if_then(builder.or_(beats, is_first), likely=False):
+            is_number = builder.fcmp_ordered("==", so_far, so_far) if is_float else cgutils.true_bit
+            with builder.if_then(is_number):
+                builder.store(value, best)
+                builder.store(seen, position)
         builder.store(builder.add(seen, WORD(1)), count)
 
     source.for_each(consume, is_ordered=is_float or name.startswith("arg"))
