@@ -17,6 +17,7 @@ from nballoc.optimizer.analysis.placement import Plan
 from nballoc.optimizer.analysis.runtime import RECURSION
 from nballoc.optimizer.markers import NOTE, OVERLAP, SOURCE_SUFFIX
 from nballoc.optimizer.rewriting.inlining import prepare_inlining
+from nballoc.optimizer.rewriting.mathematics import keep_library_calls
 from nballoc.optimizer.rewriting.overlaps import answer_overlaps
 from nballoc.optimizer.rewriting.ownership import Ownership
 from nballoc.optimizer.rewriting.versions import add_version, constants_for
@@ -100,6 +101,7 @@ class OptimizingLibrary(JITCodeLibrary):
         self.findings = Findings(plans).of(self._roots, self.definition)
         for name, plan in plans.items():
             function = plan.analysis.function
+            keep_library_calls(plan)
             if plan.webs:
                 Ownership(plan).rewrite()
                 function.forget_tail_calls()

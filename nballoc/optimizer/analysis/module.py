@@ -118,6 +118,10 @@ class Instruction:
         at = self.lines.index(self.original)
         self.lines[at : at + 1] = lines
 
+    def add_attribute(self, attribute: str) -> None:
+        """To a call."""
+        self.replace(re.sub(r"\)(?= #|, !|$)", f") {attribute}", self.original, count=1))
+
     def insert_before(self, *lines: str) -> None:
         self.lines[:0] = lines
 

@@ -19,7 +19,7 @@ _BORROWING = ("llvm.", "numba_x", "numba_ez_", "numba_raw_", RESHAPE)
 _MATH = {
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "hypot"),
     *("asinh", "acosh", "atanh", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow"),
-    *("sqrt", "cbrt", "fmod", "erf", "erfc", "tgamma", "lgamma", "ldexp", "nextafter"),
+    *("cbrt", "fmod", "erf", "erfc", "tgamma", "lgamma", "ldexp", "nextafter"),
 }
 _HELPERS = ("numba_get_", "numba_rnd_", "numba_gamma", "numba_lgamma", "numba_erf", "numba_cpow")
 
@@ -44,7 +44,13 @@ def borrows(name: str) -> bool:
     return name.startswith(_BORROWING) or name in ("memcmp", "bcmp", "NRT_Free", NOTE, OVERLAP)
 
 
+def is_inexact(name: str) -> bool:
+    """Whether it is a mathematical function that need not be rounded correctly."""
+    stem = name.split(".")[1] if name.startswith("llvm.") else name
+    return stem in _MATH or stem.removesuffix("f") in _MATH
+
+
 def is_inert(name: str) -> bool:
     """Whether it neither makes an array nor drops one."""
-    is_math = name in _MATH or name.removesuffix("f") in _MATH
+    is_math = is_inexact(name) or name in ("sqrt", "sqrtf")
     return borrows(name) or is_math or name.startswith(_HELPERS) or name == INCREF

@@ -54,6 +54,7 @@ def assign(
     with builder.if_else(_all(builder, conditions)) as (fused, otherwise):
         with fused:
             source.for_each(consume, is_ordered=False)
+            source.end()
         with otherwise:
             unfused()
 

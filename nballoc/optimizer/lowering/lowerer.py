@@ -112,7 +112,9 @@ class Lowerer(ParforLower):
         fusion, source, producer = self._deferred.pop(id(inst))
         as_numba_does = partial(super().lower_assign, ty, inst)
         if fusion.reduction:  # the variable holds an array of no items
-            result = reductions.reduce(self, fusion.reduction, source, ty, as_numba_does)
+            kind = self.fndesc.calltypes[inst.value].return_type
+            of_nothing = partial(self.lower_call, kind, inst.value)
+            result = reductions.reduce(self, fusion.reduction, source, kind, of_nothing)
         else:
             kind, result = self.typeof(inst.value.lhs.name), self.loadvar(inst.value.lhs.name)
             unfused = partial(
@@ -120,9 +122,7 @@ class Lowerer(ParforLower):
             )
             assignments.assign(self, source, (kind, result), inst.value.fn, unfused)
             self.incref(kind, result)
-            result = self.context.cast(self.builder, result, kind, ty)
-        source.end()
-        return result
+        return self.context.cast(self.builder, result, kind, ty)
 
     def _set_items(self, inst: Any) -> None:
         _, source, producer = self._deferred.pop(id(inst))
@@ -134,13 +134,13 @@ class Lowerer(ParforLower):
         unfused = partial(self._with_array, source, producer, partial(super().lower_inst, inst))
         assignments.assign(self, source, (signature.return_type, view), None, unfused)
         self.decref(signature.return_type, view)
-        source.end()
 
     def _with_array(self, source: Expression, producer: Any, lower_consumer: Any) -> None:
         """Make the array after all, and have its variable hold it while the consumer runs."""
         location, name = self.builder.debug_metadata, producer.target.name
         self._mark(producer.loc)
         array = source.materialize()
+        source.end()
         self.builder.debug_metadata = location
         self.storevar(array, name)
         lower_consumer()

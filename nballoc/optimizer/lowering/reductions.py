@@ -18,17 +18,19 @@ def reduce(
 ) -> Any:
     """A value of the type `result`. `of_nothing` emits Numba's answer, or error, for no items."""
     context, builder, name = lowerer.context, lowerer.builder, _ALIASES.get(name, name)
-    if name in ("any", "all"):
-        return _fold(lowerer, source, types.boolean, name == "all", name)
-    if name in ("sum", "prod"):
-        return _fold(lowerer, source, result, int(name == "prod"), name)
+    if name in ("any", "all", "sum", "prod"):
+        total = _fold(lowerer, source, result, int(name in ("all", "prod")), name)
+        source.end()
+        return total
     answer = cgutils.alloca_once(builder, context.get_value_type(result))
     with builder.if_else(cgutils.is_null(builder, source.size), likely=False) as (empty, filled):
         with empty:
+            source.end()
             builder.store(of_nothing(), answer)
         with filled:
             find = _mean if name == "mean" else _extreme
             builder.store(context.cast(builder, *find(lowerer, name, source), result), answer)
+            source.end()
     return builder.load(answer)
 
 

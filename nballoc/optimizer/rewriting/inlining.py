@@ -38,7 +38,7 @@ def prepare_inlining(module: Module, roots: list[str]) -> None:
         isolate_reshapes(function)
         for call in function.calls:
             if call.callee == runtime.ALLOCATE:  # merged, two would lose their lines and sizes
-                call.replace(re.sub(r"\)(?= #|, !|$)", ") nomerge", call.original, count=1))
+                call.add_attribute("nomerge")
     is_recursive = runtime.RECURSION in module.rest or any(
         call.callee == function.name for function in functions for call in function.calls
     )

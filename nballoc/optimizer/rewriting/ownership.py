@@ -225,9 +225,10 @@ class Ownership:
         self._zero(
             self._emit(self._prologue, f"bitcast {SLOT}* %own.slots to i8*"), count * SLOT_BYTES
         )
+        floor = 0 if self._analysis.is_recursive else LARGE + 1  # or every level would keep some
         for point in dict.fromkeys(self._safepoints):
             live = self._live_blocks(point)
-            arguments = ", ".join([self._table, f"i64 {LARGE + 1}", *live])
+            arguments = ", ".join([self._table, f"i64 {floor}", *live])
             point.insert_before(f"  call void {tidy_function(module, len(live))}({arguments})")
         for exit_ in self._exits():  # also after an exception
             exit_.insert_before(f"  call void {tidy_function(module, 0)}({self._table}, i64 0)")
