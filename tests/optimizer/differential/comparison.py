@@ -1,0 +1,131 @@
+"""Compile one source with `numba.njit` and with `nballoc.njit`, and compare all that a call shows.
+
+A source defines `main`. In it `jit` is the decorator under test, and `plain` is always Numba's.
+"""
+
+import gc
+import warnings
+from collections.abc import Callable
+from contextlib import contextmanager
+
+import numba
+import numpy as np
+from numba.core.runtime import _nrt_python, rtsys
+from numba.experimental import jitclass
+from numba.typed import Dict, List
+
+import nballoc
+
+NAMES = {"np": np, "numba": numba, "plain": numba.njit, "List": List, "Dict": Dict}
+
+
+@jitclass([("field", numba.float64[:])])
+class Box:
+    def __init__(self, field):
+        self.field = field
+
+
+def define(source: str, jit: Callable) -> Callable:
+    namespace = NAMES | {"__name__": "program", "jit": jit, "Box": Box}
+    exec(compile(source, "<program>", "exec"), namespace)
+    return namespace["main"]
+
+
+class Pair:
+    def __init__(self, source: str) -> None:
+        self.plain, self.optimized = define(source, numba.njit), define(source, nballoc.njit)
+
+    def check(self, make_arguments: Callable[[], tuple]) -> None:
+        """`make_arguments` gives equal, fresh arguments every time."""
+        __tracebackhide__ = True
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", numba.NumbaWarning)
+            warnings.filterwarnings("error", "nballoc compiles", RuntimeWarning)
+            expected, plain_leak = _observe(self.plain, make_arguments)
+            actual, leak = _observe(self.optimized, make_arguments)
+        faults = [
+            f"{what}: Numba has {expected.get(what)!r:.300}, nballoc has {actual.get(what)!r:.300}"
+            for what in expected | actual
+            if expected.get(what) != actual.get(what)
+        ]
+        # Numba leaks after an error, even a caught one. Otherwise its own count is zero.
+        if not 0 <= leak <= plain_leak:
+            faults.append(f"blocks leaked: Numba has {plain_leak}, nballoc has {leak}")
+        assert not faults, "\n".join([*faults, f"with {make_arguments}"])
+
+
+def _observe(function, make_arguments) -> tuple[dict[str, object], int]:
+    """What one call shows, and how many blocks it leaks."""
+    _compile(function, make_arguments())
+    with _counting() as live:
+        seen = _call(function, make_arguments())
+        if live():
+            gc.collect(0)
+        return seen, live()
+
+
+def _compile(function, arguments) -> None:
+    """As a call would, so that an error in compiling is not taken for the program's own."""
+    if tuple(map(numba.typeof, arguments)) not in function.overloads:
+        function._compile_for_args(*arguments)
+
+
+@contextmanager
+def _counting():
+    def live():
+        stats = rtsys.get_allocation_stats()
+        return stats.alloc - stats.free
+
+    was_on = _nrt_python.memsys_stats_enabled()
+    _nrt_python.memsys_enable_stats()
+    before = live()
+    try:
+        yield lambda: live() - before
+    finally:
+        if not was_on:
+            _nrt_python.memsys_disable_stats()
+
+
+def _call(function, arguments) -> dict[str, object]:
+    seen, values = {}, dict(_leaves("arguments", arguments))
+    try:
+        result = function(*arguments)
+        values |= _leaves("result", list(result) if hasattr(result, "__next__") else result)
+    except Exception as error:
+        seen["error"] = type(error), str(error)
+    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    for name, value in values.items():
+        seen[f"{name} type"] = type(value), np.asarray(value).dtype
+        seen[f"{name} bits"] = _Bits(value)
+    for name, array in arrays.items():
+        seen[f"{name} layout"] = array.shape, array.strides, array.flags.writeable
+        seen[f"{name} aliases"] = [
+            (other_name, other is array, other.ctypes.data - array.ctypes.data)
+            for other_name, other in arrays.items()
+            if np.may_share_memory(array, other)
+        ]
+    return seen
+
+
+def _leaves(name: str, value):
+    if isinstance(value, tuple | list | List):
+        for at, item in enumerate(value):
+            yield from _leaves(f"{name}[{at}]", item)
+    elif value is not None:
+        yield name, value
+
+
+class _Bits:
+    """A copy of some numbers. It equals another with the same bits, and any NaN equals any NaN."""
+
+    def __init__(self, value) -> None:
+        self._items = np.array(value, order="C").ravel()
+        if self._items.dtype.kind in "fc":
+            parts = self._items.view(self._items.real.dtype)
+            parts[np.isnan(parts)] = np.nan
+
+    def __eq__(self, other) -> bool:
+        return isinstance(other, _Bits) and self._items.tobytes() == other._items.tobytes()
+
+    def __repr__(self) -> str:
+        return np.array2string(self._items, threshold=8, floatmode="unique")
