@@ -170,12 +170,13 @@ class _Statements(Expressions):
         """Write to a view, which the operands overlap whenever the names happen to alias."""
         name, (target, source) = self.name(), self.chance.choice(_SHIFTS)
         shifted = f"{name}{source} {self.operator()} {self.view()}{source}"
+        whole = "..." if sign == "=" else ":, :"  # Numba 0.61 cannot read `m[...]`
         return self.pick(
             f"{name}{target} {sign} {shifted}",
             lambda: f"{name}{target} {sign} {self.arithmetic(source)}",
             lambda: f"{name}[:] {sign} {self.vector()}",
             lambda: f"m[i % len(m)] {sign} {self.arithmetic()}",
-            lambda: f"m[{self.pick(':', '::-1', ':, ::-1', '...')}] {sign} {self.matrix()}",
+            lambda: f"m[{self.pick(':', '::-1', ':, ::-1', whole)}] {sign} {self.matrix()}",
             lambda: _suite("if n", f"{name}[i % n] {sign} {self.vector()}[0]"),
         )
 

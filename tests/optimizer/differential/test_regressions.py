@@ -44,3 +44,13 @@ def main(n):
     return np.min(a + b + c)
 """
     Pair(source).check(lambda: (0,))
+
+
+def test_an_assignment_to_a_bare_ellipsis_is_optimized():
+    """Numba 0.61 can assign to `m[...]`, but cannot read it."""
+    source = """
+@jit
+def main(m):
+    m[...] = m * 2
+"""
+    Pair(source).check(lambda: (np.ones((2, 20)),))
