@@ -128,9 +128,13 @@ class Lowerer(ParforLower):
         _, source, producer = self._deferred.pop(id(inst))
         variables = inst.target, index_of(inst)
         kinds = [self.typeof(each.name) for each in variables]
+        arguments = [self.loadvar(each.name) for each in variables]
+        if isinstance(kinds[1], types.EllipsisType):  # older Numbas read one only from a tuple
+            kinds[1] = types.Tuple([types.ellipsis])
+            arguments[1] = self.context.make_tuple(self.builder, kinds[1], arguments[1:])
         signature = self.context.typing_context.resolve_function_type(operator.getitem, kinds, {})
-        arguments = map(self._cast_var, variables, signature.args)
-        view = self.context.get_function(operator.getitem, signature)(self.builder, list(arguments))
+        casts = map(partial(self.context.cast, self.builder), arguments, kinds, signature.args)
+        view = self.context.get_function(operator.getitem, signature)(self.builder, list(casts))
         unfused = partial(self._with_array, source, producer, partial(super().lower_inst, inst))
         assignments.assign(self, source, (signature.return_type, view), None, unfused)
         self.decref(signature.return_type, view)
