@@ -35,6 +35,14 @@ class Pair:
     def __init__(self, source: str) -> None:
         self.plain, self.optimized = define(source, numba.njit), define(source, nballoc.njit)
 
+    def numba_compiles(self, make_arguments: Callable[[], tuple]) -> bool:
+        try:
+            with warnings.catch_warnings(action="ignore", category=numba.NumbaWarning):
+                _compile(self.plain, make_arguments())
+        except NotImplementedError:  # as for some expressions on transposed arrays
+            return False
+        return True
+
     def check(self, make_arguments: Callable[[], tuple]) -> None:
         """`make_arguments` gives equal, fresh arguments every time."""
         __tracebackhide__ = True
