@@ -59,6 +59,11 @@ if TYPE_CHECKING:
     from nballoc.planning.planner import Plan as Plan, plan as plan
     from nballoc.planning.recording import record as record
     from nballoc.planning.replay import Replay as Replay, replay as replay
+    from nballoc.profiling.profile import (
+        Profile as Profile,
+        ProfileLine as ProfileLine,
+        profile as profile,
+    )
     from nballoc.services.base import GlobalData as GlobalData, Service as Service
     from nballoc.services.client import connect as connect
     from nballoc.services.process import serve as serve
@@ -70,6 +75,9 @@ __version__ = "0.1.0"
 
 # These are imported when they are first used.
 _LAZY = {
+    "profile": "profiling.profile",
+    "Profile": "profiling.profile",
+    "ProfileLine": "profiling.profile",
     "njit": "optimizer.decorator",
     "explain": "optimizer.explain",
     "Explanation": "optimizer.explanation",

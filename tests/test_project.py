@@ -19,6 +19,7 @@ LAYERS = [
     "jit",
     "optimizer",
     "hooks",
+    "profiling",
     "planning",
     "services",
     "cluster",
@@ -98,7 +99,7 @@ def test_no_expression_relies_on_the_precedence_of_bit_operators():
 @pytest.mark.slow
 def test_the_import_loads_only_the_core():
     loaded = python("-c", "import sys, nballoc; print(*sys.modules)").stdout.split()
-    late = ("optimizer", "planning", "services", "display", "cluster", "cli")
+    late = ("profiling", "optimizer", "planning", "services", "display", "cluster", "cli")
     assert "nballoc.allocators.pool" in loaded
     assert not {"onnx", "matplotlib", "distributed", *(f"nballoc.{n}" for n in late)} & set(loaded)
 

@@ -41,7 +41,7 @@ class Storage:
 
     @unhooked
     def __init__(self, device: Device, limit: int | None, alignment: int, **settings: int) -> None:
-        _prepare_process()
+        prepare_process()
         reap()
         self.device = device
         self.serial = next(_serials)
@@ -171,7 +171,7 @@ def _reap_after_collection(phase: str, info: dict[str, int]) -> None:
         reap()
 
 
-def _prepare_process() -> None:
+def prepare_process() -> None:
     global _is_prepared
     if not _is_prepared:
         require(Assumption.MEMINFO, Assumption.THREAD_POINTER)

@@ -51,6 +51,12 @@ def replace_default(variable: contextvars.ContextVar[Any], value: Any) -> None:
         ctypes.pythonapi.Py_DecRef(ctypes.py_object(old))
 
 
+def has_foreign_handler() -> bool:
+    """Whether this thread's arrays come from a handler that is neither NumPy's nor nballoc's."""
+    handler = capsule_pointer(variable_and_default()[0].get(), CAPSULE_NAME)
+    return ctypes.string_at(handler) not in (b"default_allocator", b"nballoc")
+
+
 def unhooked(function: Callable[_P, _T]) -> Callable[_P, _T]:
     """Let nballoc's own arrays bypass the hooks, so that looking at a pool does not change it."""
 

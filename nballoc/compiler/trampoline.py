@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from numba.core.runtime import _nrt_python, context
+from numba.core.runtime import _nrt_python, context, rtsys
 
 from nballoc.compiler.addresses import global_record
 from nballoc.compiler.llvm import define_symbol, immortal, symbol_pointer
 from nballoc.compiler.meminfo import ALLOCATOR_FIELDS
 
 _HELPER = "MemInfo_alloc_aligned"
+HAS_EARLY_CODE = bool(getattr(rtsys, "_init", True))  # Numba has compiled or loaded something
 
 _FIELDS = [
     "destination",
+    "server",  # the same, but for a profile that stands in front of it
     "original",
     "target",
     "contested",  # threads have different targets, so each one's own comes first
@@ -28,7 +30,7 @@ _FIELDS = [
 ]
 _TABLE, switch = global_record("nballoc.switch", np.dtype([(name, "i8") for name in _FIELDS]))
 SWITCH = _TABLE.view(np.int64).data  # assigning to this makes no temporary array
-DESTINATION, ORIGINAL, TARGET, CONTESTED, COUNT, MALLOC, _, _, OPAQUE = range(len(_FIELDS))
+DESTINATION, SERVER, ORIGINAL, TARGET, CONTESTED, COUNT, MALLOC, _, _, OPAQUE = range(len(_FIELDS))
 
 
 def _jump_code() -> str:
@@ -55,7 +57,7 @@ def _compile_jump() -> int:
 def _redirect() -> None:
     """Numba registers its helpers when it first compiles, which may be before or after now."""
     helpers = _nrt_python.c_helpers
-    SWITCH[DESTINATION] = SWITCH[ORIGINAL] = helpers[_HELPER]
+    SWITCH[DESTINATION] = SWITCH[SERVER] = SWITCH[ORIGINAL] = helpers[_HELPER]
     SWITCH[COUNT] = helpers["MemInfo_alloc_safe_aligned_external"]
     helpers[_HELPER] = _compile_jump()
     define_symbol(f"NRT_{_HELPER}", helpers[_HELPER])

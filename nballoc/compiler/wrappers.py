@@ -11,9 +11,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from nballoc.compiler.llvm import call
+from nballoc.compiler.llvm import call, immortal
 
-_METH_FASTCALL = 0x80
+_METH_FASTCALL, _METH_VARARGS_AND_KEYWORDS = 0x80, 0x03
 
 
 def _begin(context: Any, function: Any, prototype: Any) -> tuple[Any, Any]:
@@ -66,6 +66,20 @@ class _MethodDef(ctypes.Structure):
         ("function", ctypes.c_void_p),
         ("flags", ctypes.c_int),
         ("doc", ctypes.c_char_p),
+    )
+
+
+_CALL = ctypes.cast(ctypes.pythonapi.PyObject_Call, ctypes.c_void_p)
+_CALLING = immortal(_MethodDef(b"call", _CALL, _METH_VARARGS_AND_KEYWORDS, None))
+
+
+def builtin_calling(function: Any) -> Any:
+    """A built-in function that calls a Python one, for C code that takes no other kind."""
+    prototype = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    return prototype(("PyCFunction_NewEx", ctypes.pythonapi))(
+        ctypes.addressof(_CALLING), function, None
     )
 
 

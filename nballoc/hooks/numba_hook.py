@@ -1,6 +1,7 @@
 """Serve the arrays of compiled functions. Switching is for callers that hold one lock."""
 
 import ctypes
+import warnings
 from typing import Annotated
 
 import numpy as np
@@ -9,25 +10,24 @@ from nballoc import system
 from nballoc.compiler import trampoline
 from nballoc.compiler.addresses import address_of, call_pointer
 from nballoc.compiler.assumptions import Assumption, require
-from nballoc.compiler.atomics import atomic_load
 from nballoc.compiler.decorators import routine
-from nballoc.compiler.intrinsics import likely, unlikely
+from nballoc.compiler.intrinsics import likely
 from nballoc.compiler.llvm import immortal
 from nballoc.compiler.trampoline import SWITCH, switch
-from nballoc.hooks.targets import must_fail, target_at
+from nballoc.hooks.early_code import reach_early_code
+from nballoc.hooks.targets import must_fail, numba_target, target_at
 from nballoc.kernels.alloc.allocate import TENTATIVE
 from nballoc.kernels.alloc.references import new_array
-from nballoc.kernels.tables import FAILURE, failure_at, heap_at, meminfo_from, view
+from nballoc.kernels.tables import FAILURE, heap_at, meminfo_from, view
 
 _Unsigned = Annotated[int, np.dtype(np.uint32)]
+_interceptor = 0
 _ALLOCATOR_OFFSET = 8 * trampoline.MALLOC
 
 
 @routine
 def _allocate(nbytes: int, alignment: _Unsigned) -> int:
-    address = atomic_load(switch(), "target")
-    if unlikely(switch().contested != 0):
-        address = failure_at(system.thread_record()).target or address
+    address = numba_target()
     if likely(address != 0):
         target = target_at(address)
         meminfo = new_array(heap_at(target.heap), target.serial, nbytes, target.flags & TENTATIVE)
@@ -56,6 +56,9 @@ def prepare() -> None:
         advice="Pass numba=False to serve NumPy alone; explicit allocators work as ever.",
     )
     _allocate.link()
+    if not reach_early_code():
+        message = "nballoc cannot serve the functions that were compiled before it was imported"
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
     if not SWITCH[trampoline.OPAQUE]:
         SWITCH[trampoline.OPAQUE] = ctypes.addressof(immortal(ctypes.create_string_buffer(128)))
         trampoline.after_statistics_start(_aim)
@@ -69,7 +72,15 @@ def _aim() -> None:
         destination = _allocate_and_count.link()
     else:
         destination = _allocate.link()
-    SWITCH[trampoline.DESTINATION] = destination
+    SWITCH[trampoline.SERVER] = destination
+    SWITCH[trampoline.DESTINATION] = _interceptor or destination
+
+
+def intercept(function: int) -> None:
+    """Put a routine in front of whatever serves Numba; 0 is none."""
+    global _interceptor
+    _interceptor = function
+    _aim()
 
 
 def switch_to(*, everyone: int, this_thread: int, contested: bool) -> None:

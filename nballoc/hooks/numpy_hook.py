@@ -17,6 +17,7 @@ from nballoc.compiler.decorators import kernel, link, routine
 from nballoc.compiler.intrinsics import below, likely
 from nballoc.compiler.llvm import c_function, immortal
 from nballoc.compiler.numpy_handler import unhooked
+from nballoc.hooks.observer import observer, tell
 from nballoc.hooks.targets import TARGET, Hook, Target, must_fail, target_at
 from nballoc.kernels.alloc.allocate import allocate
 from nballoc.kernels.alloc.deallocate import deallocate
@@ -44,6 +45,7 @@ def _publish(heap: Heap, handle: int) -> int:
     """The address of a new block, entered in the address map."""
     offset = block_at(heap, row_of(handle)).offset
     _rows_at(heap.address_map, heap.limit)[offset >> heap.shift] = row_of(handle)
+    tell(observer().numpy_made, heap.base + offset, block_at(heap, row_of(handle)).nbytes)
     return heap.base + offset
 
 
@@ -76,6 +78,7 @@ def _calloc(target: Target, count: int, itemsize: int) -> int:
 def _free(target: Target, address: int, nbytes: int) -> None:
     if likely(below(address - target.base, target.span)):
         heap = heap_at(target.heap)
+        tell(observer().gone, address, 0)
         deallocate(heap, handle_of(heap, _row_at(heap, address)))
     else:
         _ask_numpy(target, _FREE, address, nbytes)
@@ -88,6 +91,8 @@ def _realloc(target: Target, address: int, nbytes: int) -> int:
         return _ask_numpy(target, _REALLOC, address, nbytes)
     heap, nbytes = heap_at(target.heap), nbytes + (nbytes == 0)
     if address != 0 and resize(heap, target.serial, _row_at(heap, address), nbytes):
+        tell(observer().gone, address, 0)
+        tell(observer().numpy_made, address, nbytes)
         return address
     handle, _ = allocate(heap, target.serial, nbytes, ARRAY | target.flags)
     if handle != 0:

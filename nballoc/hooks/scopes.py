@@ -31,7 +31,7 @@ class _Scope:
     tokens: list[Token[Any]] = field(default_factory=list)  # at most one, to restore NumPy with
 
 
-_mutex = Mutex()
+switching = Mutex()  # guards every change to the hooks
 _blocks: list[_Scope] = []  # open on any thread, oldest first
 _installed: _Scope | None = None
 _nesting: ContextVar[tuple[_Scope, ...]] = ContextVar("nballoc.nesting", default=())
@@ -46,10 +46,10 @@ def _prepare(allocator: Any, limit: int | str | None, numpy: bool, numba: bool) 
     hook = hook_for(allocator)
     let_malloc_keep_pages()
     if numba:
-        numba_hook.prepare()
+        switching.run(numba_hook.prepare)
     if numpy:
         numpy_hook.prepare()
-    return _Scope(hook, _mutex.run(numpy_hook.capsule_for, hook) if numpy else None, bool(numba))
+    return _Scope(hook, switching.run(numpy_hook.capsule_for, hook) if numpy else None, bool(numba))
 
 
 def _switch_numba() -> None:
@@ -64,7 +64,7 @@ def _switch_numba() -> None:
     )
 
 
-@_mutex
+@switching
 def _begin(scope: _Scope) -> None:
     _blocks.append(scope)
     _switch_numba()
@@ -85,7 +85,7 @@ def _restore_numpy() -> None:
     _nesting.set(nesting)
 
 
-@_mutex
+@switching
 def _end(scope: _Scope) -> None:
     scope.is_open = False
     _restore_numpy()
@@ -111,7 +111,7 @@ def use(
         yield scope.hook.allocator
 
 
-@_mutex
+@switching
 def _swap_installed(scope: _Scope | None) -> _Scope | None:
     global _installed
     earlier, _installed = _installed, scope

@@ -10,15 +10,19 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from nballoc import system
 from nballoc.allocators.arena import Arena
 from nballoc.allocators.pieces import PieceAllocator
 from nballoc.compiler.addresses import record_at
+from nballoc.compiler.atomics import atomic_load
 from nballoc.compiler.decorators import kernel
+from nballoc.compiler.intrinsics import unlikely
 from nballoc.compiler.llvm import immortal
 from nballoc.compiler.numpy_handler import unhooked
+from nballoc.compiler.trampoline import switch
 from nballoc.kernels.alloc.allocate import TENTATIVE
 from nballoc.kernels.failures import before_raise
-from nballoc.kernels.tables import heap_at
+from nballoc.kernels.tables import failure_at, heap_at
 from nballoc.units import require_type
 
 _LEAST_ALIGNMENT = 16
@@ -50,6 +54,15 @@ class Hook(NamedTuple):
 
 _targets: weakref.WeakKeyDictionary[PieceAllocator, Any] = weakref.WeakKeyDictionary()
 _retired: dict[int, Any] = {}  # by id
+
+
+@kernel
+def numba_target() -> int:
+    """The address of the target that serves compiled code on this thread, or 0."""
+    address = atomic_load(switch(), "target")
+    if unlikely(switch().contested != 0):
+        address = failure_at(system.thread_record()).target or address
+    return address
 
 
 @kernel

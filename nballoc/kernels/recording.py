@@ -95,9 +95,9 @@ def _append(heap: Heap, thread: Thread, time: int, key: int, nbytes: int) -> Non
 def record_block(heap: Heap, thread: Thread, row: Row, nbytes: int) -> None:
     """In a recording, note an allocation of `nbytes` or a deallocation of `~nbytes`."""
     if heap.crowded:
-        meminfo = meminfo_at(heap, row)  # it has no destructor, so that word holds the last time
-        time = _time_after(heap, thread, meminfo.dtor_info)
-        meminfo.dtor_info = time
+        meminfo = meminfo_at(heap, row)
+        time = _time_after(heap, thread, meminfo.recorded_at)
+        meminfo.recorded_at = time
     else:
         time = _next_count(heap)
     _append(heap, thread, time, row, nbytes)

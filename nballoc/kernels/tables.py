@@ -92,11 +92,13 @@ BLOCK = _record(
     ]
 )
 
-MEMINFO = _record([*MEMINFO_FIELDS, "handle", "dirty"])
+# `dtor_info` must be 0 in an array, but first carries how many bytes `allocate_zeroed` must zero.
+MEMINFO = _record([*MEMINFO_FIELDS, "handle", "recorded_at"])
 
 # Why a call failed. The byte counts are those of `AllocationError`.
-# A thread's own record also says which hook target that thread has chosen.
-FAILURE = _record(["cause", "requested", "available", "largest_gap", "limit", "target"])
+# A thread's own record also says which hook target that thread has chosen, and for the
+# profiler which line it is running.
+FAILURE = _record(["cause", "requested", "available", "largest_gap", "limit", "target", "line"])
 
 MARK = np.dtype([("name", np.int64), ("top", np.int64), ("chunk", np.int64)], align=True)
 

@@ -9,23 +9,16 @@ from nballoc.optimizer.analysis.module import Location
 from nballoc.optimizer.library import OptimizingLibrary
 from nballoc.optimizer.lowering.lowerer import Lowerer
 
-under_way: list[OptimizingLibrary | None] = []  # for each lowering, outermost first; None if plain
 
-
-class _OptimizingPass(typed_passes.NativeLowering):
-    lowering_class = Lowerer
-
-
-def lower_plainly(run_pass: Callable[..., bool], step: Any, state: Any) -> None:
-    under_way.append(None)
-    try:
-        run_pass(step, state)
-    finally:
-        under_way.pop()
+def pass_with(lowerer: type) -> Any:
+    return type("Lowering", (typed_passes.NativeLowering,), {"lowering_class": lowerer})()
 
 
 def lower_optimized(
-    run_pass: Callable[..., bool], state: Any, extents: Mapping[str, tuple[int, int]]
+    run_pass: Callable[..., bool],
+    state: Any,
+    adapt: Callable[[type], type],
+    extents: Mapping[str, tuple[int, int]],
 ) -> OptimizingLibrary | None:
     """None for a library that is not the JIT's. After an error, `state` is as it was."""
     given = library = state.library
@@ -38,12 +31,9 @@ def lower_optimized(
     library.__class__, library.extents = OptimizingLibrary, extents
     library.definition = Location(state.func_ir.loc.filename, state.func_ir.loc.line, 0)
     state.library = library
-    under_way.append(library)
     try:
-        run_pass(_OptimizingPass(), state)
+        run_pass(pass_with(adapt(Lowerer)), state)
     except BaseException:
         library.__class__, state.library = kind, given
         raise
-    finally:
-        under_way.pop()
     return library

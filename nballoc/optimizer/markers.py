@@ -9,6 +9,7 @@ import enum
 
 NOTE = "nballoc.note"  # (reason, bytes): a site that has no allocation in this function
 OVERLAP = "nballoc.overlap"  # (answer, address, other address) -> answer
+LINE_WORD = "nballoc.line_word"  # () -> the address of the word in which a twin notes its line
 SOURCE_SUFFIX = ".source"  # of a function's copy from before the rewriting, for its callers
 
 

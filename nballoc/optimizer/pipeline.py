@@ -8,7 +8,8 @@ import functools
 import importlib
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from numba.core import caching, dispatcher, typed_passes
@@ -27,6 +28,13 @@ class Request(dict[str, Any]):
     Numba hands that one object through its compiler unchanged, and pickles it with the dispatcher.
     """
 
+    optimizes = True
+    extents: Mapping[str, tuple[int, int]] = MappingProxyType({})  # in place of the first call's
+
+    def lowerer(self, base: type) -> type:
+        """The class to lower with."""
+        return base
+
     def inspect(self, name: str, findings: list[Finding] | None) -> None:
         """Called for each compilation; with None if the function could not be optimized."""
 
@@ -40,6 +48,7 @@ def _rebuild(kind: type[Request], local_types: dict[str, Any]) -> Request:
 
 
 _takes_everything = False  # but Numba's and nballoc's own functions
+_under_way: list[tuple[Any, Request | None, Any]] = []  # each lowering's state, request and extents
 _first_calls = threading.local()  # its attributes are by the id of a function
 
 
@@ -49,46 +58,63 @@ def optimize_everything(is_on: bool) -> None:
     _takes_everything = is_on
 
 
-def _is_wanted(function: Any, request: Any) -> bool:
-    if isinstance(request, Request):
-        return True
-    parts = [*str(function.__module__).split("."), ""]
-    is_internal = parts[0] == "nballoc" or (parts[0] == "numba" and parts[1] != "tests")
-    return _takes_everything and not is_internal and not function.__name__.startswith("__numba_")
+def is_internal(function: Any) -> bool:
+    """Whether it is Numba's own or nballoc's."""
+    package, inner, *_ = *str(function.__module__).split("."), ""
+    is_theirs = package == "nballoc" or (package == "numba" and inner != "tests")
+    return is_theirs or function.__name__.startswith("__numba_")
+
+
+def _request_for(function: Any, local_types: Any) -> Request | None:
+    if isinstance(local_types, Request):
+        return local_types
+    return Request() if _takes_everything and not is_internal(function) else None
 
 
 def _lower(run_pass: Callable[..., bool], step: Any, state: Any) -> bool:
+    """The body of a parallel loop is compiled as the function around it is."""
+    function = state.func_id.func
+    is_loop = function.__name__.startswith("__numba_parfor_gufunc") and _under_way
+    outer, request, extents = (
+        _under_way[-1] if is_loop else (None, _request_for(function, state.locals), {})
+    )
+    if request is not None:
+        extents = extents or request.extents or getattr(_first_calls, str(id(function)), {})
+    _under_way.append((state, request, extents))
+    try:
+        findings = _lower_as_requested(run_pass, step, state, request, extents)
+    finally:
+        _under_way.pop()
+    if outer is None and request is not None:
+        request.inspect(function.__qualname__, findings)
+    elif outer is not None and findings is not None and hasattr(outer.library, "parallel_sites"):
+        outer.library.parallel_sites = [*(outer.library.parallel_sites or ()), *findings]
+    return True
+
+
+def _lower_as_requested(
+    run_pass: Callable[..., bool], step: Any, state: Any, request: Request | None, extents: Any
+) -> list[Finding] | None:
+    """Returns what the optimizer found, or None if the function is compiled plainly."""
     from nballoc.optimizer import attempt
 
-    function, library = state.func_id.func, None
-    failure: Exception | None = None
-    is_loop = function.__name__.startswith("__numba_parfor_gufunc")
-    parent = attempt.under_way[-1] if is_loop and attempt.under_way else None
-    if (
-        (parent or _is_wanted(function, state.locals))
-        and state.flags.nrt
-        and not state.flags.debuginfo
-    ):
-        extents = parent.extents if parent else getattr(_first_calls, str(id(function)), {})
+    library, failure = None, None
+    if request is not None and request.optimizes and state.flags.nrt and not state.flags.debuginfo:
         try:
-            library = attempt.lower_optimized(run_pass, state, extents)
+            library = attempt.lower_optimized(run_pass, state, request.lowerer, extents)
+            failure = library and library.failure
         except Exception as error:
             if state.flags.auto_parallel.enabled:  # that lowering has changed the code
                 raise
             failure = error
     if library is None:
-        attempt.lower_plainly(run_pass, step, state)
-    elif library.failure:
-        failure = library.failure
-    elif parent:
-        parent.parallel_sites = [*(parent.parallel_sites or ()), *library.findings]
-    if failure:  # plain Numba has none, so the fault is not the user's
-        _warn(f"{function.__qualname__} without optimizing: {failure!r:.300}")
-    if isinstance(state.locals, Request):
-        state.locals.inspect(
-            function.__qualname__, library.findings if library and not failure else None
+        run_pass(
+            step if request is None else attempt.pass_with(request.lowerer(step.lowering_class)),
+            state,
         )
-    return True
+    if failure:  # plain Numba has none, so the fault is not the user's
+        _warn(f"{state.func_id.func_qualname} without optimizing: {failure!r:.300}")
+    return library.findings if library and not failure else None
 
 
 def _warn(rest: str) -> None:
@@ -108,10 +134,9 @@ def _find_obstacle() -> str | None:
 
 def _cache_key(original: Callable[..., Any], cache: Any, *rest: Any) -> Any:
     """Optimized and plain code never load each other's entries, nor those of another version."""
-    request = getattr(cache, "nballoc_request", None)
+    request = _request_for(cache._py_func, getattr(cache, "nballoc_request", None))
     key = original(cache, *rest)
-    kind = type(request).__name__ if isinstance(request, Request) else "switch"
-    return (*key, _DIGEST, kind) if _is_wanted(cache._py_func, request) else key
+    return key if request is None else (*key, _DIGEST, type(request).__name__)
 
 
 def _enable_caching(original: Callable[..., None], function: Any) -> None:
@@ -122,11 +147,8 @@ def _enable_caching(original: Callable[..., None], function: Any) -> None:
 def _compile_for_call(original: Callable[..., Any], function: Any, *args: Any, **kws: Any) -> Any:
     """Let the compilation see the shapes of the arguments that cause it."""
     key, code = str(id(function.py_func)), function.py_func.__code__
-    setattr(
-        _first_calls,
-        key,
-        extents_of(dict(zip(code.co_varnames[: code.co_argcount], args, strict=False))),
-    )
+    arguments = dict(zip(code.co_varnames[: code.co_argcount], args, strict=False))
+    setattr(_first_calls, key, extents_of(arguments))
     try:
         return original(function, *args, **kws)
     finally:
@@ -139,15 +161,14 @@ def join_numba() -> bool:
     if obstacle := _find_obstacle():
         _warn(f"without optimizing, because {obstacle}")
         return False
-    for owner, name, wrapper in (
-        (typed_passes.BaseNativeLowering, "run_pass", _lower),
-        (caching.Cache, "_index_key", _cache_key),
-        (dispatcher.Dispatcher, "enable_caching", _enable_caching),
-        (dispatcher._DispatcherBase, "_compile_for_args", _compile_for_call),
-    ):
-        setattr(owner, name, _wrapped(getattr(owner, name), wrapper))
+    wrap(typed_passes.BaseNativeLowering, "run_pass", _lower)
+    wrap(caching.Cache, "_index_key", _cache_key)
+    wrap(dispatcher.Dispatcher, "enable_caching", _enable_caching)
+    wrap(dispatcher._DispatcherBase, "_compile_for_args", _compile_for_call)
     return True
 
 
-def _wrapped(original: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
-    return functools.wraps(original)(lambda *args, **kws: wrapper(original, *args, **kws))
+def wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replace a method by a function that takes the original first."""
+    original = getattr(owner, name)
+    setattr(owner, name, functools.wraps(original)(lambda *a, **k: wrapper(original, *a, **k)))

@@ -4,6 +4,8 @@ import ctypes
 import mmap
 import os
 import platform
+import struct
+from collections.abc import Iterator
 from pathlib import Path
 
 from numba import types
@@ -18,6 +20,7 @@ RESIDENT_UNIT = 1024  # of `ru_maxrss`
 _madvise = c_function("madvise", types.int32, types.int64, types.int64, types.int32)
 _syscall = c_function("syscall", *[types.int64] * 5)
 
+_PT_LOAD, _PF_W = 1, 2
 _MADV_DONTNEED = mmap.MADV_DONTNEED
 _MEMBARRIER = {"x86_64": 324, "aarch64": 283}.get(platform.machine(), 0)
 _PRIVATE_EXPEDITED, _REGISTER_PRIVATE_EXPEDITED = 8, 16
@@ -65,3 +68,16 @@ def mapped_bytes() -> int:
 def _proc_field(file: str, name: bytes) -> int:
     fields = dict(line.split(b":", 1) for line in Path("/proc", file).read_bytes().splitlines())
     return int(fields[name].split()[0]) * 1024
+
+
+def writable_parts(address: int) -> Iterator[range]:
+    """The writable segments of the loaded library that holds an address, from its ELF header."""
+    info = (ctypes.c_int64 * 4)()  # Dl_info
+    if not libc.dladdr(ctypes.c_void_p(address), info):
+        raise OSError("the address is in no library")
+    base = info[1]
+    first, size, count = struct.unpack("=32xQ14xHH", ctypes.string_at(base, 58))
+    for at in range(base + first, base + first + size * count, size):
+        kind, flags, start, nbytes = struct.unpack("=II8xQ16xQ", ctypes.string_at(at, 48))
+        if kind == _PT_LOAD and flags & _PF_W:
+            yield range(base + start, base + start + nbytes)

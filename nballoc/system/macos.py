@@ -1,5 +1,7 @@
 """What is particular to macOS. It offers the same names as `linux.py`."""
 
+from typing import Any
+
 from numba import types
 
 from nballoc.compiler.decorators import routine
@@ -35,8 +37,8 @@ def refuses_huge_requests() -> bool:
     return False
 
 
-def _unknown() -> int:
+def _unknown(*_: int) -> Any:
     raise OSError("macOS does not tell")
 
 
-swap_bytes = spare_bytes = mapped_bytes = _unknown
+swap_bytes = spare_bytes = mapped_bytes = writable_parts = _unknown

@@ -126,7 +126,7 @@ def test_the_cache_keeps_optimized_and_plain_code_apart(tmp_path):
     runs = "plain", "optimized", "plain", "optimized", "optimized upgraded", "switch", "switch"
     results = [python("user.py", *run.split(), cwd=tmp_path) for run in runs]
     printed = [each.stdout.strip() + each.stderr for each in results]
-    assert printed == ["1 0", "0 0", "1 1", "0 1", "0 0", "0 0", "0 1"]
+    assert printed == ["1 0", "0 0", "1 1", "0 1", "0 0", "0 1", "0 1"]
 
 
 def test_with_the_jit_disabled():

@@ -98,7 +98,7 @@ def _find_block(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
         if row != 0:
             thread_cache.pop(thread, size_class, block_at(heap, row))
             if use & ZEROED:
-                meminfo_at(heap, row).dirty = nbytes
+                meminfo_at(heap, row).dtor_info = nbytes
             return row
     row = carve(heap, thread, size)
     if row == 0 and heap.largest_cached:  # what other threads cache may be all that is missing
@@ -110,7 +110,7 @@ def _find_block(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
         block = block_at(heap, row)
         tables.set_class(block, size_class)
         if use & ZEROED:
-            meminfo_at(heap, row).dirty = dirty_prefix(heap, block)
+            meminfo_at(heap, row).dtor_info = dirty_prefix(heap, block)
         touch(heap, block)
     return row
 

@@ -27,6 +27,7 @@ def start_meminfo(heap: Heap, row: Row, handle: int, nbytes: int) -> MemInfo:
 @routine
 def on_last_reference(meminfo: MemInfo, heap: Heap) -> None:
     """Numba calls this, on any thread, with or without the GIL."""
+    meminfo.dtor = 0  # a profile may have set one
     deallocate(heap, meminfo.handle)
 
 
@@ -43,7 +44,9 @@ def allocate_zeroed(heap: Heap, serial: int, nbytes: int, use: int) -> int:
         if small:
             fill_bytes(address, 0, nbytes)
         else:
-            zero_bytes(heap, address, min(nbytes, meminfo_at(heap, row_of(handle)).dirty))
+            meminfo = meminfo_at(heap, row_of(handle))
+            zero_bytes(heap, address, min(nbytes, meminfo.dtor_info))
+            meminfo.dtor_info = 0
     return handle
 
 

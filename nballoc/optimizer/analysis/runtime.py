@@ -1,7 +1,7 @@
 """What is known of the functions that have no body, such as those of Numba's runtime."""
 
 from nballoc.optimizer.analysis.module import Instruction
-from nballoc.optimizer.markers import NOTE, OVERLAP
+from nballoc.optimizer.markers import LINE_WORD, NOTE, OVERLAP
 
 ALLOCATE = "NRT_MemInfo_alloc_aligned"  # every array comes from here
 ALLOCATE_LIST = "NRT_MemInfo_new_varsize_dtor"
@@ -53,4 +53,4 @@ def is_inexact(name: str) -> bool:
 def is_inert(name: str) -> bool:
     """Whether it neither makes an array nor drops one."""
     is_math = is_inexact(name) or name in ("sqrt", "sqrtf")
-    return borrows(name) or is_math or name.startswith(_HELPERS) or name == INCREF
+    return borrows(name) or is_math or name.startswith(_HELPERS) or name in (INCREF, LINE_WORD)

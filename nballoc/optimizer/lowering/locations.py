@@ -14,6 +14,10 @@ _NUMBA, _NUMBA_TESTS = (os.path.join(numba.__path__[0], each) for each in ("", "
 _CONTAINERS = types.List | types.ListType | types.DictType | types.Set
 
 
+def is_numbas(filename: str) -> bool:
+    return filename.startswith(_NUMBA) and not filename.startswith(_NUMBA_TESTS)
+
+
 class Locations:
     """Debug information that has only lines, and of which nothing reaches the machine code."""
 
@@ -35,7 +39,7 @@ class Locations:
 
     def mark(self, builder: Any, filename: str, line: int, kind: Statement) -> None:
         """What Numba has inlined from its own files keeps the line before it."""
-        if filename.startswith(_NUMBA) and not filename.startswith(_NUMBA_TESTS):
+        if is_numbas(filename):
             filename, line = self._last
         self._last = filename, line
         add, function = self._module.add_debug_info, builder.function

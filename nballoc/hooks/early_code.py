@@ -1,0 +1,102 @@
+"""Serve the compiled functions that were loaded before nballoc was imported.
+
+They bypass the trampoline, so this stands in for the `malloc` and `free` of Numba's runtime. A
+request is an array's if it comes from the one place where the runtime allocates arrays. Its block
+starts with a header, which leaves the address that Numba sees 8 bytes past a multiple of 16.
+`malloc` gives such an address only for a few bytes, if ever, and the header tells those apart.
+"""
+
+import functools
+from contextlib import suppress
+
+import numpy as np
+
+from nballoc import system
+from nballoc.compiler import memory_system, trampoline
+from nballoc.compiler.addresses import call_pointer, global_record, words_at
+from nballoc.compiler.decorators import routine
+from nballoc.compiler.intrinsics import SCRAMBLE
+from nballoc.compiler.memory_system import FREE, MALLOC, OVERHEAD, OWN_FUNCTIONS, return_address
+from nballoc.hooks.observer import observer, tell
+from nballoc.hooks.targets import must_fail, numba_target, target_at
+from nballoc.kernels.alloc.allocate import allocate
+from nballoc.kernels.alloc.deallocate import deallocate
+from nballoc.kernels.tables import ARRAY, block_at, heap_at, row_of
+
+_HEADER = 24  # the heap, the handle, and a word that is made from the address
+_FIELDS = ("malloc", "free", "array_caller", "last_caller", "last_request")
+_STATE, _state = global_record("nballoc.early", np.dtype([(name, "i8") for name in _FIELDS]))
+
+
+@routine
+def _probe(nbytes: int) -> int:
+    _state().last_caller, _state().last_request = return_address(), nbytes
+    return call_pointer(_state().malloc, nbytes, 0, 0)
+
+
+@routine
+def _from_target(nbytes: int) -> int:
+    if numba_target() != 0:
+        target = target_at(numba_target())
+        heap = heap_at(target.heap)
+        handle, _ = allocate(heap, target.serial, nbytes + _HEADER, ARRAY | target.flags)
+        if handle != 0:
+            start = heap.base + block_at(heap, row_of(handle)).offset
+            header = words_at(start, 3)
+            header[0], header[1], header[2] = target.heap, handle, (start + _HEADER) ^ SCRAMBLE
+            return start + _HEADER
+        if must_fail(target):
+            return 0
+    return call_pointer(_state().malloc, nbytes, 0, 0)
+
+
+@routine
+def _malloc(nbytes: int) -> int:
+    if return_address() != _state().array_caller or not 0 <= nbytes < nbytes + _HEADER:
+        return call_pointer(_state().malloc, nbytes, 0, 0)
+    address = _from_target(nbytes)
+    if address != 0:
+        tell(observer().numba_made, address, nbytes - OVERHEAD)
+    return address
+
+
+@routine
+def _free(address: int) -> None:
+    tell(observer().gone, address, 0)
+    if address % 16 == 8 and words_at(address - 8, 1)[0] == (address ^ SCRAMBLE):
+        header = words_at(address - _HEADER, 3)
+        header[2] = 0
+        deallocate(heap_at(header[0]), header[1])
+    else:
+        call_pointer(_state().free, address, 0, 0)
+
+
+@functools.cache
+def reach_early_code() -> bool:
+    """Returns whether all compiled code is now within reach. For callers that hold one lock."""
+    if not trampoline.HAS_EARLY_CODE:
+        return True
+    with suppress(LookupError, OSError):
+        table = memory_system.find_table(system.native.writable_parts)
+        _STATE["malloc"], _STATE["free"] = OWN_FUNCTIONS[MALLOC], OWN_FUNCTIONS[FREE]
+        probe, malloc, free = _probe.link(), _malloc.link(), _free.link()
+        try:
+            table[MALLOC] = probe
+            callers = _callers()
+        finally:
+            table[MALLOC] = OWN_FUNCTIONS[MALLOC]
+        if len(set(callers)) == 2:
+            _STATE["array_caller"] = callers[0]
+            table[FREE], table[MALLOC] = free, malloc
+            return True
+    return False
+
+
+def _callers() -> list[int]:
+    """Where the runtime calls `malloc` from, for an array and for something else."""
+    for _ in range(1000):  # another thread may allocate in between
+        requests = memory_system.probe(trampoline.SWITCH[trampoline.ORIGINAL])
+        found = [(nbytes, *_STATE.item()[-2:]) for nbytes in requests]
+        if all(nbytes == request for nbytes, _, request in found):
+            return [caller for _, caller, _ in found]
+    return []

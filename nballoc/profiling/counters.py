@@ -1,0 +1,164 @@
+"""The counts of the running profiles. Each has an account for every line, and its live arrays.
+
+A line's share of the peak is found without copying all accounts at every new peak. The profile
+numbers its peaks, and an account saves its live bytes when it first changes after a peak.
+"""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from nballoc import system
+from nballoc.compiler.addresses import (
+    address_of,
+    array_at,
+    fill_bytes,
+    global_record,
+    move_bytes,
+    record_at,
+)
+from nballoc.compiler.atomics import atomic_load, atomic_store, compare_and_swap
+from nballoc.compiler.decorators import kernel, routine
+from nballoc.compiler.intrinsics import unlikely
+from nballoc.profiling.table import TABLE, clear, find, make_room, put, remove, table_at
+from nballoc.system.posix import free, realloc
+
+ACCOUNT = np.dtype([(name, "i8") for name in ("count", "nbytes", "live", "at_peak", "peak_number")])
+_FIELDS = ("next", "accounts", "room", "live", "peak", "peak_number", "is_incomplete")
+# It starts with the table of its live arrays: address -> (bytes, line).
+COUNTERS = np.dtype([(name, "i8") for name in (*(f"_{n}" for n in TABLE.names or ()), *_FIELDS)])
+Account, Counters = Annotated[Any, ACCOUNT], Annotated[Any, COUNTERS]
+
+RUNNING, _running = global_record("nballoc.profiles", np.dtype([("lock", "i8"), ("first", "i8")]))
+_counters_at, _accounts_at, _ACCOUNT_BYTES = (
+    record_at(COUNTERS),
+    array_at(ACCOUNT),
+    ACCOUNT.itemsize,
+)
+
+
+@kernel
+def _lock() -> None:
+    attempt = 0
+    while unlikely(not compare_and_swap(_running(), "lock", 0, 1)):
+        attempt += 1
+        system.pause(attempt)
+
+
+@kernel
+def _unlock() -> None:
+    atomic_store(_running(), "lock", 0)
+
+
+@routine
+def _add_accounts(counters: Counters, line: int) -> int:
+    room = 2 * line + 64
+    accounts = realloc(counters.accounts, room * _ACCOUNT_BYTES)
+    if accounts != 0:
+        used = counters.room * _ACCOUNT_BYTES
+        fill_bytes(accounts + used, 0, room * _ACCOUNT_BYTES - used)
+        counters.accounts, counters.room = accounts, room
+    return accounts
+
+
+@kernel
+def _change(counters: Counters, line: int, nbytes: int) -> Account:
+    account = _accounts_at(counters.accounts, counters.room)[line]
+    if account.peak_number != counters.peak_number:
+        account.at_peak, account.peak_number = account.live, counters.peak_number
+    account.live += nbytes
+    counters.live += nbytes
+    if counters.live > counters.peak:
+        counters.peak = counters.live
+        counters.peak_number += 1
+    return account
+
+
+@routine
+def count(address: int, nbytes: int, line: int) -> None:
+    """An array has been made."""
+    _lock()
+    at = _running().first
+    while at != 0:
+        counters, arrays = _counters_at(at), table_at(at)
+        if (line < counters.room or _add_accounts(counters, line)) and make_room(arrays):
+            account = _change(counters, line, nbytes)
+            account.count += 1
+            account.nbytes += nbytes
+            if nbytes != 0:  # arrays of no bytes may share an address
+                put(arrays, address, nbytes, line)
+        else:
+            counters.is_incomplete = 1
+        at = counters.next
+    _unlock()
+
+
+@routine
+def forget(address: int) -> None:
+    """An array is about to be freed. It may be one that no profile has counted."""
+    if address == 0 or atomic_load(_running(), "first") == 0:
+        return
+    _lock()
+    at = _running().first
+    while at != 0:
+        counters, arrays = _counters_at(at), table_at(at)
+        if arrays.used != 0 and find(arrays, address).key != 0:
+            entry = find(arrays, address)
+            _change(counters, entry.second, -entry.first)
+            remove(arrays, address)
+        at = counters.next
+    _unlock()
+
+
+@routine
+def start(counters: Counters) -> None:
+    _lock()
+    counters.next = _running().first
+    atomic_store(_running(), "first", address_of(counters))
+    _unlock()
+
+
+@routine
+def stop(counters: Counters) -> None:
+    """The accounts stay, until `discard`."""
+    _lock()
+    at = _running().first
+    if at == address_of(counters):
+        atomic_store(_running(), "first", counters.next)
+    while at != 0:
+        if _counters_at(at).next == address_of(counters):
+            _counters_at(at).next = counters.next
+        at = _counters_at(at).next
+    _unlock()
+    clear(table_at(address_of(counters)))
+
+
+@routine
+def discard(counters: Counters) -> None:
+    free(counters.accounts)
+    counters.accounts = counters.room = 0
+
+
+@routine
+def copy_accounts(counters: Counters, target: int, room: int) -> int:
+    """Copy them if there is room, each with its share of the peak. Returns how many there are."""
+    _lock()
+    number = counters.room
+    if number <= room:
+        move_bytes(target, counters.accounts, number * _ACCOUNT_BYTES)
+        for line in range(number):
+            account = _accounts_at(target, number)[line]
+            if account.peak_number != counters.peak_number:
+                account.at_peak = account.live
+    _unlock()
+    return number
+
+
+@routine
+def before_fork() -> None:
+    _lock()
+
+
+@routine
+def after_fork() -> None:
+    _unlock()

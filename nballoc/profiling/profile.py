@@ -1,0 +1,166 @@
+"""`profile`: count the arrays that a block makes, by line."""
+
+import collections
+import ctypes
+import dataclasses
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from nballoc._files import replacing
+from nballoc._interrupts import undoing
+from nballoc.compiler.numpy_handler import has_foreign_handler
+from nballoc.hooks.scopes import switching
+from nballoc.profiling import counters, places, watching
+
+_running: set["Profile"] = set()
+
+
+@dataclass(frozen=True)
+class ProfileLine:
+    """What one line has allocated. Bytes are the arrays' own, without headers or padding."""
+
+    filename: str
+    line: int
+    function: str
+    compiled: bool
+    count: int
+    nbytes: int
+    peak_bytes: int
+    """Its share of the moment at which the whole profile had its peak."""
+    live_bytes: int
+    """Still alive at the end."""
+
+
+class _Reading(NamedTuple):
+    lines: tuple[ProfileLine, ...]
+    origins: dict[ProfileLine, list[Any]]  # of each line in compiled code
+    callers: set[ProfileLine]  # Python lines that stand for the compiled code that they call
+
+
+class Profile:
+    """What `profile` gives. Its figures can be read during the block too."""
+
+    def __init__(self) -> None:
+        self._counters = (ctypes.c_int64 * len(counters.COUNTERS))()
+        self._address = ctypes.addressof(self._counters)
+        self._final: _Reading | None = None
+        self._unwatched: tuple[str, ...] = ()  # what may have allocated without being counted
+
+    @property
+    def lines(self) -> tuple[ProfileLine, ...]:
+        """Those with the most allocations come first."""
+        return self._read().lines
+
+    @property
+    def count(self) -> int:
+        return sum(line.count for line in self.lines)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(line.nbytes for line in self.lines)
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most that the arrays made inside the block held at once."""
+        return sum(line.peak_bytes for line in self.lines)
+
+    @property
+    def live_bytes(self) -> int:
+        """Made inside the block, and still alive at its end."""
+        return sum(line.live_bytes for line in self.lines)
+
+    def to_json(self, path: str | os.PathLike[str]) -> None:
+        totals = {
+            name: getattr(self, name) for name in ("count", "nbytes", "peak_bytes", "live_bytes")
+        }
+        lines = list(map(dataclasses.asdict, self.lines))
+        with replacing(path) as file:
+            file.write(
+                json.dumps(
+                    totals | {"unwatched": self._unwatched, "lines": lines}, indent=1
+                ).encode()
+            )
+
+    def _read(self) -> _Reading:
+        if self._final is not None:
+            return self._final
+        totals: dict[tuple[str, int, str, bool], list[int]] = collections.defaultdict(
+            lambda: [0] * 4
+        )
+        origins, callers = collections.defaultdict(list), set()
+        for number, (count, nbytes, live, at_peak, _) in self._accounts():
+            place = places.place_of(number)
+            key = *place[:3], number % 3 != places.PYTHON
+            totals[key] = [
+                sum(pair) for pair in zip(totals[key], (count, nbytes, at_peak, live), strict=True)
+            ]
+            if place.origin:
+                origins[key].append(place.origin)
+            elif number % 3 == places.UNMARKED:
+                callers.add(key)
+        lines = {key: ProfileLine(*key, *figures) for key, figures in totals.items()}
+        ordered = sorted(
+            lines.values(), key=lambda each: (-each.count, -each.nbytes, each.filename, each.line)
+        )
+        by_line = {lines[key]: each for key, each in origins.items()}
+        return _Reading(tuple(ordered), by_line, {lines[key] for key in callers})
+
+    def _accounts(self) -> Iterator[tuple[int, Any]]:
+        """Without an array, which would be counted."""
+        words, number = len(counters.ACCOUNT), 0
+        while True:
+            room, copy = number, (ctypes.c_int64 * (words * number))()
+            number = counters.copy_accounts(self._address, ctypes.addressof(copy), room)
+            if number <= room:
+                return (
+                    (at, copy[words * at : words * (at + 1)])
+                    for at in range(number)
+                    if copy[words * at]
+                )
+
+    def _note_foreign_handler(self) -> None:
+        what = "NumPy's arrays, because another library has set its allocation handler"
+        if has_foreign_handler() and what not in self._unwatched:
+            self._unwatched += (what,)
+
+    @switching
+    def _begin(self) -> None:
+        self._unwatched = watching.prepare()
+        self._note_foreign_handler()
+        is_first = not _running
+        _running.add(self)
+        if is_first:
+            watching.begin()
+        counters.start(self._address)
+
+    @switching
+    def _end(self) -> None:
+        if self not in _running:
+            return
+        counters.stop(self._address)
+        self._note_foreign_handler()
+        if self._counters[-1]:
+            self._unwatched += ("some arrays, because there was no memory left to count them",)
+        self._final = self._read()
+        counters.discard(self._address)
+        if _running == {self}:
+            watching.end()
+            places.forget_frames()
+        _running.discard(self)
+
+
+@contextmanager
+def profile() -> Iterator[Profile]:
+    """Count the arrays that NumPy and compiled code make during this block, on every thread.
+
+    Counts and bytes are exact. Each belongs to the innermost line outside NumPy, Numba and
+    nballoc, inside compiled functions too. Profiles nest, and work inside `use`.
+    """
+    result = Profile()
+    with undoing(result._end):
+        result._begin()
+        yield result

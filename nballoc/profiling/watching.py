@@ -1,0 +1,164 @@
+"""Stand between NumPy, Numba and their allocators while any profile runs."""
+
+import ctypes
+import functools
+import threading
+from typing import Annotated, Any
+
+import numpy as np
+
+from nballoc import system
+from nballoc.allocators.storage import prepare_process
+from nballoc.compiler import compilations, numpy_handler
+from nballoc.compiler.addresses import call_pointer, global_record
+from nballoc.compiler.assumptions import Assumption, holds
+from nballoc.compiler.decorators import link, routine, routine_address
+from nballoc.compiler.llvm import define_symbol
+from nballoc.compiler.trampoline import switch
+from nballoc.hooks import numba_hook
+from nballoc.hooks.early_code import reach_early_code
+from nballoc.hooks.observer import OBSERVER
+from nballoc.hooks.targets import TARGET
+from nballoc.kernels.tables import FAILURE, failure_at, meminfo_from
+from nballoc.optimizer.markers import LINE_WORD
+from nballoc.optimizer.twins import substitution
+from nballoc.profiling import counters, places
+from nballoc.profiling.counters import count, forget
+from nballoc.profiling.places import IGNORED, PYTHON, UNMARKED, python_line
+from nballoc.system import posix
+
+_Unsigned = Annotated[int, np.dtype(np.uint32)]
+_NAMES = ("malloc", "calloc", "realloc", "free")
+_NUMPY, _numpy = global_record("nballoc.numpy", np.dtype([(name, "i8") for name in _NAMES]))
+_saved = threading.local()
+_LINE_OFFSET = FAILURE.fields["line"][1]  # type: ignore[index]
+
+
+@routine
+def _line_word() -> int:
+    return system.thread_record() + _LINE_OFFSET
+
+
+# Numba.
+
+
+@routine
+def _numba_made(address: int, nbytes: int) -> None:
+    line = failure_at(system.thread_record()).line
+    if line != IGNORED:
+        count(address, nbytes, line or python_line(UNMARKED))
+
+
+@routine
+def _numba_gone(data: int, nbytes: int, _: int) -> None:
+    if nbytes != 0:
+        forget(data)
+
+
+@routine
+def _numba_allocate(nbytes: int, alignment: _Unsigned) -> int:
+    thread = failure_at(system.thread_record())
+    line, thread.line = thread.line, IGNORED  # or it would count again, as from early code
+    address = call_pointer(switch().server, nbytes, alignment, 0)
+    thread.line = line
+    if address != 0 and line != IGNORED:
+        meminfo = meminfo_from(address)
+        meminfo.dtor = routine_address(_numba_gone)
+        count(meminfo.data, nbytes, line or python_line(UNMARKED))
+    return address
+
+
+# NumPy. These replace the functions of its own handler, and nballoc's handlers call the first.
+
+
+@routine
+def _numpy_made(address: int, nbytes: int) -> None:
+    if address != 0 and failure_at(system.thread_record()).line != IGNORED:
+        count(address, nbytes, python_line(PYTHON))
+
+
+@routine
+def _malloc(context: int, nbytes: int) -> int:
+    address = call_pointer(_numpy().malloc, context, nbytes, 0)
+    _numpy_made(address, nbytes)
+    return address
+
+
+@routine
+def _calloc(context: int, number: int, itemsize: int) -> int:
+    address = call_pointer(_numpy().calloc, context, number, itemsize)
+    _numpy_made(address, number * itemsize)
+    return address
+
+
+@routine
+def _realloc(context: int, old: int, nbytes: int) -> int:
+    address = call_pointer(_numpy().realloc, context, old, nbytes)
+    forget(old if address != 0 else 0)
+    _numpy_made(address, nbytes)
+    return address
+
+
+@routine
+def _free(context: int, address: int, nbytes: int) -> None:
+    forget(address)
+    call_pointer(_numpy().free, context, address, nbytes)
+
+
+_WATCHERS = (_malloc, _calloc, _realloc, _free)
+
+
+def _numpy_functions() -> Any:
+    handler = numpy_handler.capsule_pointer(
+        numpy_handler.variable_and_default()[1], numpy_handler.CAPSULE_NAME
+    )
+    return (ctypes.c_int64 * len(_NAMES)).from_address(handler + TARGET.fields["malloc"][1])  # type: ignore[index]
+
+
+class _CompilerWatcher(compilations.Listener):  # type: ignore[misc]
+    """What a thread allocates while it has the compiler's lock is not counted."""
+
+    def on_start(self, _: Any) -> None:
+        word = _own_line()
+        _saved.lines = [*getattr(_saved, "lines", ()), word.value]
+        word.value = IGNORED
+
+    def on_end(self, _: Any) -> None:
+        lines = getattr(_saved, "lines", [])
+        if lines:  # it may have begun before the watching did
+            _own_line().value = lines.pop()
+
+
+def _own_line() -> Any:
+    return ctypes.c_int64.from_address(_line_word())
+
+
+@functools.cache
+def prepare() -> tuple[str, ...]:
+    """Do all that is slow or can fail. Returns what cannot be watched. Hold the hooks' lock."""
+    prepare_process()
+    link(*_WATCHERS, _numba_made, _numba_allocate, counters.start, counters.stop, counters.discard)
+    define_symbol(LINE_WORD, _line_word.link())
+    _line_word()  # so that Python's way to call it is ready too
+    posix.at_fork(counters.before_fork.link(), *[counters.after_fork.link()] * 2)
+    _NUMPY[0] = tuple(_numpy_functions())
+    compilations.register(compilations.LOCK, _CompilerWatcher())
+    if not holds(Assumption.REDIRECTION):
+        return (f"compiled code, because {Assumption.REDIRECTION.value}",)
+    return (
+        () if reach_early_code() else ("the functions that were compiled before `import nballoc`",)
+    )
+
+
+def begin() -> None:
+    substitution.begin(lambda *place: places.number_for(places.Place(*place)))
+    OBSERVER[0] = _numpy_made.link(), _numba_made.link(), forget.link()
+    _numpy_functions()[:] = [each.link() for each in _WATCHERS]
+    numba_hook.intercept(_numba_allocate.link())
+
+
+def end() -> None:
+    numba_hook.intercept(0)
+    _numpy_functions()[:] = _NUMPY.item()
+    OBSERVER[0] = 0, 0, 0
+    substitution.end()
