@@ -1,1 +1,1 @@
-"""Find the lines that allocate: `profile`, its reports, the notebook magic and the pytest marker."""
+"""Find the lines that allocate: `profile`, its reports, the notebook magic and the marker."""

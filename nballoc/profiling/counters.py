@@ -27,7 +27,8 @@ ACCOUNT = np.dtype([(name, "i8") for name in ("count", "nbytes", "live", "at_pea
 _FIELDS = ("next", "accounts", "room", "live", "peak", "peak_number", "is_incomplete")
 # It starts with the table of its live arrays: address -> (bytes, line).
 COUNTERS = np.dtype([(name, "i8") for name in (*(f"_{n}" for n in TABLE.names or ()), *_FIELDS)])
-Account, Counters = Annotated[Any, ACCOUNT], Annotated[Any, COUNTERS]
+Account = Annotated[Any, ACCOUNT]
+Counters = Annotated[Any, COUNTERS]
 
 RUNNING, _running = global_record("nballoc.profiles", np.dtype([("lock", "i8"), ("first", "i8")]))
 _counters_at, _accounts_at, _ACCOUNT_BYTES = (

@@ -45,7 +45,7 @@ class Profile:
     """What `profile` gives. Its figures can be read during the block too."""
 
     def __init__(self) -> None:
-        self._counters = (ctypes.c_int64 * len(counters.COUNTERS))()
+        self._counters = (ctypes.c_int64 * (counters.COUNTERS.itemsize // 8))()
         self._address = ctypes.addressof(self._counters)
         self._final: _Reading | None = None
         self._unwatched: tuple[str, ...] = ()  # what may have allocated without being counted
@@ -111,7 +111,7 @@ class Profile:
 
     def _accounts(self) -> Iterator[tuple[int, Any]]:
         """Without an array, which would be counted."""
-        words, number = len(counters.ACCOUNT), 0
+        words, number = counters.ACCOUNT.itemsize // 8, 0
         while True:
             room, copy = number, (ctypes.c_int64 * (words * number))()
             number = counters.copy_accounts(self._address, ctypes.addressof(copy), room)

@@ -14,7 +14,8 @@ from nballoc.system.posix import calloc, free
 
 ENTRY = np.dtype([(name, np.int64) for name in ("key", "first", "second")], align=True)
 TABLE = np.dtype([(name, np.int64) for name in ("entries", "room", "used")], align=True)
-Entry, Table = Annotated[Any, ENTRY], Annotated[Any, TABLE]
+Entry = Annotated[Any, ENTRY]
+Table = Annotated[Any, TABLE]
 table_at = record_at(TABLE)
 
 _entries_at = array_at(ENTRY)

@@ -26,7 +26,7 @@ from nballoc.optimizer.pipeline import Request, is_internal
 from nballoc.optimizer.twins.marks import makes_arrays, marking
 
 _NAMES = re.compile(r'[%@](?:"[^"]*"|[-\w$.]+)|#\d+')
-_NO_MEANING = ("phi", "br", "bitcast", "alloca")
+_NO_MEANING = ("br", "bitcast", "alloca")
 
 
 class Origin(NamedTuple):
@@ -161,7 +161,7 @@ def _fingerprint(result: Any) -> collections.Counter[str]:
         roots, lambda f: [n for each in f.instructions for n in each.globals]
     ):
         for each in function.instructions:
-            if each.opcode not in _NO_MEANING and "@NRT_" not in each.rest or each.opcode == "phi":
+            if each.opcode not in _NO_MEANING and "@NRT_" not in each.rest:
                 found[f"{each.opcode} {sorted(_NAMES.sub('', each.rest).split())}"] += 1
                 found.update(data[name] for name in each.globals if name in data)
     return found
