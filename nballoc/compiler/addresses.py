@@ -29,7 +29,7 @@ def record_at(dtype: np.dtype[Any]) -> Any:
 
 def global_record(symbol: str, dtype: np.dtype[Any]) -> tuple[Any, Any]:
     """A zeroed record for the whole process: Python's array of it, and compiled code's getter."""
-    table = llvm.immortal(np.zeros(1, dtype))
+    table = llvm.immortal(np.frombuffer(bytearray(dtype.itemsize), dtype))  # no hook may serve it
     llvm.define_symbol(symbol, table.ctypes.data)
 
     @intrinsic

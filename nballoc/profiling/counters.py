@@ -75,7 +75,7 @@ def _change(counters: Counters, line: int, nbytes: int) -> Account:
     return account
 
 
-@routine
+@kernel
 def count(address: int, nbytes: int, line: int) -> None:
     """An array has been made."""
     _lock()
@@ -94,7 +94,7 @@ def count(address: int, nbytes: int, line: int) -> None:
     _unlock()
 
 
-@routine
+@kernel
 def forget(address: int) -> None:
     """An array is about to be freed. It may be one that no profile has counted."""
     if address == 0 or atomic_load(_running(), "first") == 0:
@@ -103,10 +103,11 @@ def forget(address: int) -> None:
     at = _running().first
     while at != 0:
         counters, arrays = _counters_at(at), table_at(at)
-        if arrays.used != 0 and find(arrays, address).key != 0:
+        if arrays.used != 0:
             entry = find(arrays, address)
-            _change(counters, entry.second, -entry.first)
-            remove(arrays, address)
+            if entry.key != 0:
+                _change(counters, entry.second, -entry.first)
+                remove(arrays, entry)
         at = counters.next
     _unlock()
 

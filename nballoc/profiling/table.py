@@ -7,19 +7,19 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from nballoc.compiler.addresses import array_at, record_at
+from nballoc.compiler.addresses import address_of, array_at, record_at
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import SCRAMBLE, unlikely
 from nballoc.system.posix import calloc, free
 
-ENTRY = np.dtype([(name, np.int64) for name in ("key", "first", "second")], align=True)
+ENTRY = np.dtype([(name, np.int64) for name in ("key", "first", "second", "_")], align=True)
 TABLE = np.dtype([(name, np.int64) for name in ("entries", "room", "used")], align=True)
 Entry = Annotated[Any, ENTRY]
 Table = Annotated[Any, TABLE]
 table_at = record_at(TABLE)
 
 _entries_at = array_at(ENTRY)
-_ENTRY_BYTES, _FIRST_ROOM = ENTRY.itemsize, 64
+_ENTRY_SHIFT, _FIRST_ROOM = ENTRY.itemsize.bit_length() - 1, 256
 
 
 @kernel
@@ -44,7 +44,7 @@ def find(table: Table, key: int) -> Entry:
 @routine
 def _grow(table: Table) -> int:
     old, room = _entries_at(table.entries, table.room), max(2 * table.room, _FIRST_ROOM)
-    address, entries = table.entries, calloc(room, _ENTRY_BYTES)
+    address, entries = table.entries, calloc(room, 1 << _ENTRY_SHIFT)
     if entries == 0:
         return 0
     table.entries, table.room = entries, room
@@ -70,15 +70,14 @@ def put(table: Table, key: int, first: int, second: int) -> None:
 
 
 @kernel
-def remove(table: Table, key: int) -> None:
-    """For a key that is in the table."""
+def remove(table: Table, entry: Entry) -> None:
     entries, mask = _entries_at(table.entries, table.room), table.room - 1
-    hole = _position(table, key)
+    hole = (address_of(entry) - table.entries) >> _ENTRY_SHIFT
     at = (hole + 1) & mask
     while entries[at].key != 0:
         if ((at - _home(table, entries[at].key)) & mask) >= ((at - hole) & mask):
-            target, entry = entries[hole], entries[at]
-            target.key, target.first, target.second = entry.key, entry.first, entry.second
+            target, moved = entries[hole], entries[at]
+            target.key, target.first, target.second = moved.key, moved.first, moved.second
             hole = at
         at = (at + 1) & mask
     entries[hole].key = 0

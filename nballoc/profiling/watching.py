@@ -39,6 +39,11 @@ def _line_word() -> int:
     return system.thread_record() + _LINE_OFFSET
 
 
+@routine
+def _gone(address: int) -> None:
+    forget(address)
+
+
 # Numba.
 
 
@@ -94,14 +99,14 @@ def _calloc(context: int, number: int, itemsize: int) -> int:
 @routine
 def _realloc(context: int, old: int, nbytes: int) -> int:
     address = call_pointer(_numpy().realloc, context, old, nbytes)
-    forget(old if address != 0 else 0)
+    _gone(old if address != 0 else 0)
     _numpy_made(address, nbytes)
     return address
 
 
 @routine
 def _free(context: int, address: int, nbytes: int) -> None:
-    forget(address)
+    _gone(address)
     call_pointer(_numpy().free, context, address, nbytes)
 
 
@@ -115,7 +120,7 @@ def _numpy_functions() -> Any:
     return (ctypes.c_int64 * len(_NAMES)).from_address(handler + TARGET.fields["malloc"][1])  # type: ignore[index]
 
 
-class _CompilerWatcher(compilations.Listener):  # type: ignore[misc]
+class _CompilerWatcher(compilations.Listener):
     """What a thread allocates while it has the compiler's lock is not counted."""
 
     def on_start(self, _: Any) -> None:
@@ -152,7 +157,7 @@ def prepare() -> tuple[str, ...]:
 
 def begin() -> None:
     substitution.begin(lambda *place: places.number_for(places.Place(*place)))
-    OBSERVER[0] = _numpy_made.link(), _numba_made.link(), forget.link()
+    OBSERVER[0] = _numpy_made.link(), _numba_made.link(), _gone.link()
     _numpy_functions()[:] = [each.link() for each in _WATCHERS]
     numba_hook.intercept(_numba_allocate.link())
 

@@ -15,10 +15,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numba
 from numba.core import compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
-from numba.core.types import Generator
 
 from nballoc.optimizer.analysis.module import Module
 from nballoc.optimizer.markers import SOURCE_SUFFIX
@@ -72,7 +72,7 @@ def twin_of(dispatcher: Any, result: Any, number_for: Numbering) -> Any:
 def _try_twin(dispatcher: Any, result: Any, number_for: Numbering) -> Any:
     origin = Origin(dispatcher, result.signature.args, _is_optimized(result))
     name = dispatcher.py_func.__name__
-    marks = partial(
+    marks: Any = partial(
         marking,
         number_for=lambda *place: number_for(*place, name, origin),
         twin_of=partial(_callee_and_twin, number_for),
@@ -86,17 +86,20 @@ def _try_twin(dispatcher: Any, result: Any, number_for: Numbering) -> Any:
 
 
 def _callee_and_twin(number_for: Numbering, library: Any) -> Any:
-    owner, argument_types = owners.get(library, (lambda: None, None))
-    dispatcher = owner()
+    owner, argument_types = owners.get(library, (None, None))
+    dispatcher = owner and owner()
     if dispatcher is None or is_internal(dispatcher.py_func):
         return None
     result = dispatcher.overloads.get(argument_types)
-    if result is None or isinstance(
-        result.signature.return_type, Generator
-    ):  # that type would differ
+    if result is None or _is_generator(result):
         return None
     twin = twin_of(dispatcher, result, number_for)
     return None if twin is result else (result, twin)
+
+
+def _is_generator(result: Any) -> bool:
+    """Then its twin returns another type."""
+    return isinstance(result.signature.return_type, numba.types.Generator)
 
 
 def _is_optimized(result: Any) -> bool:
@@ -121,7 +124,7 @@ def _compile(origin: Origin, result: Any, marks: Callable[[type], type] | None) 
     function.__globals__.update({k: copy for k, v in source.__globals__.items() if v is dispatcher})
     for cell, given in zip(cells, source.__closure__ or (), strict=True):
         cell.cell_contents = copy if given.cell_contents is dispatcher else given.cell_contents
-    copy.compile(result.signature)
+    copy.compile(origin.argument_types if _is_generator(result) else result.signature)
     _copies.append(copy)  # it owns the entry point
     return copy.overloads[origin.argument_types]
 
@@ -149,7 +152,7 @@ def _fingerprint(result: Any) -> collections.Counter[str]:
     roots = [
         each
         for each in module.functions
-        if each == root or ("_next" in each and isinstance(result.signature.return_type, Generator))
+        if each == root or ("_next" in each and _is_generator(result))
     ]
     data = dict(
         re.findall(

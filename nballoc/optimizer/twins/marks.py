@@ -26,7 +26,7 @@ def makes_arrays(library: Any) -> bool:
 def marking(lowerer: type, number_for: Numbering, twin_of: TwinOf) -> type:
     """A subclass of a lowerer class. Its functions call the twins of their callees."""
 
-    class Marking(lowerer):  # type: ignore[misc, valid-type]
+    class Marking(lowerer):
         def pre_lower(self) -> None:
             super().pre_lower()
             self._place = self.func_ir.loc
