@@ -1,7 +1,10 @@
-"""A memory allocator for numerical Python. Its API is the names here, and `nballoc.dask`."""
+"""A memory allocator for numerical Python. Its API is the names here, and `nballoc.dask`.
+
+PYTEST_DONT_REWRITE: without this word, pytest warns if the package was imported before it started.
+"""
 
 import importlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nballoc import jit as _jit  # noqa: F401  (teaches Numba the classes below)
 from nballoc.activity.bus import (
@@ -59,11 +62,8 @@ if TYPE_CHECKING:
     from nballoc.planning.planner import Plan as Plan, plan as plan
     from nballoc.planning.recording import record as record
     from nballoc.planning.replay import Replay as Replay, replay as replay
-    from nballoc.profiling.profile import (
-        Profile as Profile,
-        ProfileLine as ProfileLine,
-        profile as profile,
-    )
+    from nballoc.profiling.profile import Profile as Profile, profile as profile
+    from nballoc.profiling.records import ProfileLine as ProfileLine
     from nballoc.services.base import GlobalData as GlobalData, Service as Service
     from nballoc.services.client import connect as connect
     from nballoc.services.process import serve as serve
@@ -77,7 +77,7 @@ __version__ = "0.1.0"
 _LAZY = {
     "profile": "profiling.profile",
     "Profile": "profiling.profile",
-    "ProfileLine": "profiling.profile",
+    "ProfileLine": "profiling.records",
     "njit": "optimizer.decorator",
     "explain": "optimizer.explain",
     "Explanation": "optimizer.explanation",
@@ -102,6 +102,11 @@ _LAZY = {
 }
 _LOADED = [k for k, v in globals().items() if getattr(v, "__module__", "").startswith("nballoc.")]
 __all__ = sorted([*_LOADED, *_LAZY])
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext nballoc` calls this, and gets the magic `%%nballoc`."""
+    importlib.import_module("nballoc.profiling.magic").register(shell)
 
 
 def __getattr__(name: str) -> object:

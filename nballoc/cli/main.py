@@ -12,6 +12,7 @@ from nballoc.cli.common import exit_status_of
 _COMMANDS = {
     "demo": "Time a Numba kernel with nballoc.njit, and another with a pool and an arena.",
     "run": "Run a Python program unchanged, with its arrays served by nballoc.",
+    "profile": "Run a Python program, and report the lines that allocate arrays.",
     "replay": "Run the allocations in a lifetimes CSV through an allocator.",
     "plan": "Lay out the buffers of a lifetimes CSV or an ONNX model.",
     "serve": "Hold arrays in shared memory for other processes, until interrupted.",

@@ -36,6 +36,26 @@ def card(title: str, name: str, figures: Mapping[str, str], *parts: str) -> str:
     )
 
 
+def page(title: str, body: str) -> str:
+    """A whole document around `body`, which is HTML. It follows the reader's light or dark mode."""
+    return (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width,initial-scale=1">'
+        f'<meta name="color-scheme" content="light dark"><title>{escape(title)}</title></head>'
+        f'<body style="max-width:{WIDTH + 30}px;margin:16px auto;padding:0 8px">{body}</body>'
+        "</html>\n"
+    )
+
+
+def bar(share: float, color: str) -> str:
+    """As wide as its parent when `share` is 1. A share above zero always shows."""
+    return (
+        '<div style="height:6px;border-radius:3px;background:rgba(136,136,136,.18)">'
+        f'<div style="height:6px;border-radius:3px;background:{color};width:{share:.1%};'
+        f'min-width:{2 * (share > 0)}px"></div></div>'
+    )
+
+
 def note(text: str) -> str:
     return f'<div style="font-size:12px;opacity:.75">{escape(text)}</div>' if text else ""
 

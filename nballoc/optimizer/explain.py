@@ -29,9 +29,8 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Explanation:
         raise TypeError(
             f"explain needs a function, compiled or not, and got {type(function).__name__}"
         )
-    options = getattr(function, "targetoptions", {}) | {"nopython": True, "debug": False}
-    source = getattr(function, "py_func", function)
-    copy = request(CPUDispatcher(source, dict(getattr(function, "locals", {})), options), _Question)
+    copy = _copy_of(function)
+    source = copy.py_func
     inspect.signature(source).bind(*args, **kwargs)  # for its error
     kinds = {name: copy.typeof_pyval(value) for name, value in kwargs.items()}
     _, folded = copy._compiler.fold_argument_types(
@@ -42,7 +41,23 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Explanation:
             source, function.nopython_signatures, folded, {}
         )
         folded = match.args if match else folded
-    copy.compile(tuple(folded))
+    return Explanation._of(source.__qualname__, _findings(copy, tuple(folded)))
+
+
+def explain_types(function: Any, argument_types: tuple[Any, ...]) -> list[Finding]:
+    """What `explain` is made from, for a caller that has Numba's types and no values."""
+    return _findings(_copy_of(function), argument_types)
+
+
+def _copy_of(function: Any) -> Any:
+    options = getattr(function, "targetoptions", {}) | {"nopython": True, "debug": False}
+    source = getattr(function, "py_func", function)
+    return request(CPUDispatcher(source, dict(getattr(function, "locals", {})), options), _Question)
+
+
+def _findings(copy: Any, argument_types: tuple[Any, ...]) -> list[Finding]:
+    copy.compile(argument_types)
     if copy.locals.findings is None:
-        raise RuntimeError(f"nballoc cannot analyse {source.__qualname__}; a warning has said why")
-    return Explanation._of(source.__qualname__, copy.locals.findings)
+        name = copy.py_func.__qualname__
+        raise RuntimeError(f"nballoc cannot analyse {name}; a warning has said why")
+    return copy.locals.findings

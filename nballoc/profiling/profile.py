@@ -5,50 +5,32 @@ import ctypes
 import dataclasses
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from nballoc._files import replacing
 from nballoc._interrupts import undoing
 from nballoc.compiler.numpy_handler import has_foreign_handler
 from nballoc.hooks.scopes import switching
-from nballoc.profiling import counters, places, watching
+from nballoc.profiling import counters, places, report_html, report_text, watching
+from nballoc.profiling.records import ProfileLine, Reading
+from nballoc.profiling.report import QUESTIONS, Question, Report, build_report, summary_of
+from nballoc.profiling.verdicts import Verdicts
 
 _running: set["Profile"] = set()
-
-
-@dataclass(frozen=True)
-class ProfileLine:
-    """What one line has allocated. Bytes are the arrays' own, without headers or padding."""
-
-    filename: str
-    line: int
-    function: str
-    compiled: bool
-    count: int
-    nbytes: int
-    peak_bytes: int
-    """Its share of the moment at which the whole profile had its peak."""
-    live_bytes: int
-    """Still alive at the end."""
-
-
-class _Reading(NamedTuple):
-    lines: tuple[ProfileLine, ...]
-    origins: dict[ProfileLine, list[Any]]  # of each line in compiled code
-    callers: set[ProfileLine]  # Python lines that stand for the compiled code that they call
+_ROWS, _ROWS_OF_A_PAGE = 10, 50  # for each question
 
 
 class Profile:
-    """What `profile` gives. Its figures can be read during the block too."""
+    """What `profile` gives. Print it, or show it in a notebook. It can be read in the block too."""
 
     def __init__(self) -> None:
         self._counters = (ctypes.c_int64 * (counters.COUNTERS.itemsize // 8))()
         self._address = ctypes.addressof(self._counters)
-        self._final: _Reading | None = None
+        self._final: Reading | None = None
         self._unwatched: tuple[str, ...] = ()  # what may have allocated without being counted
+        self._verdicts = Verdicts()
 
     @property
     def lines(self) -> tuple[ProfileLine, ...]:
@@ -85,7 +67,28 @@ class Profile:
                 ).encode()
             )
 
-    def _read(self) -> _Reading:
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Write the report as a page that needs no other file."""
+        with replacing(path) as file:
+            file.write(report_html.page(self._report(_ROWS_OF_A_PAGE)).encode())
+
+    def __str__(self) -> str:
+        return report_text.render(self._report())
+
+    def __repr__(self) -> str:
+        """Only the totals, because debuggers call this, and the whole report may compile."""
+        return f"<Profile: {summary_of(self.lines)}>"
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        return report_html.card(self._report())
+
+    def _report(self, rows: int = _ROWS, questions: Sequence[Question] = QUESTIONS) -> Report:
+        return build_report(self._read(), self._unwatched, self._verdicts, questions, rows)
+
+    def _read(self) -> Reading:
         if self._final is not None:
             return self._final
         totals: dict[tuple[str, int, str, bool], list[int]] = collections.defaultdict(
@@ -107,7 +110,7 @@ class Profile:
             lines.values(), key=lambda each: (-each.count, -each.nbytes, each.filename, each.line)
         )
         by_line = {lines[key]: each for key, each in origins.items()}
-        return _Reading(tuple(ordered), by_line, {lines[key] for key in callers})
+        return Reading(tuple(ordered), by_line, {lines[key] for key in callers})
 
     def _accounts(self) -> Iterator[tuple[int, Any]]:
         """Without an array, which would be counted."""

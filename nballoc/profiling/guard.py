@@ -1,0 +1,54 @@
+"""The bounds of `pytest.mark.allocations`, and what to say when a test passes one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from nballoc.display.style import counted
+from nballoc.profiling import report_text
+from nballoc.profiling.profile import Profile
+from nballoc.profiling.report import AT_PEAK, OFTEN
+from nballoc.units import as_count, format_bytes, parse_bytes
+
+_EXAMPLE = 'as in allocations(count=0, peak="1 MiB")'
+
+
+class Bounds(NamedTuple):
+    most_arrays: int | None
+    most_bytes: int | None
+
+
+def bounds_in(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Bounds:
+    """Raises `TypeError` or `ValueError`, so that a mistake cannot leave a test unguarded."""
+    if args:
+        raise TypeError(f"the bounds must be named, {_EXAMPLE}")
+    if unknown := sorted(set(kwargs) - {"count", "peak"}):
+        raise TypeError(f"there is no bound {unknown[0]!r}, only count and peak, {_EXAMPLE}")
+    count, peak = kwargs.get("count"), kwargs.get("peak")
+    if count is None and peak is None:
+        raise TypeError(f"it needs count, peak or both, {_EXAMPLE}")
+    return Bounds(
+        None if count is None else as_count(count, "count"),
+        None if peak is None else parse_bytes(peak, "peak"),
+    )
+
+
+def complaint_about(profile: Profile, bounds: Bounds) -> str:
+    """Empty if the test may pass."""
+    faults, questions = [], []
+    if bounds.most_arrays is not None and profile.count > bounds.most_arrays:
+        made = counted(profile.count, "array")
+        faults.append(f"The test made {made}, and may make {bounds.most_arrays:,}.")
+        questions.append(OFTEN)
+    if bounds.most_bytes is not None and profile.peak_bytes > bounds.most_bytes:
+        held, allowed = _exact(profile.peak_bytes), _exact(bounds.most_bytes)
+        faults.append(f"The test's arrays held {held} at their peak, and may hold {allowed}.")
+        questions.append(AT_PEAK)
+    if profile._unwatched:
+        faults.append("The test's allocations cannot be checked, because some were not watched.")
+    if not faults:
+        return ""
+    return "\n".join([*faults, "", report_text.render(profile._report(questions=questions))])
+
+
+def _exact(nbytes: int) -> str:
+    return counted(nbytes, "byte") + f" ({format_bytes(nbytes)})" * (nbytes >= 1024)

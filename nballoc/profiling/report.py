@@ -1,0 +1,150 @@
+"""What a report says. `report_text` and `report_html` only lay it out.
+
+All of its text is printable, so no control character of a name or a source line gets further.
+"""
+
+import linecache
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from nballoc.display.style import counted, printable
+from nballoc.profiling.records import ProfileLine, Reading
+from nballoc.profiling.verdicts import Verdict, Verdicts
+from nballoc.units import format_bytes
+
+NOT_COUNTED = (
+    "Only arrays are counted: not typed lists, dicts or strings, nor the arrays of explicit calls "
+    "such as pool.empty and arena.empty."
+)
+_NOT_SPLIT = Verdict("The compiled code that this line calls could not be split into lines.")
+_NO_CALLER = Verdict("Compiled code that could not be split into lines, on a thread of its own.")
+_LONGEST = 160
+
+
+class Question(NamedTuple):
+    title: str
+    field: str  # of a ProfileLine
+
+    def value(self, line: ProfileLine) -> int:
+        return getattr(line, self.field)
+
+    def figure(self, value: int) -> str:
+        return counted(value, "array") if self.field == "count" else format_bytes(value)
+
+
+OFTEN = Question("Allocates most often", "count")
+AT_PEAK = Question("Holds the memory at the peak", "peak_bytes")
+ALIVE = Question("Still alive at the end", "live_bytes")
+QUESTIONS = OFTEN, AT_PEAK, ALIVE
+
+
+class Row(NamedTuple):
+    figure: str
+    detail: str
+    share: float  # of the section's total
+    place: str
+    source: str
+    verdict: Verdict | None  # for compiled code, in the first row that shows the line
+
+
+class Section(NamedTuple):
+    question: Question
+    rows: list[Row]
+    note: str
+
+
+class Report(NamedTuple):
+    summary: str
+    totals: dict[str, str]
+    warnings: list[str]
+    sections: list[Section]
+
+
+def build_report(
+    reading: Reading,
+    unwatched: Iterable[str],
+    verdicts: Verdicts,
+    questions: Sequence[Question],
+    most_rows: int,
+) -> Report:
+    seen: set[ProfileLine] = set()
+
+    def verdict(line: ProfileLine) -> Verdict | None:
+        if not line.compiled or line in seen:
+            return None
+        seen.add(line)
+        if line in reading.callers:
+            return _NOT_SPLIT if line.line else _NO_CALLER
+        return verdicts.of(line, reading.origins[line])
+
+    def section(question: Question) -> Section:
+        lines = sorted(filter(question.value, reading.lines), key=question.value, reverse=True)
+        total = sum(map(question.value, lines))
+        rows = [_row(question, line, total, verdict(line)) for line in lines[:most_rows]]
+        return Section(question, rows, _rest(question, lines[most_rows:]) if rows else "nothing")
+
+    return Report(
+        summary_of(reading.lines),
+        _totals(reading.lines),
+        [f"Not watched, so missing from these figures: {what}." for what in unwatched],
+        list(map(section, questions)) if reading.lines else [],
+    )
+
+
+def summary_of(lines: Sequence[ProfileLine]) -> str:
+    _, in_all, at_peak, alive = _totals(lines).values()
+    arrays = OFTEN.figure(sum(map(OFTEN.value, lines)))
+    return f"{arrays}, {in_all} in all, {at_peak} at the peak, {alive} still alive"
+
+
+def _totals(lines: Sequence[ProfileLine]) -> dict[str, str]:
+    return {
+        "arrays": f"{sum(line.count for line in lines):,}",
+        "in all": format_bytes(sum(line.nbytes for line in lines)),
+        "at the peak": format_bytes(sum(line.peak_bytes for line in lines)),
+        "still alive": format_bytes(sum(line.live_bytes for line in lines)),
+    }
+
+
+def _row(question: Question, line: ProfileLine, total: int, verdict: Verdict | None) -> Row:
+    value = question.value(line)
+    detail = f"{format_bytes(line.nbytes)} in all" if question is OFTEN else ""
+    return Row(question.figure(value), detail, value / total, _place(line), _source(line), verdict)
+
+
+def _rest(question: Question, lines: Sequence[ProfileLine]) -> str:
+    figure = question.figure(sum(map(question.value, lines)))
+    return f"and {figure} on {counted(len(lines), 'more line')}" if lines else ""
+
+
+def _place(line: ProfileLine) -> str:
+    if not line.line:
+        return "no known line"
+    name = printable(_cell_name(line.filename) or _short_path(line.filename), _LONGEST)
+    function = "" if line.function == "<module>" else f" in {printable(line.function)}"
+    return f"{name}:{line.line}{function}{' (compiled)' * line.compiled}"
+
+
+def _source(line: ProfileLine) -> str:
+    linecache.checkcache(line.filename)  # it may have been edited, and imported again
+    source = linecache.getline(line.filename, line.line or 0)
+    return printable(source.strip().replace("\t", " "), _LONGEST)
+
+
+def _cell_name(filename: str) -> str:
+    """Such as "In[3]", where a notebook has made up a file's name."""
+    with suppress(KeyError, AttributeError, TypeError):  # no IPython, no shell, or no cell
+        return sys.modules["IPython"].get_ipython().compile.format_code_name(filename)[1]
+    return ""
+
+
+def _short_path(filename: str) -> str:
+    """From the current folder, or from the one that it was imported from."""
+    folders = [folder for folder in sys.path if isinstance(folder, str) and os.path.isabs(folder)]
+    with suppress(OSError):
+        folders.append(os.getcwd())
+    paths = (filename.removeprefix(folder + os.sep) for folder in folders)
+    return min(paths, key=len, default=filename)

@@ -1,0 +1,35 @@
+"""A report for a terminal."""
+
+import textwrap
+from collections.abc import Iterator
+
+from nballoc.profiling.report import NOT_COUNTED, Report, Section
+
+_WIDTH = 100
+
+
+def render(report: Report) -> str:
+    figures = (text for part in report.sections for row in part.rows for text in row[:2])
+    width = max(map(len, figures), default=0)
+    paragraphs = [
+        "\n".join([report.summary, *map(_wrap, report.warnings)]),
+        *("\n".join(_lines(section, width)) for section in report.sections),
+        _wrap(NOT_COUNTED),
+    ]
+    return "\n\n".join(paragraphs)
+
+
+def _lines(section: Section, width: int) -> Iterator[str]:
+    yield f"{section.question.title}:"
+    for row in section.rows:
+        yield f"  {row.figure:>{width}}  {row.place}"
+        if row.detail or row.source:
+            yield f"  {row.detail:>{width}}      {row.source}".rstrip()
+        if row.verdict:
+            yield _wrap(row.verdict.text, width + 8)
+    if section.note:
+        yield f"  {section.note}"
+
+
+def _wrap(text: str, indent: int = 0) -> str:
+    return textwrap.indent(textwrap.fill(text, _WIDTH - indent), " " * indent)

@@ -1,0 +1,83 @@
+"""Say whether `nballoc.njit` would remove the arrays of a compiled line."""
+
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nballoc.kinds import BufferKind
+from nballoc.optimizer.analysis.findings import Finding
+from nballoc.optimizer.explain import explain_types
+from nballoc.optimizer.explanation import Explanation
+from nballoc.optimizer.reasons import Reason
+from nballoc.optimizer.twins.compiling import Origin
+from nballoc.profiling.records import ProfileLine
+
+_GONE = (BufferKind.THREAD_LOCAL, BufferKind.CONSTANT)
+# These leave the heap under a condition. The one that promises least comes first.
+_PROMISES = {
+    Reason.CARRIED_OUT: "would reuse its memory from one iteration to the next.",
+    Reason.LARGE: "would reuse its memory in a loop; it is too large for the stack.",
+    Reason.VARIABLE: "would remove it if it is small, and else reuse its memory in a loop.",
+    Reason.ASSIGNED: "would remove it, unless the two sides overlap or differ in shape.",
+}
+_RETURNED = "it is returned. A compiled caller that uses nballoc.njit may still remove it"
+
+
+class Verdict(NamedTuple):
+    text: str
+    helps: bool = False
+
+
+class Verdicts:
+    """Compiles a copy of each function that it is asked about, once for each signature."""
+
+    def __init__(self) -> None:
+        self.may_compile = True
+        self._known: dict[Origin, list[Finding]] = {}
+
+    def of(self, line: ProfileLine, origins: Sequence[Origin]) -> Verdict:
+        """A line may have been compiled in several ways. The plain ones and the worst count."""
+        plain = [origin for origin in origins if not origin.is_optimized]
+        each = [self._on_line(line, origin) for origin in plain or origins]
+        findings = [finding for found in each for finding in found]
+        if not plain:
+            left = [found for found in findings if found.reason.kind not in _GONE]
+            why = f": {_why(left[0])}" if left else ""
+            return Verdict(f"It is compiled with nballoc.njit already{why}.")
+        if not all(each):
+            return Verdict("Whether nballoc.njit would remove it could not be worked out.")
+        return verdict_on(findings)
+
+    def _on_line(self, line: ProfileLine, origin: Origin) -> list[Finding]:
+        if origin not in self._known and self.may_compile:
+            self._known[origin] = _analyse(origin)
+        place = line.filename, line.line
+        return [found for found in self._known.get(origin, ()) if found[:2] == place]
+
+
+def verdict_on(findings: Sequence[Finding]) -> Verdict:
+    """For the arrays of one line of plain Numba code."""
+    left = [found for found in findings if found.reason.kind not in _GONE]
+    kept = [found for found in left if found.reason not in _PROMISES]
+    if not left:
+        return Verdict("nballoc.njit would remove it.", True)
+    if not kept:
+        reasons = {found.reason for found in left}
+        promise = next(text for reason, text in _PROMISES.items() if reason in reasons)
+        return Verdict(f"nballoc.njit {promise}", True)
+    why = _RETURNED if kept[0].reason is Reason.RETURNED else _why(kept[0])
+    if len(kept) < len(findings):
+        return Verdict(f"nballoc.njit would help with some of these, but one stays: {why}.", True)
+    return Verdict(f"nballoc.njit would not remove it: {why}.")
+
+
+def _analyse(origin: Origin) -> list[Finding]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return explain_types(origin.dispatcher, origin.argument_types)
+    except Exception:  # its globals may be gone by now, and the report must still appear
+        return []
+
+
+def _why(finding: Finding) -> str:
+    return Explanation._of("", [finding]).sites[0].reason
