@@ -6,7 +6,7 @@ All of its text is printable, so no control character of a name or a source line
 import linecache
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from nballoc.profiling.records import ProfileLine, Reading
 from nballoc.profiling.verdicts import Verdict, Verdicts
 from nballoc.units import format_bytes
 
-NOT_COUNTED = (
+_NOT_COUNTED = (
     "Only arrays are counted: not typed lists, dicts or strings, nor the arrays of explicit calls "
     "such as pool.empty and arena.empty."
 )
@@ -47,7 +47,7 @@ class Row(NamedTuple):
     share: float  # of the section's total
     place: str
     source: str
-    verdict: Verdict | None  # for compiled code, in the first row that shows the line
+    verdict: Verdict | None  # for compiled code
 
 
 class Section(NamedTuple):
@@ -61,6 +61,7 @@ class Report(NamedTuple):
     totals: dict[str, str]
     warnings: list[str]
     sections: list[Section]
+    notes: list[str]
 
 
 def build_report(
@@ -70,12 +71,9 @@ def build_report(
     questions: Sequence[Question],
     most_rows: int,
 ) -> Report:
-    seen: set[ProfileLine] = set()
-
     def verdict(line: ProfileLine) -> Verdict | None:
-        if not line.compiled or line in seen:
+        if not line.compiled:
             return None
-        seen.add(line)
         if line in reading.callers:
             return _NOT_SPLIT if line.line else _NO_CALLER
         return verdicts.of(line, reading.origins[line])
@@ -91,6 +89,7 @@ def build_report(
         _totals(reading.lines),
         [f"Not watched, so missing from these figures: {what}." for what in unwatched],
         list(map(section, questions)) if reading.lines else [],
+        [*_note_on_callers(reading.callers), _NOT_COUNTED],
     )
 
 
@@ -118,6 +117,15 @@ def _row(question: Question, line: ProfileLine, total: int, verdict: Verdict | N
 def _rest(question: Question, lines: Sequence[ProfileLine]) -> str:
     figure = question.figure(sum(map(question.value, lines)))
     return f"and {figure} on {counted(len(lines), 'more line')}" if lines else ""
+
+
+def _note_on_callers(callers: Iterable[ProfileLine]) -> Iterator[str]:
+    """Their rows say so too, but may have been cut."""
+    if count := sum(line.count for line in callers):
+        yield (
+            f"Compiled code that could not be split into lines made {OFTEN.figure(count)}, which "
+            "the report counts at the Python lines that call it."
+        )
 
 
 def _place(line: ProfileLine) -> str:

@@ -2,9 +2,9 @@
 
 from nballoc.display import markup
 from nballoc.display.markup import escape
-from nballoc.display.style import BOUND_COLOR, PAINTS
+from nballoc.display.style import BOUND_COLOR, PAINTS, counted
 from nballoc.kinds import BufferKind
-from nballoc.profiling.report import ALIVE, AT_PEAK, NOT_COUNTED, OFTEN, Report, Row, Section
+from nballoc.profiling.report import ALIVE, AT_PEAK, OFTEN, Report, Row, Section
 
 _COLORS = {
     OFTEN: PAINTS[BufferKind.TEMP].color,
@@ -12,13 +12,14 @@ _COLORS = {
     ALIVE: PAINTS[BufferKind.LIVE_OUT].color,
 }
 _HELPS, _NEUTRAL = PAINTS[BufferKind.CONSTANT].color, "#888888"
+_OPEN_ROWS = 5
 _CODE = "font-family:ui-monospace,Menlo,Consolas,monospace;font-size:12.5px;white-space:pre-wrap"
 
 
 def card(report: Report) -> str:
     warnings = (_remark(text, BOUND_COLOR) for text in report.warnings)
-    sections = map(_section, report.sections)
-    return markup.card("Profile", "", report.totals, *warnings, *sections, markup.note(NOT_COUNTED))
+    sections, notes = map(_section, report.sections), map(markup.note, report.notes)
+    return markup.card("Profile", "", report.totals, *warnings, *sections, *notes)
 
 
 def page(report: Report) -> str:
@@ -26,11 +27,17 @@ def page(report: Report) -> str:
 
 
 def _section(section: Section) -> str:
-    rows = "".join(_row(row, _COLORS[section.question]) for row in section.rows)
+    rows = [_row(row, _COLORS[section.question]) for row in section.rows]
+    if folded := rows[_OPEN_ROWS:]:  # or a long answer would push the next question out of sight
+        rows[_OPEN_ROWS:] = [
+            f'<details><summary style="cursor:pointer">{counted(len(folded), "more line")}'
+            f'</summary><div style="display:grid;gap:8px;margin-top:8px">{"".join(folded)}</div>'
+            "</details>"
+        ]
     return (
         '<div role="heading" aria-level="2" style="font-weight:600;padding-top:8px;'
         f'border-top:1px solid {_NEUTRAL}66">{escape(section.question.title)}</div>'
-        f"{rows}{markup.note(section.note)}"
+        f"{''.join(rows)}{markup.note(section.note)}"
     )
 
 

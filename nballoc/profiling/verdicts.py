@@ -6,21 +6,23 @@ from typing import NamedTuple
 
 from nballoc.kinds import BufferKind
 from nballoc.optimizer.analysis.findings import Finding
+from nballoc.optimizer.analysis.placement import LARGEST_FLEXIBLE
 from nballoc.optimizer.explain import explain_types
 from nballoc.optimizer.explanation import Explanation
 from nballoc.optimizer.reasons import Reason
 from nballoc.optimizer.twins.compiling import Origin
 from nballoc.profiling.records import ProfileLine
+from nballoc.units import format_bytes
 
 _GONE = (BufferKind.THREAD_LOCAL, BufferKind.CONSTANT)
 # These leave the heap under a condition. The one that promises least comes first.
 _PROMISES = {
     Reason.CARRIED_OUT: "would reuse its memory from one iteration to the next.",
-    Reason.LARGE: "would reuse its memory in a loop; it is too large for the stack.",
-    Reason.VARIABLE: "would remove it if it is small, and else reuse its memory in a loop.",
+    Reason.LARGE: "would only reuse its memory in a loop, as it is too large for the stack.",
+    Reason.VARIABLE: f"would remove it at sizes up to {format_bytes(LARGEST_FLEXIBLE)}.",
     Reason.ASSIGNED: "would remove it, unless the two sides overlap or differ in shape.",
 }
-_RETURNED = "it is returned. A compiled caller that uses nballoc.njit may still remove it"
+_RETURNED = "it is returned (a caller compiled with nballoc.njit may remove it)"
 
 
 class Verdict(NamedTuple):
@@ -46,7 +48,7 @@ class Verdicts:
             return Verdict(f"It is compiled with nballoc.njit already{why}.")
         if not all(each):
             return Verdict("Whether nballoc.njit would remove it could not be worked out.")
-        return verdict_on(findings)
+        return _verdict_on(findings, line.nbytes / line.count)
 
     def _on_line(self, line: ProfileLine, origin: Origin) -> list[Finding]:
         if origin not in self._known and self.may_compile:
@@ -55,7 +57,7 @@ class Verdicts:
         return [found for found in self._known.get(origin, ()) if found[:2] == place]
 
 
-def verdict_on(findings: Sequence[Finding]) -> Verdict:
+def _verdict_on(findings: Sequence[Finding], mean_bytes: float) -> Verdict:
     """For the arrays of one line of plain Numba code."""
     left = [found for found in findings if found.reason.kind not in _GONE]
     kept = [found for found in left if found.reason not in _PROMISES]
@@ -63,12 +65,14 @@ def verdict_on(findings: Sequence[Finding]) -> Verdict:
         return Verdict("nballoc.njit would remove it.", True)
     if not kept:
         reasons = {found.reason for found in left}
-        promise = next(text for reason, text in _PROMISES.items() if reason in reasons)
-        return Verdict(f"nballoc.njit {promise}", True)
+        if Reason.VARIABLE in reasons and mean_bytes > LARGEST_FLEXIBLE:
+            reasons.add(Reason.LARGE)
+        worst = next(reason for reason in _PROMISES if reason in reasons)
+        return Verdict(f"nballoc.njit {_PROMISES[worst]}", worst is not Reason.LARGE)
     why = _RETURNED if kept[0].reason is Reason.RETURNED else _why(kept[0])
-    if len(kept) < len(findings):
-        return Verdict(f"nballoc.njit would help with some of these, but one stays: {why}.", True)
-    return Verdict(f"nballoc.njit would not remove it: {why}.")
+    if len(left) < len(findings):
+        return Verdict(f"nballoc.njit would remove some of these, but not all: {why}.", True)
+    return Verdict(f"nballoc.njit would keep it: {why}.")
 
 
 def _analyse(origin: Origin) -> list[Finding]:

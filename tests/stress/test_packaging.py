@@ -27,9 +27,25 @@ def test_the_wheel_holds_the_package_and_nothing_else(wheel, tmp_path):
         names = {name for name in archive.namelist() if ".dist-info/" not in name}
         archive.extractall(tmp_path)
     sources = {str(path.relative_to(ROOT)) for path in (ROOT / "nballoc").rglob("*.py")}
-    assert names == sources | {"nballoc/py.typed"}
+    assert names == sources | {"nballoc/py.typed", "_nballoc_pytest.py"}
     result = python("-m", "nballoc", "--version", cwd=tmp_path, PYTHONPATH="")
     assert result.stdout == f"nballoc {nballoc.__version__}\n"
+
+
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_pytest_finds_the_plugin_in_the_wheel(wheel, tmp_path, is_imported):
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path / "site")
+    (tmp_path / "test_it.py").write_text(
+        "import sys, pytest\n"
+        f"def test_plain(): assert ('numba' in sys.modules) == {is_imported}\n"
+        "@pytest.mark.skip\n@pytest.mark.allocations(count=0)\ndef test_marked(): pass\n"
+    )
+    code = f"import sys, pytest{', nballoc' * is_imported}; sys.exit(pytest.main(sys.argv[1:]))"
+    options = "--strict-markers", "-Werror::pytest.PytestWarning", "test_it.py"
+    path = [*[ROOT] * is_imported, tmp_path / "site"]  # the first has its kernels compiled
+    result = python("-c", code, *options, cwd=tmp_path, PYTHONPATH=os.pathsep.join(map(str, path)))
+    assert "1 passed, 1 skipped" in result.stdout, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

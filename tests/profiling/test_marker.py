@@ -1,0 +1,114 @@
+from xml.etree import ElementTree
+
+import pytest
+
+from .support import run_pytest
+
+pytestmark = pytest.mark.slow
+
+TESTS = """
+import sys, unittest
+import numpy as np, pytest
+from pytest import mark
+
+def test_nothing_is_imported_yet():
+    assert not {"numba", "nballoc"} & set(sys.modules)
+
+@pytest.fixture
+def data():
+    return np.ones(2**20)
+
+@mark.allocations(count=0, peak=0)
+def test_fixtures_are_not_counted(data):
+    assert data[1:].size
+
+@mark.allocations(count=2, peak="1 KiB")
+def test_at_both_bounds():
+    np.empty(128)
+    np.empty(128)
+
+@mark.allocations(count=1)
+def test_count():
+    for _ in range(2): np.empty(3)
+
+@mark.allocations(peak="1 KiB")
+def test_peak():
+    np.empty(129)
+
+@mark.allocations(count=0)
+def test_own_failure():
+    raise KeyError(np.empty(1).size)
+
+@mark.allocations(count=0)
+def test_skips():
+    np.empty(1), pytest.skip("not here")
+
+@mark.allocations(count=0)
+class TestClass(unittest.TestCase):
+    def test_inherits(self):
+        np.empty(1)
+
+    @mark.allocations(count=1)
+    def test_overrides(self):
+        np.empty(1)
+
+@pytest.fixture
+def blind(monkeypatch):
+    monkeypatch.setattr("nballoc.profiling.watching.prepare", lambda: ("the moon",))
+
+@mark.allocations(count=10)
+def test_unwatched(blind): pass
+
+@mark.allocations
+def test_no_bound(): pass
+
+@mark.allocations(0)
+def test_positional(): pass
+
+@mark.allocations(count=0, peek=1)
+def test_unknown(): pass
+
+@mark.allocations(count=-1)
+def test_negative(): pass
+
+@mark.allocations(count=True)
+def test_boolean(): pass
+
+@mark.allocations(peak="lots")
+def test_bad_peak(): pass
+
+def test_no_profile_is_left_running():
+    assert not sys.modules["nballoc.profiling.profile"]._running
+"""
+FAILURES = {
+    "count": ["made 2 arrays, and may make 1.", "in test_count", "for _ in range(2): np.empty(3)"],
+    "peak": ["held 1,032 bytes (1 KiB)", "may hold 1,024 bytes", "np.empty(129)"],
+    "own_failure": ["KeyError"],
+    "inherits": ["made 1 array, and may make 0."],
+    "unwatched": ["cannot be checked", "the moon"],
+    "no_bound": ["pytest.mark.allocations: it needs count, peak or both"],
+    "positional": ["must be named"],
+    "unknown": ["no bound 'peek'"],
+    "negative": ["count must not be negative"],
+    "boolean": ["count must be an integer"],
+    "bad_peak": ["peak must be a byte count"],
+}
+
+
+@pytest.fixture(scope="module")
+def failures(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("marker")
+    (folder / "test_it.py").write_text(TESTS)
+    result = run_pytest(folder, "--junitxml=out.xml")
+    assert " 5 passed, 1 skipped in" in result.stdout, result.stdout + result.stderr
+    cases = ElementTree.parse(folder / "out.xml").findall(".//testcase[failure]")
+    return {case.get("name").removeprefix("test_"): case.find("failure").text for case in cases}
+
+
+def test_only_these_fail(failures):
+    assert set(failures) == set(FAILURES)
+
+
+@pytest.mark.parametrize("name", FAILURES)
+def test_the_message(failures, name):
+    assert [part for part in FAILURES[name] if part not in failures[name]] == []
