@@ -56,7 +56,12 @@ def _writable(path: str | None) -> str | None:
 
 def _attempt(step: Callable[[], None]) -> int:
     """One output that fails does not cost the others."""
-    return exit_status_of(lambda: step() or SUCCESS)
+
+    def work() -> int:
+        step()
+        return SUCCESS
+
+    return exit_status_of(work)
 
 
 def _print(result: Profile) -> None:

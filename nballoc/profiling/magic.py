@@ -41,4 +41,4 @@ def _compile(shell: Any, cell: str) -> tuple[CodeType, CodeType | None]:
     if tree.body and isinstance(tree.body[-1], ast.Expr) and not source.rstrip().endswith(";"):
         last = ast.Expression(tree.body.pop().value)
     statements = shell.compile(tree, filename, "exec")
-    return statements, last and shell.compile(last, filename, "eval")
+    return statements, shell.compile(last, filename, "eval") if last else None

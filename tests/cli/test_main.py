@@ -18,5 +18,5 @@ main(sys.argv[1:])
 def test_only_the_chosen_command_is_imported(arguments, commands):
     modules = python("-c", PROGRAM, *arguments).stdout.splitlines()[-1].split()
     ours = {name.removeprefix("nballoc.cli.") for name in modules if "nballoc.cli." in name}
-    assert ours - {"main", "common"} == commands
+    assert ours - {"main", "common", "program"} == commands
     assert not {"nballoc.planning", "nballoc.services"} & set(modules)

@@ -47,6 +47,7 @@ def test_the_benchmarks_give_the_stated_figures(project):
 def test_asv_runs_the_benchmarks(project):
     pytest.importorskip("asv")
     settings = {"version": 1, "project": "meanshift", "repo": ".", "branches": ["HEAD"]}
+    settings["environment_type"] = "existing"
     (project / "asv.conf.json").write_text(json.dumps(settings))
     author = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
     for arguments in ["init"], [*author, "commit", "--allow-empty", "-m", "Start"]:
