@@ -22,9 +22,9 @@ def watched_by(tool):
         yield
         tracemalloc.stop()
     elif tool == "memray":
-        with tempfile.TemporaryDirectory() as folder:
-            with importlib.import_module("memray").Tracker(Path(folder, "trace")):
-                yield
+        tracker = importlib.import_module("memray").Tracker
+        with tempfile.TemporaryDirectory() as folder, tracker(Path(folder, "trace")):
+            yield
     else:
         with importlib.import_module("nballoc").profile() if tool == "nballoc" else nullcontext():
             yield

@@ -279,3 +279,13 @@ def test_code_from_before_the_import_and_from_the_cache(tmp_path):
         result = python("-W", "error", "user.py", cwd=tmp_path)
         expected = f"True 500000 capped 0 False {hits} [(6, 72), (21, 40)] 0\n"
         assert (result.stdout, result.stderr) == (expected, "")
+
+
+def test_a_profile_keeps_no_global_of_the_program_alive():
+    namespace = {"np": np, "__name__": "program"}
+    exec("def total(n): return np.ones(n).sum()", namespace)
+    with nballoc.profile() as profile:
+        namespace["large"] = np.empty(MIB, np.uint8)
+        assert numba.njit(namespace["total"])(3) == 3
+        del namespace["large"]
+    assert profile.live_bytes < MIB <= profile.peak_bytes

@@ -42,6 +42,7 @@ Numbering = Callable[[str, int, str, Origin], int]  # a filename, a line and a f
 owners: "weakref.WeakKeyDictionary[Any, tuple[Any, Any]]" = weakref.WeakKeyDictionary()
 """For each library, a weak reference to its dispatcher, and the types of its arguments."""
 _twins: dict[Any, Any] = {}  # by library; None where there is none
+_copies: list[Any] = []
 
 
 class _Copy(Request):
@@ -74,7 +75,7 @@ def _try_twin(dispatcher: Any, result: Any, number_for: Numbering) -> Any:
     name = dispatcher.py_func.__name__
     marks: Any = partial(
         marking,
-        number_for=lambda *place: number_for(*place, name, origin),
+        number_for=lambda filename, line: number_for(filename, line, name, origin),
         twin_of=partial(_callee_and_twin, number_for),
     )
     try:
@@ -115,13 +116,13 @@ def _compile(origin: Origin, result: Any, marks: Callable[[type], type] | None) 
     request.extents = getattr(result.library, "extents", {})
     options = dispatcher.targetoptions | _inherited_options(result)
     cells = [types.CellType() for _ in source.__closure__ or ()]
-    function = types.FunctionType(
-        source.__code__, dict(source.__globals__), None, source.__defaults__, tuple(cells)
-    )
+    function = types.FunctionType(source.__code__, {}, None, source.__defaults__, tuple(cells))
     function.__qualname__, function.__module__ = source.__qualname__, source.__module__
     copy = CPUDispatcher(function, request, options, dispatcher._compiler.pipeline_class)
-    # A function that names itself must call the copy.
-    function.__globals__.update({k: copy for k, v in source.__globals__.items() if v is dispatcher})
+    # The copy lasts, so it holds only the globals that it names. For its own name it finds itself.
+    for name in {"__name__", "__builtins__", *_names(source.__code__)} & source.__globals__.keys():
+        value = source.__globals__[name]
+        function.__globals__[name] = copy if value is dispatcher else value
     for cell, given in zip(cells, source.__closure__ or (), strict=True):
         cell.cell_contents = copy if given.cell_contents is dispatcher else given.cell_contents
     copy.compile(origin.argument_types if _is_generator(result) else result.signature)
@@ -129,7 +130,9 @@ def _compile(origin: Origin, result: Any, marks: Callable[[type], type] | None) 
     return copy.overloads[origin.argument_types]
 
 
-_copies: list[Any] = []
+def _names(code: types.CodeType) -> set[str]:
+    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    return set(code.co_names).union(*map(_names, inner))
 
 
 def _inherited_options(result: Any) -> dict[str, Any]:
