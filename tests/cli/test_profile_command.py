@@ -6,7 +6,10 @@ from tests.support import python
 
 pytestmark = pytest.mark.slow
 
-START = "import os, signal, sys, numpy as np\nkept = np.empty(128)\n"
+START = """import os, signal, sys, numpy as np
+kept = np.empty(128)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+"""
 SUMMARY = "nballoc: 1 array, 1 KiB in all, 1 KiB at the peak, 1 KiB still alive\n"
 
 
@@ -48,7 +51,7 @@ threading.Thread(target=lambda: (threading.main_thread().join(), norm(kept))).st
 """
     result = profile(tmp_path, code, "program.py")
     assert result.returncode == 0
-    assert "program.py:7 in norm (compiled)" in result.stderr
+    assert "program.py:8 in norm (compiled)" in result.stderr
     assert "nballoc.njit would remove it." in result.stderr
 
 
