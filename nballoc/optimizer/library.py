@@ -99,6 +99,7 @@ class OptimizingLibrary(JITCodeLibrary):
     def _rewrite(self, module: Module, analyses: dict[str, Analysis]) -> Any:
         plans = {name: Plan(analysis) for name, analysis in analyses.items()}
         self.findings = Findings(plans).of(self._roots, self.definition)
+        private = []
         for name, plan in plans.items():
             function = plan.analysis.function
             keep_library_calls(plan)
@@ -113,8 +114,10 @@ class OptimizingLibrary(JITCodeLibrary):
                 if constants := constants_for(plan, self.extents):
                     add_version(module, function, constants)
             elif (plan.webs or name.endswith(SOURCE_SUFFIX)) and not plan.analysis.is_recursive:
-                function.header = function.header.replace("linkonce_odr", "internal", 1)
+                private.append(name)
         code = _without_markers(str(module))
+        for name in private:
+            _make_private(code.get_function(name))
         self._run(code, "add_always_inliner_pass", "add_sccp_pass", "add_simplify_cfg_pass")
         return code
 
@@ -143,6 +146,16 @@ class OptimizingLibrary(JITCodeLibrary):
             for root in self._roots:
                 shared.get_function(root + SOURCE_SUFFIX).linkage = "linkonce_odr"
         return shared
+
+
+def _make_private(function: Any) -> None:
+    """LLVM may now change its arguments, or suit it to the values that this module passes.
+
+    So it needs a name of its own. The JIT's loader keeps even internal symbols in one table, and
+    would bind a later module's weak definition of that name to this function.
+    """
+    function.name += ".private"
+    function.linkage = "internal"
 
 
 def _parse(text: str) -> Any:
