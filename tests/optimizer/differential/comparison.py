@@ -39,7 +39,7 @@ class Pair:
         try:
             with warnings.catch_warnings(action="ignore", category=numba.NumbaWarning):
                 _compile(self.plain, make_arguments())
-        except (NotImplementedError, numba.TypingError):  # as with some transposed arrays
+        except (AssertionError, NotImplementedError, numba.TypingError):  # as on some layouts
             return False
         return True
 
