@@ -20,13 +20,13 @@ from nballoc.kernels.alloc.allocate import TENTATIVE
 from nballoc.kernels.alloc.references import new_array
 from nballoc.kernels.tables import FAILURE, heap_at, meminfo_from, view
 
-_Unsigned = Annotated[int, np.dtype(np.uint32)]
+Alignment = Annotated[int, np.dtype(np.uint32)]
 _interceptor = 0
 _ALLOCATOR_OFFSET = 8 * trampoline.MALLOC
 
 
 @routine
-def _allocate(nbytes: int, alignment: _Unsigned) -> int:
+def _allocate(nbytes: int, alignment: Alignment) -> int:
     address = numba_target()
     if likely(address != 0):
         target = target_at(address)
@@ -37,7 +37,7 @@ def _allocate(nbytes: int, alignment: _Unsigned) -> int:
 
 
 @routine
-def _allocate_and_count(nbytes: int, alignment: _Unsigned) -> int:
+def _allocate_and_count(nbytes: int, alignment: Alignment) -> int:
     """Numba counts every free in its statistics, so it has to count the allocation too."""
     meminfo = _allocate(nbytes, alignment)
     if meminfo != 0 and meminfo_from(meminfo).allocator != 0:

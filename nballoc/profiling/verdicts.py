@@ -43,7 +43,7 @@ class Verdicts:
         each = [self._on_line(line, origin) for origin in plain or origins]
         findings = [finding for found in each for finding in found]
         if not plain:
-            left = [found for found in findings if found.reason.kind not in _GONE]
+            left = _remaining(findings)
             why = f": {_why(left[0])}" if left else ""
             return Verdict(f"It is compiled with nballoc.njit already{why}.")
         if not all(each):
@@ -59,7 +59,7 @@ class Verdicts:
 
 def _verdict_on(findings: Sequence[Finding], mean_bytes: float) -> Verdict:
     """For the arrays of one line of plain Numba code."""
-    left = [found for found in findings if found.reason.kind not in _GONE]
+    left = _remaining(findings)
     kept = [found for found in left if found.reason not in _PROMISES]
     if not left:
         return Verdict("nballoc.njit would remove it.", True)
@@ -73,6 +73,10 @@ def _verdict_on(findings: Sequence[Finding], mean_bytes: float) -> Verdict:
     if len(left) < len(findings):
         return Verdict(f"nballoc.njit would remove some of these, but not all: {why}.", True)
     return Verdict(f"nballoc.njit would keep it: {why}.")
+
+
+def _remaining(findings: Sequence[Finding]) -> list[Finding]:
+    return [found for found in findings if found.reason.kind not in _GONE]
 
 
 def _analyse(origin: Origin) -> list[Finding]:

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import threading
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,6 @@ from nballoc.profiling.counters import count, forget
 from nballoc.profiling.places import IGNORED, PYTHON, UNMARKED, python_line
 from nballoc.system import posix
 
-_Unsigned = Annotated[int, np.dtype(np.uint32)]
 _NAMES = ("malloc", "calloc", "realloc", "free")
 _NUMPY, _numpy = global_record("nballoc.numpy", np.dtype([(name, "i8") for name in _NAMES]))
 _saved = threading.local()
@@ -61,7 +60,7 @@ def _numba_gone(data: int, nbytes: int, _: int) -> None:
 
 
 @routine
-def _numba_allocate(nbytes: int, alignment: _Unsigned) -> int:
+def _numba_allocate(nbytes: int, alignment: numba_hook.Alignment) -> int:
     thread = failure_at(system.thread_record())
     line, thread.line = thread.line, IGNORED  # or it would count again, as from early code
     address = call_pointer(switch().server, nbytes, alignment, 0)
