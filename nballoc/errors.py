@@ -1,20 +1,14 @@
 """The exceptions that nballoc raises."""
 
-from typing import Any
+from typing import Any, Self
 
 from nballoc.units import format_bytes
 
 _ADVICE = {
-    "limit": "Free some blocks (in an Arena, release a mark), or raise `limit`.",
-    "fragmentation": (
-        "Enough bytes are free, but not in one gap. "
-        "Call `compact()` on an Allocator, ask for less at once, or raise `limit`."
-    ),
+    "limit": "Free some of what it holds, or raise `limit`.",
+    "fragmentation": "Enough bytes are free, but not in one gap. Ask for less at once.",
     "growth disabled": "Call `reserve()` with more bytes, or turn `throw_at_reallocation` off.",
-    "system": (
-        "The operating system refused the memory or its addresses. "
-        "Ask for less, free some elsewhere, or raise `ulimit -v`."
-    ),
+    "system": "The operating system refused the memory. Ask for less, or free some elsewhere.",
 }
 
 
@@ -28,20 +22,28 @@ class AllocationError(MemoryError):
     def __init__(
         self, requested: int, available: int, largest_gap: int, limit: int, cause: str
     ) -> None:
-        super().__init__(
-            f"cannot allocate {format_bytes(requested)} ({cause}): "
-            f"{format_bytes(available)} free, largest gap {format_bytes(largest_gap)}, "
-            f"limit {format_bytes(limit)}. {_ADVICE[cause]}"
-        )
         self.requested = requested
         self.available = available
         self.largest_gap = largest_gap
         self.limit = limit
         self.cause = cause
+        self._explained(f"{self._figures()}. {_ADVICE[cause]}")
+
+    def _figures(self) -> str:
+        return (
+            f"{format_bytes(self.available)} free, largest gap {format_bytes(self.largest_gap)}, "
+            f"limit {format_bytes(self.limit)}"
+        )
+
+    def _explained(self, explanation: str) -> Self:
+        """Replace the figures and the advice in the message."""
+        what = format_bytes(self.requested) if self.requested else "room in the allocator's tables"
+        self.args = (f"cannot allocate {what} ({self.cause}): {explanation}",)
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = (self.requested, self.available, self.largest_gap, self.limit, self.cause)
-        return type(self), fields, self.__dict__
+        return type(self), fields, {**self.__dict__, "args": self.args}
 
 
 class DoubleFreeError(ValueError):

@@ -21,7 +21,7 @@ from nballoc.compiler.numpy_handler import unhooked
 from nballoc.devices.base import Device, Region
 from nballoc.errors import AllocationError
 from nballoc.kernels import tables
-from nballoc.kernels.admin import lifecycle
+from nballoc.kernels.admin import lifecycle, maintenance
 from nballoc.kernels.alloc import references
 from nballoc.kernels.heap import growth, rows
 from nballoc.kernels.tables import BLOCK, HEAP, PROCESS_TABLE, THREAD, view
@@ -50,7 +50,7 @@ class Storage:
         self.has_arrays: Callable[[], object] = lambda: None  # for an arena, which counts none
         self.turn = Turn()
         self.spans: list[memoryview] = []  # words to zero before the addresses go to someone else
-        self._maps: list[int] = []
+        self._tables: dict[int, int] = {}  # the address of each range but the device
         self.address = 0
         try:
             self.region = device._lend(limit, alignment)
@@ -58,33 +58,37 @@ class Storage:
         except BaseException as error:
             self._return_device()
             self._return_tables()
-            if isinstance(error, OSError | AllocationError):  # in terms of the user's request
-                raise AllocationError(limit or 0, 0, 0, limit or 0, "system") from error
+            if isinstance(error, OSError):
+                nbytes = 0 if self.address else limit or 0
+                refusal = AllocationError(nbytes, 0, 0, limit or 0, "system")
+                raise refusal._explained(mapping.explain_refusal(nbytes)) from error
             raise
 
     def _build_heap(self, region: Region, alignment: int, settings: dict[str, int]) -> None:
-        row_bytes = min(mapping.machine_memory(), mapping.fair_share() // 2) // 2
+        row_bytes = min(mapping.machine_memory() // 2, mapping.fair_share() // 8)
         row_limit = min(row_bytes // BLOCK.itemsize, tables.ROW_MASK)
-        blocks, meminfos = (self._keep(mapping.reserve(row_bytes)) for _ in range(2))
-        page_words = region.limit // tables.PAGE // 64 + 2
+        map_bytes = 8 * (region.span // tables.PAGE // 64 + 2)
         self._start_heap(
             base=region.address,
             limit=region.limit,
+            span=region.span,
+            huge_pages=mapping.wants_huge_pages(),
             largest_request=min(region.limit, region.largest_request),
             has_bytes=region.has_bytes,
             mask=alignment - 1,
             shift=alignment.bit_length() - 1,
-            blocks=blocks,
-            meminfos=meminfos,
+            blocks=self._reserve(tables.BLOCKS, row_bytes),
+            meminfos=self._reserve(tables.MEMINFOS, row_bytes),
             row_count=1,
             row_limit=row_limit,
             row_salt=int.from_bytes(os.urandom(7)),
-            page_map=self.map_zeroed(8 * page_words) if region.owns_pages else 0,
+            page_map=self._reserve(tables.PAGE_MAP, map_bytes) if region.owns_pages else 0,
             clean_from=0 if region.owns_pages else INT64_MAX,
             gates_open=PROCESS_TABLE["has_barrier"][0] and not settings.get("debug"),
             nrt_free=references.on_last_reference.link(),
             **{"fresh_is_zero": region.owns_pages, "allowance": INT64_MAX, **settings},
         )
+        self.heap["committed"][tables.DEVICE] = region.committed
         if not (rows.grow_tables(self.address) and growth.grow_device(self.address, region.size)):
             raise OSError("cannot commit the first rows of the block table")
         self.heap["identity"] = self.heap["serial"] = self.serial
@@ -101,13 +105,29 @@ class Storage:
         for name, value in {**fields, "nrt_opaque": self.address}.items():
             self.heap[name] = value
 
-    def _keep(self, address: int) -> int:
-        self._maps.append(address)
+    def _reserve(self, table: int, nbytes: int) -> int:
+        self._tables[table] = address = mapping.reserve(nbytes)
         return address
 
-    def map_zeroed(self, nbytes: int) -> int:
-        """A further table, which lives as long as the others."""
-        return self._keep(mapping.zeroed(nbytes))
+    def _release(self, table: int) -> None:
+        address = self._tables.pop(table)
+        mapping.release(address, self._take_committed(table))
+
+    def _take_committed(self, which: int) -> int:
+        if not self.address:
+            return 0
+        committed = self.heap["committed"].data
+        nbytes, committed[which] = committed[which], 0
+        return int(nbytes)
+
+    def start_recording(self) -> None:
+        room = min(mapping.machine_memory() // 2, mapping.fair_share())
+        maintenance.set_recording(self.address, self._reserve(tables.RECORDING, room), room)
+
+    def stop_recording(self) -> None:
+        if tables.RECORDING in self._tables:
+            maintenance.set_recording(self.address, 0, 0)
+            self._release(tables.RECORDING)
 
     def block(self, handle: int) -> Any:
         """The row of a handle that is, or once was, live, as a structured scalar."""
@@ -137,13 +157,14 @@ class Storage:
         for span in self.spans:
             span[0] = 0
         if region is not None:
-            self.device._close_region(region)
+            committed = max(region.committed, self._take_committed(tables.DEVICE))
+            self.device._close_region(region._replace(committed=committed))
 
     def _return_tables(self) -> None:
-        maps, self._maps = self._maps, []
-        for address in maps:
-            mapping.unmap(address)
-        if maps and self.address:
+        reserved = list(self._tables)
+        for table in reserved:
+            self._release(table)
+        if reserved and self.address:
             _spare_heaps.append(self.address)
 
     def _let_go(self) -> None:
@@ -175,7 +196,7 @@ def prepare_process() -> None:
     global _is_prepared
     if not _is_prepared:
         require(Assumption.MEMINFO, Assumption.THREAD_POINTER)
-        link(lifecycle.close, lifecycle.is_idle, system.discard)  # a finalizer must never compile
+        link(lifecycle.close, lifecycle.is_idle, system.decommit)  # a finalizer must never compile
         fork_handlers = lifecycle.before_fork, lifecycle.after_fork, lifecycle.after_fork_in_child
         with deferring_ctrl_c(), compile_lock:  # a second set of fork handlers would deadlock
             if not _is_prepared:

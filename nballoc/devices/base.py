@@ -10,11 +10,13 @@ class Region(NamedTuple):
     """The addresses that a device lends to one allocator."""
 
     address: int
-    limit: int
+    limit: int  # the most bytes in blocks
+    span: int  # the length of the range
     size: int = 0  # usable from the start
     owns_pages: bool = False  # the allocator commits pages, and may give them back
     has_bytes: bool = True  # this process can read them
     largest_request: int = INT64_MAX
+    committed: int = 0  # the bytes at the start that are committed
 
 
 class Device(abc.ABC):

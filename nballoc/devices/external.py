@@ -40,7 +40,7 @@ class ExternalDevice(Device):
         size = max(0, self._address + self._nbytes - start)
         size = size if limit is None else min(size, limit)
         size -= size % alignment
-        return Region(start, size, size, has_bytes=self.kind == "cpu")
+        return Region(start, size, size, size, has_bytes=self.kind == "cpu")
 
     def _close(self, region: Region) -> None:
         self._export = None

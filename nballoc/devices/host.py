@@ -1,10 +1,10 @@
 """Private anonymous memory."""
 
+from contextlib import suppress
+
 from nballoc import system
 from nballoc.devices.base import Device, Region
-from nballoc.kernels.tables import PAGE
 from nballoc.system import mapping
-from nballoc.units import round_up
 
 
 class HostDevice(Device):
@@ -20,33 +20,36 @@ class HostDevice(Device):
         if limit is None:
             limit = min(mapping.machine_memory(), mapping.fair_share())
         limit -= limit % alignment
-        address = self._reserve(limit, alignment)
-        return Region(address, limit, owns_pages=True, largest_request=mapping.largest_request())
+        return self._reserve(limit, alignment)._replace(
+            limit=limit, span=limit, owns_pages=True, largest_request=mapping.largest_request()
+        )
 
-    def _reserve(self, nbytes: int, alignment: int) -> int:
-        return mapping.reserve(nbytes, alignment)
+    def _reserve(self, nbytes: int, alignment: int) -> Region:
+        return Region(mapping.reserve(nbytes, alignment), nbytes, nbytes)
 
     def _close(self, region: Region) -> None:
-        mapping.unmap(region.address)
+        mapping.release(region.address, region.committed)
 
 
-_retired: dict[tuple[int, int], list[int]] = {}
+_retired: list[Region] = []
 
 
 class ArenaDevice(HostDevice):
     """Host memory that is never unmapped, since nothing counts the arrays that point into it.
 
-    A later arena of about the same limit takes the addresses over.
+    A later arena takes the addresses over. Each has room for any likely limit.
     """
 
-    def _reserve(self, nbytes: int, alignment: int) -> int:
-        coarse = max(mapping.HUGE_PAGE, 1 << max(nbytes.bit_length() - 3, 0))
-        self._shape = round_up(nbytes, coarse), max(alignment, mapping.HUGE_PAGE)
-        try:
-            return _retired[self._shape].pop()
-        except LookupError:
-            return mapping.reserve(*self._shape)
+    def _reserve(self, nbytes: int, alignment: int) -> Region:
+        for region in _retired[::-1]:
+            if region.span >= nbytes and region.address % alignment == 0:
+                with suppress(ValueError):  # another thread was quicker
+                    _retired.remove(region)
+                    self._span = region.span
+                    return region
+        self._span = max(nbytes, min(mapping.machine_memory(), mapping.fair_share()))
+        return super()._reserve(self._span, alignment)
 
     def _close(self, region: Region) -> None:
-        system.discard(region.address, round_up(region.limit, PAGE))
-        _retired.setdefault(self._shape, []).append(region.address)
+        system.discard(region.address, region.committed)
+        _retired.append(region._replace(span=self._span))

@@ -31,22 +31,23 @@ class SharedDevice(Device):
 
     def _open(self, limit: int | None, alignment: int) -> Region:
         if limit is None:
-            limit = min(mapping.machine_memory(), mapping.fair_share() // 2)
+            limit = min(
+                mapping.machine_memory(), mapping.fair_share(), mapping.spare_addresses() // 8
+            )
         limit -= limit % alignment
         length = round_up(max(limit, 1), _STRIPE)
         address = mapping.reserve(length, alignment)
-        region = Region(address, limit, limit, largest_request=mapping.largest_request())
+        region = Region(address, limit, length, limit, largest_request=mapping.largest_request())
         try:
             self._descriptor = shared_memory.map_new_file(address, length)
         except BaseException:
-            self._close(region)
+            mapping.release(address)
             raise
         return region
 
     def _close(self, region: Region) -> None:
-        mapping.unmap(region.address)
-        if self._descriptor >= 0:
-            os.close(self._descriptor)
+        mapping.release(region.address, region.span)
+        os.close(self._descriptor)
         self._descriptor, self._users, self._idle = -1, {}, {}
 
     def _commit(self, offset: int, nbytes: int, spare_memory: Callable[[], int]) -> None:

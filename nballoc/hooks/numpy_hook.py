@@ -24,6 +24,7 @@ from nballoc.kernels.alloc.deallocate import deallocate
 from nballoc.kernels.alloc.references import allocate_zeroed
 from nballoc.kernels.alloc.resizing import resize
 from nballoc.kernels.tables import ARRAY, ROW_BYTES, Heap, Row, block_at, handle_of, heap_at, row_of
+from nballoc.system import mapping
 from nballoc.units import INT64_MAX
 
 _MALLOC, _CALLOC, _REALLOC, _FREE = range(1, 5)  # words of a PyDataMem_Allocator
@@ -123,7 +124,7 @@ def capsule_for(hook: Hook) -> Any:
     allocator, target = hook
     if allocator not in _capsules:
         map_bytes = (allocator.limit // allocator.alignment + 1) * ROW_BYTES
-        allocator._heap["address_map"] = allocator._storage.map_zeroed(map_bytes)
+        allocator._heap["address_map"] = mapping.zeroed(map_bytes)
         default = numpy_handler.capsule_pointer(
             numpy_handler.variable_and_default()[1], numpy_handler.CAPSULE_NAME
         )

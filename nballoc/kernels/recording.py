@@ -9,11 +9,12 @@ import numpy as np
 
 from nballoc import system
 from nballoc.compiler.addresses import address_of, record_at
-from nballoc.compiler.atomics import atomic_add, atomic_load, atomic_store
+from nballoc.compiler.atomics import atomic_add, atomic_load, atomic_store, compare_and_swap
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import likely
 from nballoc.compiler.processor import HAS_CYCLE_COUNTER, cycles
-from nballoc.kernels.tables import Heap, Row, Thread, meminfo_at, thread_at
+from nballoc.kernels.ranges import commit_range
+from nballoc.kernels.tables import RECORDING, Heap, Row, Thread, meminfo_at, thread_at
 from nballoc.kernels.threads import guest
 
 # `nbytes` is complemented for a deallocation. An entry that was never written has the time 0.
@@ -28,13 +29,24 @@ _COMMIT_STEP = 2 << 20
 _entry_at = record_at(ENTRY)
 
 
+@kernel
+def _commit(heap: Heap, room: int) -> int:
+    attempt = 0
+    while not compare_and_swap(heap, "recording_lock", 0, 1):
+        attempt += 1
+        system.pause(attempt)
+    is_committed = commit_range(heap, RECORDING, heap.recording, room)
+    atomic_store(heap, "recording_lock", 0)
+    return is_committed
+
+
 @routine
 def _start_segment(heap: Heap, thread: Thread) -> int:
     """Returns 0 if there is no room, and lets Python know by zeroing the limit."""
     end = atomic_add(heap, "recording_used", _SEGMENT_BYTES) + _SEGMENT_BYTES
     if end > atomic_load(heap, "recording_room"):
         room = (end + _COMMIT_STEP - 1) & -_COMMIT_STEP
-        if room > atomic_load(heap, "recording_limit") or not system.commit(heap.recording, room):
+        if room > atomic_load(heap, "recording_limit") or not _commit(heap, room):
             atomic_store(heap, "recording_limit", 0)
             return 0
         atomic_store(heap, "recording_room", room)

@@ -56,6 +56,10 @@ KIND_MASK = 7 << KIND_SHIFT
 LABELLED = 1 << 11
 DETAIL_MASK = KIND_MASK | LABELLED
 
+# The heap's fields that hold a reserved range of addresses, which is committed from its start.
+RANGES = ("base", "blocks", "meminfos", "recording", "page_map")
+DEVICE, BLOCKS, MEMINFOS, RECORDING, PAGE_MAP = range(len(RANGES))
+
 
 def _record(*lines: list[tuple[Any, ...] | str]) -> np.dtype[Any]:
     """A dtype in which each list of fields starts a cache line. A bare name is an int64."""
@@ -153,7 +157,7 @@ HEAP = _record(
         "best_fit",
         "debug",
         "has_bytes",  # the device is memory that this process can read
-        "limit",
+        "limit",  # the most bytes in blocks
         "identity",  # the serial, kept after `close`
         "address_map",  # if not 0: the row of each NumPy array, at offset >> shift
     ],
@@ -161,7 +165,9 @@ HEAP = _record(
     [f"nrt_{field}" for field in ALLOCATOR_FIELDS],
     # Settings for the slow paths.
     [
+        "span",  # the most that `size` may grow to
         "step",
+        "huge_pages",  # may be asked for
         "may_grow",
         "largest_request",
         "row_limit",
@@ -200,7 +206,15 @@ HEAP = _record(
         "recording",  # where a recording's entries go, or 0
         "recorded_time",  # no later entry has an earlier time
     ],
-    ["recording_used", "recording_room", "recording_limit", "queued", "delivered"],
+    [
+        "recording_used",
+        "recording_room",
+        "recording_limit",
+        "recording_lock",
+        "queued",
+        "delivered",
+    ],
+    [("committed", np.int64, (len(RANGES),))],  # the bytes at the start of each range
     [("overflow", np.int64, (3,))],  # by event: the bytes of those that found the queue full
     [("pending", np.int64, (FAILURE.itemsize // 8,))],  # a FAILURE that nobody has raised
     [("occupied", np.int64, (BIN_COUNT // 64,))],

@@ -18,7 +18,6 @@ from nballoc.kernels.recording import DEPTH_BITS, ENTRY
 from nballoc.kernels.tables import view
 from nballoc.planning.arrays import Ints
 from nballoc.planning.lifetimes import Lifetimes
-from nballoc.system import mapping
 from nballoc.units import require_type
 
 _NO_ENTRIES = np.empty(0, ENTRY)
@@ -62,9 +61,7 @@ class Recording:
     def _begin(self, allocator: BaseAllocator) -> None:
         _running.add(self)
         if not allocator._heap["recording"]:
-            room = min(mapping.machine_memory() // 2, mapping.fair_share())
-            address = mapping.reserve(room, small_bytes=0)
-            maintenance.set_recording(allocator._address, address, room)
+            allocator._storage.start_recording()
         self._start = maintenance.cut_recording(allocator._address)
 
     def _copy_entries(self) -> None:
@@ -83,10 +80,8 @@ class Recording:
             self._copy_entries()
         self._allocator = None
         _running.discard(self)
-        address = int(allocator._heap["recording"])
-        if address and not any(each._allocator is allocator for each in _running.copy()):
-            maintenance.set_recording(allocator._address, 0, 0)
-            mapping.unmap(address)
+        if not any(each._allocator is allocator for each in _running.copy()):
+            allocator._storage.stop_recording()
 
     def __repr__(self) -> str:
         return f"<Recording, {'ended' if self._allocator is None else 'running'}>"

@@ -16,6 +16,9 @@ if sys.platform == "linux":
 else:
     from nballoc.system import macos as _native
 
-native, barrier, discard = _native, _native.barrier, _native.discard
-clock, commit, pause, sleep = posix.clock, posix.commit, posix.pause, posix.sleep
+native, barrier = _native, _native.barrier
+commit, decommit, discard = _native.commit, _native.decommit, _native.discard
+advise_huge_pages = _native.advise_huge_pages
+resident_bytes, is_resident = _native.resident_bytes, _native.is_resident
+clock, pause, sleep = posix.clock, posix.pause, posix.sleep
 start_thread, thread_record = posix.start_thread, posix.thread_record

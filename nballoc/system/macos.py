@@ -2,22 +2,41 @@
 
 from typing import Any
 
-from numba import types
-
 from nballoc.compiler.decorators import routine
-from nballoc.compiler.llvm import c_function
-from nballoc.system.posix import FIXED, PRIVATE, READ_WRITE
+from nballoc.system.posix import FIXED, PRIVATE, READ_WRITE, libc, map_pages
+from nballoc.units import round_up
 
 NO_RESERVE = 0
 RESIDENT_UNIT = 1
+ADDRESS_BUDGET = 1 << 46
 
-_mmap = c_function("mmap", *[types.int64] * 3, *[types.int32] * 3, types.int64)
+
+def reserve(nbytes: int, alignment: int) -> int:
+    start = libc.mmap(0, nbytes + alignment, 0, PRIVATE, -1, 0)
+    if start == -1:
+        return 0
+    address = round_up(start, alignment)
+    if address != start:
+        libc.munmap(start, address - start)
+    libc.munmap(address + nbytes, start + alignment - address)
+    return address
+
+
+def release(address: int, nbytes: int) -> None:
+    libc.munmap(address, nbytes)
 
 
 @routine
-def discard(address: int, nbytes: int) -> int:
-    """`madvise` does not promise zeros here, so map new pages over the old."""
-    return _mmap(address, nbytes, READ_WRITE, PRIVATE | FIXED, -1, 0) == address
+def commit(address: int, nbytes: int) -> int:
+    return map_pages(address, nbytes, READ_WRITE, PRIVATE | FIXED, -1, 0) == address
+
+
+@routine
+def decommit(address: int, nbytes: int) -> int:
+    return map_pages(address, nbytes, 0, PRIVATE | FIXED, -1, 0) == address
+
+
+discard = commit  # `madvise` does not promise zeros here, so map new pages over the old
 
 
 @routine
@@ -29,8 +48,23 @@ def enable_barrier() -> bool:
     return False
 
 
-def prefer_huge_pages(address: int, nbytes: int) -> None:
+@routine
+def advise_huge_pages(address: int, nbytes: int, wanted: int) -> None:
     """There is no such advice."""
+
+
+@routine
+def is_resident(address: int) -> int:
+    return 1
+
+
+@routine
+def resident_bytes() -> int:
+    return 0
+
+
+def explain_refusal(nbytes: int) -> str | None:
+    return None
 
 
 def refuses_huge_requests() -> bool:

@@ -15,7 +15,8 @@ from nballoc.units import round_up
 HUGE_PAGE = 2 << 20
 _ADDRESS_BUDGET = 1 << 46  # half of what a process has
 
-_mapped: dict[int, int] = {}
+_reserved: dict[int, int] = {}
+_total = [0]  # of `_reserved`. A race makes it inexact, which does no harm.
 
 
 def machine_memory() -> int:
@@ -43,51 +44,64 @@ def spare_memory() -> int:
     return _ADDRESS_BUDGET
 
 
-def fair_share() -> int:
-    """The address space that one reservation may take without starving the process."""
-    share = (_ADDRESS_BUDGET - sum(_mapped.copy().values())) // 256
+def spare_addresses() -> int:
+    """How many more bytes `ulimit -v` lets this process map."""
     limit, _ = resource.getrlimit(resource.RLIMIT_AS)
-    if limit != resource.RLIM_INFINITY:
-        with suppress(OSError, KeyError):
-            limit -= native.mapped_bytes()
-        share = min(share, limit // 4)
+    if limit == resource.RLIM_INFINITY:
+        return _ADDRESS_BUDGET
+    with suppress(OSError, KeyError):
+        limit -= native.mapped_bytes()
+    return max(limit, 0)
+
+
+def explain_refusal(nbytes: int) -> str:
+    """Why the system has refused so many bytes, and what the user can do."""
+    with suppress(OSError, KeyError):
+        if reason := native.explain_refusal(nbytes):
+            return reason
+    if nbytes > largest_request():
+        return "That is more than this machine's memory and swap together. Ask for less."
+    return "The operating system refused the memory. Ask for less, or free some elsewhere."
+
+
+def wants_huge_pages() -> bool:
+    return os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0"
+
+
+def fair_share() -> int:
+    """The addresses that one reservation may take, so that thousands more still find room."""
+    share = (native.ADDRESS_BUDGET - _total[0]) // (32 + len(_reserved) // 3)
     return max(share, HUGE_PAGE) // HUGE_PAGE * HUGE_PAGE
 
 
-def _map(nbytes: int, protection: int, flags: int) -> int:
-    is_possible = nbytes <= _ADDRESS_BUDGET
-    address: int = libc.mmap(0, nbytes, protection, flags, -1, 0) if is_possible else -1
-    if address == -1:
-        raise AllocationError(nbytes, 0, 0, nbytes, "system")
+def reserve(nbytes: int, alignment: int = 1) -> int:
+    """Addresses that count against no limit, and cannot be used until they are committed."""
+    length = round_up(max(nbytes, 1), HUGE_PAGE)
+    is_possible = length <= native.ADDRESS_BUDGET
+    address = native.reserve(length, max(alignment, HUGE_PAGE)) if is_possible else 0
+    if not address:
+        raise AllocationError(length, 0, 0, nbytes, "system")._explained(
+            "This process has no range of addresses that long. Set a lower `limit`."
+        )
+    _reserved[address] = length
+    _total[0] += length
     return address
 
 
-def reserve(nbytes: int, alignment: int = 1, small_bytes: int = HUGE_PAGE) -> int:
-    """Addresses that cost no memory and cannot be used until they are committed.
-
-    All but the first `small_bytes` get huge pages, so a small allocator stays small.
-    """
-    nbytes, alignment = round_up(max(nbytes, 1), mmap.PAGESIZE), max(alignment, HUGE_PAGE)
-    start = _map(nbytes + alignment, 0, PRIVATE)
-    address = round_up(start, alignment)
-    if address != start:
-        libc.munmap(start, address - start)
-    libc.munmap(address + nbytes, start + alignment - address)
-    if nbytes > small_bytes:
-        native.prefer_huge_pages(address + small_bytes, nbytes - small_bytes)
-    _mapped[address] = nbytes
-    return address
+def release(address: int, committed: int = 0) -> None:
+    """Undo `reserve`, and the commit of so many bytes at its start. No other may be left."""
+    length = _reserved.pop(address)
+    if not committed or native.decommit(address, committed):
+        _total[0] -= length
+        native.release(address, length)
 
 
 def zeroed(nbytes: int) -> int:
-    """Memory that is usable at once, and costs only the pages that get touched."""
-    address = _map(nbytes, READ_WRITE, PRIVATE | native.NO_RESERVE)
-    _mapped[address] = nbytes
+    """Memory for good, which is usable at once and costs only the pages that get touched."""
+    address: int = libc.mmap(0, nbytes, READ_WRITE, PRIVATE | native.NO_RESERVE, -1, 0)
+    if address == -1:
+        raise AllocationError(nbytes, 0, 0, nbytes, "system")._explained(explain_refusal(nbytes))
     return address
-
-
-def unmap(address: int) -> None:
-    libc.munmap(address, _mapped.pop(address))
 
 
 @functools.cache

@@ -23,14 +23,15 @@ python_thread_state = c_function("PyGILState_GetThisThreadState", _WORD)
 READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
 FIXED = 0x10
-THREAD_RECORD_BYTES = 64
+THREAD_RECORD_BYTES = 128
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.restype = ctypes.c_int64
 libc.mmap.argtypes = [ctypes.c_int64] * 2 + [ctypes.c_int] * 3 + [ctypes.c_int64]
 libc.munmap.argtypes = [ctypes.c_int64] * 2
 
-_mprotect = c_function("mprotect", _INT, _WORD, _WORD, _INT)
+map_pages = c_function("mmap", *[_WORD] * 3, *[_INT] * 3, _WORD)
+unmap_pages = c_function("munmap", _INT, _WORD, _WORD)
 _sched_yield = c_function("sched_yield", _INT)
 _usleep = c_function("usleep", _INT, _INT)
 _clock_gettime = c_function("clock_gettime", _INT, _INT, _WORD)
@@ -39,7 +40,7 @@ _pthread_detach = c_function("pthread_detach", _INT, _WORD)
 _pthread_getspecific = c_function("pthread_getspecific", _WORD, _WORD)
 _pthread_setspecific = c_function("pthread_setspecific", _INT, _WORD, _WORD)
 
-_PAGE, _CLOCK_MONOTONIC = mmap.PAGESIZE, time.CLOCK_MONOTONIC
+_CLOCK_MONOTONIC = time.CLOCK_MONOTONIC
 
 # A lock is held for tens of nanoseconds, so spin first, for twice as long each time: its holder
 # then makes many calls in a row with the tables in its own cache. If that fails, the holder is
@@ -49,12 +50,6 @@ _SPINS, _YIELDS, _FIRST_SPIN_NS = 6, 22, 256
 # The key of the threads' records, and the record of those that cannot get their own.
 _THREADS, _threads = global_record("nballoc.threads", np.dtype([("key", "i8"), ("spare", "i8")]))
 _THREADS["spare"] = immortal(np.zeros(THREAD_RECORD_BYTES, np.uint8)).ctypes.data
-
-
-@routine
-def commit(address: int, nbytes: int) -> int:
-    """Make reserved addresses usable. Returns 0 if the system refuses."""
-    return _mprotect(address & -_PAGE, nbytes + (address & (_PAGE - 1)), READ_WRITE) == 0
 
 
 @routine

@@ -24,7 +24,12 @@ def map_new_file(address: int, nbytes: int) -> int:
     try:
         os.ftruncate(descriptor, nbytes)
         fcntl.fcntl(descriptor, _ADD_SEALS, _FIXED_SIZE)
-        _map(address, nbytes, READ_WRITE, mmap.MAP_SHARED, descriptor, 0)
+        flags = mmap.MAP_SHARED | native.NO_REPLACE
+        if (
+            mapped := _checked(libc.mmap(address, nbytes, READ_WRITE, flags, descriptor, 0))
+        ) != address:
+            libc.munmap(mapped, nbytes)
+            raise OSError(errno.EEXIST, "something else is mapped at the reserved addresses")
     except BaseException:
         os.close(descriptor)
         raise

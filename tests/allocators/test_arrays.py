@@ -131,14 +131,14 @@ def test_memory_goes_back_with_the_last_array():
 
 
 @pytest.mark.slow
-def test_a_tight_address_space_is_shared_out():
+def test_pools_take_no_addresses_before_they_need_them():
     code = """
         import resource, nballoc
         nballoc.Pool().alloc(1)
         size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (size + 2**30, resource.RLIM_INFINITY))
-        pools = [nballoc.Pool() for _ in range(4)]
-        print(all(p.alloc(2**20) and p.limit < 2**30 for p in pools))
+        pools = [nballoc.Pool() for _ in range(100)]
+        print(all(p.alloc(2**20) for p in pools) and bool(pools[0].alloc(2**29)))
     """
     assert run_script(code) == "True\n"
 

@@ -10,6 +10,7 @@ from nballoc.kernels.heap.coalesce import absorb, coalesce_rarely
 from nballoc.kernels.heap.rows import drop_row, link_before, new_row
 from nballoc.kernels.heap.search import largest_gap
 from nballoc.kernels.heap.split import split
+from nballoc.kernels.ranges import commit_range
 from nballoc.kernels.tables import GAP, Heap, Row, block_at, set_class, state_of
 
 
@@ -18,6 +19,14 @@ def gap_at_end(heap: Heap) -> int:
     """The size of the gap that new space would merge with."""
     last = block_at(heap, block_at(heap, 0).prev)
     return last.size if state_of(last) == GAP else 0
+
+
+@kernel
+def _commit(heap: Heap, size: int) -> bool:
+    map_bytes = 8 * (size // tables.PAGE // 64 + 2)
+    if not commit_range(heap, tables.PAGE_MAP, heap.page_map, map_bytes):
+        return False
+    return commit_range(heap, tables.DEVICE, heap.base, size) != 0
 
 
 @routine
@@ -29,7 +38,7 @@ def grow_device(heap: Heap, size: int) -> int:
     row = new_row(heap)
     if row == 0:
         return 0
-    if heap.page_map and not system.commit(heap.base + heap.size, extra):
+    if heap.page_map and not _commit(heap, size):
         drop_row(heap, row)
         return 0
     block = block_at(heap, row)

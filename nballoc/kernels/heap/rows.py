@@ -1,10 +1,10 @@
 """Rows of the block table: where they come from, and the ring that orders them by address."""
 
-from nballoc import system
 from nballoc.compiler.atomics import atomic_store
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import SCRAMBLE, index, likely
 from nballoc.kernels import tables
+from nballoc.kernels.ranges import commit_range
 from nballoc.kernels.tables import Heap, Row, block_at, blocks_at, set_state
 
 _FIRST_ROWS = 1024
@@ -17,7 +17,9 @@ def grow_tables(heap: Heap) -> int:
     nbytes = rows * tables.BLOCK_BYTES
     if rows == heap.rows_committed:
         return 0
-    if not (system.commit(heap.blocks, nbytes) and system.commit(heap.meminfos, nbytes)):
+    if not commit_range(heap, tables.BLOCKS, heap.blocks, nbytes):
+        return 0
+    if not commit_range(heap, tables.MEMINFOS, heap.meminfos, nbytes):
         return 0
     heap.rows_committed = rows
     return 1
