@@ -46,12 +46,11 @@ class Turn:
     def __init__(self) -> None:
         self._claims: list[object] = []
 
-    def run_unless_taken(self, work: Callable[[], object]) -> None:
+    def run_unless_taken(self, work: Callable[[], _T]) -> _T | None:
         claim = object()
         try:
             self._claims.append(claim)
-            if self._claims[0] is claim:
-                work()
+            return work() if self._claims[0] is claim else None
         finally:
             self._claims.remove(claim)
 

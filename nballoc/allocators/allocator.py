@@ -4,6 +4,7 @@ from nballoc.allocators.failures import error_for
 from nballoc.allocators.piece import MemoryPiece
 from nballoc.allocators.pieces import PieceAllocator
 from nballoc.devices.base import Device
+from nballoc.devices.external import ExternalDevice
 from nballoc.devices.host import HostDevice
 from nballoc.kernels import failures
 from nballoc.kernels.admin import maintenance
@@ -102,3 +103,13 @@ class Allocator(PieceAllocator):
         """
         self._require_bytes()
         return self._reporting("compact", self._call(maintenance.compact))
+
+    def _how_to_grow(self) -> str:
+        if isinstance(self.device, ExternalDevice) and not self._heap["is_capped"]:
+            return "give the device a larger buffer"
+        return super()._how_to_grow()
+
+    def _how_to_defragment(self) -> str:
+        if not self._heap["has_bytes"]:
+            return super()._how_to_defragment()
+        return f"Call `compact()`, ask for less at once, or {self._how_to_grow()}"

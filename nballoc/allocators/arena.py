@@ -10,7 +10,7 @@ from nballoc._interrupts import undoing
 from nballoc.allocators.arrays import raw_bytes
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.failures import last_error
-from nballoc.allocators.storage import reap
+from nballoc.allocators.lingering import reap
 from nballoc.devices.host import ArenaDevice
 from nballoc.kernels.admin import entries, maintenance
 from nballoc.system.mapping import HUGE_PAGE
@@ -31,6 +31,7 @@ class Arena(BaseAllocator):
     """
 
     _overloads: ClassVar[list[Any]] = []
+    _how_to_free = "Release an earlier mark"
 
     def __init__(
         self, *, limit: int | str | None = None, alignment: int | str = 64, name: str | None = None

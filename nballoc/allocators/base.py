@@ -17,20 +17,20 @@ from nballoc.activity.bus import LISTENERS
 from nballoc.allocators import failures
 from nballoc.allocators.arrays import Array, as_dtype, as_shape, byte_count, check_order, order_of
 from nballoc.allocators.events import EventQueue, deliver
-from nballoc.allocators.stats import AllocatorStats, list_allocations, list_gaps
-from nballoc.allocators.storage import Storage
+from nballoc.allocators.failures import by_serial
+from nballoc.allocators.stats import AllocatorStats, list_allocations, list_gaps, plain_blocks
+from nballoc.allocators.storage import Storage, storage_for
 from nballoc.compiler.decorators import link
 from nballoc.compiler.numpy_handler import unhooked
 from nballoc.devices.base import Device
-from nballoc.errors import CorruptionError
+from nballoc.errors import AllocationError, CorruptionError
 from nballoc.kernels import tables
 from nballoc.kernels.admin import checker, maintenance, statistics
 from nballoc.kernels.alloc.allocate import TENTATIVE, ZEROED
+from nballoc.system import mapping
 from nballoc.units import INT64_MAX, as_count, format_bytes, round_up
 
 _LARGEST_ALIGNMENT = 1 << 30
-
-by_serial: "weakref.WeakValueDictionary[int, BaseAllocator]" = weakref.WeakValueDictionary()
 
 
 def _living() -> list["BaseAllocator"]:
@@ -69,6 +69,8 @@ class BaseAllocator(ctypes.Structure):
     __slots__ = ("__dict__", "__weakref__", "_address", "_serial")  # slots are faster to read
     __hash__ = object.__hash__
     _overloads: ClassVar[list[Any]]  # its methods in compiled code, listed by `nballoc.jit`
+    _how_to_free = "Free some arrays or pieces"
+    _limit_name = "`limit`"  # as its user has given it
 
     def __init__(
         self, device: Device, limit: Any, alignment: Any, step: int, name: Any, **settings: int
@@ -80,7 +82,8 @@ class BaseAllocator(ctypes.Structure):
         limit = None if limit is None else units.parse_bytes(limit, "limit")
         step = round_up(min(step, INT64_MAX // 2), alignment)
         link(*self._overloads)
-        storage = Storage(device, limit, alignment, step=step, may_grow=1, **settings)
+        settings |= {"step": step, "may_grow": 1, "is_capped": limit is not None}
+        storage = storage_for(device, limit, alignment, **settings)
         self._storage, self._heap = storage, storage.heap
         self._address, self._serial = storage.address, storage.serial
         self._base, self._limit = int(self._heap["base"]), int(self._heap["limit"])
@@ -101,7 +104,7 @@ class BaseAllocator(ctypes.Structure):
 
     @property
     def limit(self) -> int:
-        """The most bytes that this allocator will ever obtain."""
+        """The most bytes that this allocator will ever hold."""
         return self._limit
 
     @property
@@ -180,7 +183,7 @@ class BaseAllocator(ctypes.Structure):
             blocks = np.empty(count + count // 8, tables.BLOCK)
             count = self._call(statistics.copy_blocks, blocks.ctypes.data, len(blocks))
             if count <= len(blocks):
-                return blocks[:count]
+                return plain_blocks(blocks[:count])
 
     @unhooked
     def stats(self) -> AllocatorStats:
@@ -204,7 +207,7 @@ class BaseAllocator(ctypes.Structure):
         if self._storage.region is None or not isinstance(array, np.ndarray):
             return False
         offset: int = array.__array_interface__["data"][0] - self._base
-        return 0 <= offset < max(self._limit, 1)
+        return 0 <= offset < max(self._heap["span"], 1) and not self._storage.is_inherited(offset)
 
     def raise_if_failed(self) -> None:
         """Raise, once, the first error that was lost on a `prange` worker."""
@@ -253,8 +256,32 @@ class BaseAllocator(ctypes.Structure):
         stats = self.stats()
         return (
             f"<{title}: {format_bytes(stats.used_bytes)} used in {stats.allocation_count:,} "
-            f"blocks, size {format_bytes(stats.size)}, limit {format_bytes(self._limit)}>"
+            f"blocks, size {format_bytes(stats.size)}, limit {self._limit_text()}>"
         )
+
+    def _limit_text(self) -> str:
+        return format_bytes(self._limit)
+
+    def _explain(self, error: AllocationError, live: int) -> str:
+        """The figures and the advice for a request that this allocator has failed."""
+        if error.cause == "system":
+            advice = mapping.explain_refusal(error.requested)
+        elif error.cause == "growth disabled":
+            advice = "Call `reserve()` with more bytes, or turn `throw_at_reallocation` off."
+        elif error.cause == "limit":
+            advice = f"{self._how_to_free}, or {self._how_to_grow()}."
+        else:
+            advice = f"Enough bytes are free, but not in one gap. {self._how_to_defragment()}."
+        return f"{format_bytes(live)} live, {self._figures(error)}. {advice}"
+
+    def _figures(self, error: AllocationError) -> str:
+        return error._figures()
+
+    def _how_to_grow(self) -> str:
+        return f"raise {self._limit_name}"
+
+    def _how_to_defragment(self) -> str:
+        return f"Ask for less at once, or {self._how_to_grow()}"
 
     @unhooked
     def _repr_html_(self) -> str:

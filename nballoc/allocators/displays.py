@@ -19,7 +19,7 @@ def allocator_html(allocator: Any) -> str:
     title = type(allocator).__name__, allocator.name
     if allocator.closed:
         return markup.card(*title, {}, markup.note("Closed."))
-    figures = _key_figures(allocator.stats(), allocator.limit, allocator._storage.device)
+    figures = _key_figures(allocator.stats(), allocator._limit_text(), allocator._storage.device)
     picture = map_html(_memory_map(allocator._blocks(), allocator.alignment))
     return markup.card(*title, figures, picture)
 
@@ -47,12 +47,12 @@ def piece_html(piece: Any) -> str:
     return markup.card("MemoryPiece", where, figures)
 
 
-def _key_figures(stats: AllocatorStats, limit: int, device: Device) -> dict[str, str]:
+def _key_figures(stats: AllocatorStats, limit: str, device: Device) -> dict[str, str]:
     figures = {
         "used": format_bytes(stats.used_bytes),
         "size": format_bytes(stats.size),
         "peak": format_bytes(stats.peak_bytes),
-        "limit": format_bytes(limit),
+        "limit": limit,
         "allocations": f"{stats.allocation_count:,}",
         "gaps": f"{stats.gap_count:,}",
         "largest gap": format_bytes(stats.largest_gap),
@@ -72,5 +72,5 @@ def _memory_map(rows: Array, alignment: int) -> MemoryMap:
     is_used = state >= tables.PIECE
     np.copyto(role, (stamp & tables.KIND_MASK) >> tables.KIND_SHIFT, where=is_used)
     size, mask = rows["size"].copy(), alignment - 1
-    filled = np.where(is_used, (rows["nbytes"] + mask) & ~mask, size)
+    filled = np.where(is_used, np.minimum((rows["nbytes"] + mask) & ~mask, size), size)
     return map_memory(Blocks(rows["offset"].copy(), size, filled, role))

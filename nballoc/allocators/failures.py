@@ -1,5 +1,6 @@
 """Turn the failure records that kernels write into exceptions."""
 
+import weakref
 from typing import Any
 
 from nballoc import system
@@ -7,6 +8,8 @@ from nballoc.compiler.arrays import OVERFLOW
 from nballoc.errors import AllocationError, CorruptionError
 from nballoc.kernels import failures
 from nballoc.kernels.tables import FAILURE, FAILURE_FIELDS, view
+
+by_serial: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # allocators
 
 _SHORTAGES = {
     failures.LIMIT: "limit",
@@ -44,8 +47,10 @@ _KINDS = {failures.NO_BYTES: TypeError, failures.OVERRUN: CorruptionError}  # or
 
 def error_for(cause: int, first: int = 0, second: int = 0, *rest: int) -> Exception:
     if cause in _SHORTAGES:
-        largest_gap, limit = rest
-        return AllocationError(first, second, largest_gap, limit, _SHORTAGES[cause])
+        largest_gap, limit, live, serial = rest
+        error = AllocationError(first, second, largest_gap, limit, _SHORTAGES[cause])
+        allocator = by_serial.get(serial)
+        return error if allocator is None else error._explained(allocator._explain(error, live))
     if cause == failures.BAD_SIZE and first == OVERFLOW:
         return too_big()
     return _KINDS.get(cause, ValueError)(_MISUSES[cause].format(first, second))

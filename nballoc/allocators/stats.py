@@ -8,6 +8,7 @@ import numpy as np
 
 from nballoc.allocators.arrays import Array
 from nballoc.kernels import tables
+from nballoc.kernels.alloc import slabs
 from nballoc.kinds import BufferKind
 
 _GAP = np.dtype([("offset", np.int64), ("size", np.int64)])
@@ -60,6 +61,21 @@ class AllocatorStats:
         )
 
 
+def plain_blocks(blocks: Array) -> Array:
+    """Show a dead pool's arrays as cached, and each slot of a slab as a block."""
+    blocks["stamp"][(blocks["stamp"] & tables.INHERITED) != 0] = tables.CACHED
+    is_slab = (blocks["stamp"] & tables.STATE_MASK) == tables.SLAB
+    if not is_slab.any():
+        return blocks
+    slots = np.repeat(blocks[is_slab], slabs.SLOTS)
+    number = np.arange(len(slots)) % slabs.SLOTS
+    stride, header = slots["size"] // slabs.SLOTS, (slots["bin"] & 1) * slabs.HEADER
+    slots["stamp"] = np.where((slots["label"] >> number) & 1, tables.CACHED, tables.ARRAY)
+    slots["offset"] += number * stride
+    slots["size"], slots["nbytes"] = stride, stride - header
+    return np.concatenate([blocks[~is_slab], slots])
+
+
 def _by_address(blocks: Array) -> Array:
     return blocks[np.lexsort((blocks["size"], blocks["offset"]))]
 
@@ -77,7 +93,7 @@ def list_allocations(blocks: Array, alignment: int) -> Array:
     table = np.empty(len(blocks), _ALLOCATION)
     table["offset"], table["nbytes"] = blocks["offset"], blocks["nbytes"]
     table["kind"] = (blocks["stamp"] & tables.KIND_MASK) >> tables.KIND_SHIFT
-    table["size"] = -(-blocks["nbytes"] // alignment) * alignment
+    table["size"] = np.minimum(-(-blocks["nbytes"] // alignment) * alignment, blocks["size"])
     is_piece = (blocks["stamp"] & tables.STATE_MASK) < tables.ARRAY
     table["handle"] = ((blocks["stamp"] & tables.NAME_MASK) | blocks["parent"]) * is_piece
     return table

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from nballoc._files import require_folder_of
 from nballoc.cli.common import FAILED, INTERRUPTED, SUCCESS, exit_status_of
+from nballoc.hooks.notes import explain
 from nballoc.system.posix import replace_exit_status
 
 
@@ -76,6 +77,7 @@ def _run_main(program: Program) -> int:
         print(end.code, file=sys.stderr)
         return FAILED
     except Exception as error:
+        explain(error)
         frames = error.__traceback__
         while frames is not None and frames.tb_frame.f_globals is globals():
             frames = frames.tb_next

@@ -23,6 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     program = program_in(arguments, "run")
     allocator = nballoc.install(limit=arguments.limit, optimize=arguments.optimize)
+    allocator._limit_name = "`--limit`"
+    allocator._heap["is_metered"] = 1
     recording = ExitStack()
     if arguments.record:
         _start_recording(output_path(arguments.record), allocator, recording)
@@ -49,8 +51,8 @@ def _start_recording(path: str, allocator: Any, stack: ExitStack) -> None:
 def _report(allocator: Any) -> str:
     stats, (resident, faults) = allocator.stats(), process_usage()
     return (
-        f"arrays took {format_bytes(stats.peak_bytes)} at their peak "
-        f"(limit {format_bytes(allocator.limit)}), {stats.failures} requests failed, "
+        f"arrays took {format_bytes(int(allocator._heap['metered_peak']))} at their peak "
+        f"(limit {allocator._limit_text()}), {stats.failures} requests failed, "
         f"{format_bytes(stats.used_bytes)} still live; "
         f"the process peaked at {format_bytes(resident)} resident, with {faults:,} page faults"
     )

@@ -24,13 +24,18 @@ _FIELDS = [
     "server",  # the same, but for a profile that stands in front of it
     "original",
     "target",
-    "contested",  # threads have different targets, so each one's own comes first
+    "contested",  # threads or tasks have different targets, so each one's own comes first
+    "installed",  # the target of `install`
+    "nesting",  # the context variable that holds a task's target
+    "tracing",  # `tracemalloc` is on
+    "counting",  # Numba's statistics are on
     "count",  # a function that adds one allocation to Numba's statistics
     *ALLOCATOR_FIELDS,  # the allocator that it takes
 ]
 _TABLE, switch = global_record("nballoc.switch", np.dtype([(name, "i8") for name in _FIELDS]))
 SWITCH = _TABLE.view(np.int64).data  # assigning to this makes no temporary array
-DESTINATION, SERVER, ORIGINAL, TARGET, CONTESTED, COUNT, MALLOC, _, _, OPAQUE = range(len(_FIELDS))
+DESTINATION, SERVER, ORIGINAL, TARGET, CONTESTED, INSTALLED, NESTING = range(7)
+TRACING, COUNTING, COUNT, MALLOC, _, _, OPAQUE = range(7, len(_FIELDS))
 
 
 def _jump_code() -> str:

@@ -16,6 +16,7 @@ class Region(NamedTuple):
     owns_pages: bool = False  # the allocator commits pages, and may give them back
     has_bytes: bool = True  # this process can read them
     largest_request: int = INT64_MAX
+    is_sparse: bool = False  # the holes between blocks are decommitted
     committed: int = 0  # the bytes at the start that are committed
 
 

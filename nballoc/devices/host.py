@@ -5,6 +5,9 @@ from contextlib import suppress
 from nballoc import system
 from nballoc.devices.base import Device, Region
 from nballoc.system import mapping
+from nballoc.units import round_up
+
+_SPAN_PER_BYTE, _LEAST_SPAN = 256, 16 << 30
 
 
 class HostDevice(Device):
@@ -29,6 +32,33 @@ class HostDevice(Device):
 
     def _close(self, region: Region) -> None:
         mapping.release(region.address, region.committed)
+
+
+class PoolDevice(HostDevice):
+    """Far more addresses than the limit, so that a pool runs out of bytes and never of places."""
+
+    def _open(self, limit: int | None, alignment: int) -> Region:
+        span = self.span_for(limit)
+        return self.region_for(mapping.reserve(span, alignment), span, limit, alignment)
+
+    @staticmethod
+    def span_for(limit: int | None) -> int:
+        if limit is None:
+            return mapping.fair_share()
+        roomy = min(max(_SPAN_PER_BYTE * limit, _LEAST_SPAN), mapping.fair_share())
+        return round_up(max(roomy, 2 * min(limit, mapping.machine_memory())), mapping.HUGE_PAGE)
+
+    @staticmethod
+    def region_for(address: int, span: int, limit: int | None, alignment: int) -> Region:
+        limit = span if limit is None else limit
+        return Region(
+            address,
+            limit - limit % alignment,
+            span - span % alignment,
+            owns_pages=True,
+            largest_request=mapping.largest_request(),
+            is_sparse=True,
+        )
 
 
 _retired: list[Region] = []

@@ -17,10 +17,13 @@ from nballoc.compiler.addresses import call_pointer, global_record, words_at
 from nballoc.compiler.decorators import routine
 from nballoc.compiler.intrinsics import SCRAMBLE
 from nballoc.compiler.memory_system import FREE, MALLOC, OVERHEAD, OWN_FUNCTIONS, return_address
+from nballoc.compiler.trampoline import switch
+from nballoc.hooks.numba_targets import numba_target
 from nballoc.hooks.observer import observer, tell
-from nballoc.hooks.targets import must_fail, numba_target, target_at
-from nballoc.kernels.alloc.allocate import allocate
+from nballoc.hooks.targets import must_fail, outcome, target_at
+from nballoc.kernels.alloc.allocate import SMALL_PAGES, allocate
 from nballoc.kernels.alloc.deallocate import deallocate
+from nballoc.kernels.alloc.watchers import meter, trace, untrace
 from nballoc.kernels.tables import ARRAY, block_at, heap_at, row_of
 
 _HEADER = 24  # the heap, the handle, and a word that is made from the address
@@ -36,18 +39,22 @@ def _probe(nbytes: int) -> int:
 
 @routine
 def _from_target(nbytes: int) -> int:
-    if numba_target() != 0:
-        target = target_at(numba_target())
-        heap = heap_at(target.heap)
-        handle, _ = allocate(heap, target.serial, nbytes + _HEADER, ARRAY | target.flags)
-        if handle != 0:
-            start = heap.base + block_at(heap, row_of(handle)).offset
-            header = words_at(start, 3)
-            header[0], header[1], header[2] = target.heap, handle, (start + _HEADER) ^ SCRAMBLE
-            return start + _HEADER
-        if must_fail(target):
-            return 0
-    return call_pointer(_state().malloc, nbytes, 0, 0)
+    address = numba_target()
+    if address == 0:
+        return call_pointer(_state().malloc, nbytes, 0, 0)
+    target = target_at(address)
+    heap = heap_at(target.heap)
+    handle, _ = allocate(heap, target.serial, nbytes + _HEADER, ARRAY | SMALL_PAGES | target.flags)
+    if handle == 0:
+        return outcome(0 if must_fail(target) else call_pointer(_state().malloc, nbytes, 0, 0))
+    start = heap.base + block_at(heap, row_of(handle)).offset
+    header = words_at(start, 3)
+    header[0], header[1], header[2] = target.heap, handle, (start + _HEADER) ^ SCRAMBLE
+    if heap.is_metered:
+        meter(heap, nbytes - OVERHEAD)
+    if switch().tracing:
+        trace(start + _HEADER, nbytes)
+    return start + _HEADER
 
 
 @routine
@@ -65,8 +72,12 @@ def _free(address: int) -> None:
     tell(observer().gone, address, 0)
     if address % 16 == 8 and words_at(address - 8, 1)[0] == (address ^ SCRAMBLE):
         header = words_at(address - _HEADER, 3)
-        header[2] = 0
-        deallocate(heap_at(header[0]), header[1])
+        heap, handle, header[2] = heap_at(header[0]), header[1], 0
+        if heap.is_metered:
+            meter(heap, _HEADER + OVERHEAD - block_at(heap, row_of(handle)).nbytes)
+        if switch().tracing:
+            untrace(address)
+        deallocate(heap, handle)
     else:
         call_pointer(_state().free, address, 0, 0)
 

@@ -1,8 +1,11 @@
 """Serve the arrays of compiled functions. Switching is for callers that hold one lock."""
 
+import _tracemalloc
 import ctypes
+import functools
+import tracemalloc
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -10,14 +13,16 @@ from nballoc import system
 from nballoc.compiler import trampoline
 from nballoc.compiler.addresses import address_of, call_pointer
 from nballoc.compiler.assumptions import Assumption, require
-from nballoc.compiler.decorators import routine
+from nballoc.compiler.decorators import link, routine
 from nballoc.compiler.intrinsics import likely
 from nballoc.compiler.llvm import immortal
 from nballoc.compiler.trampoline import SWITCH, switch
 from nballoc.hooks.early_code import reach_early_code
-from nballoc.hooks.targets import must_fail, numba_target, target_at
-from nballoc.kernels.alloc.allocate import TENTATIVE
-from nballoc.kernels.alloc.references import new_array
+from nballoc.hooks.numba_targets import numba_target
+from nballoc.hooks.targets import TargetRecord, must_fail, outcome, target_at
+from nballoc.kernels.alloc.allocate import SMALL_PAGES, TENTATIVE
+from nballoc.kernels.alloc.references import TRACED, new_array
+from nballoc.kernels.alloc.watchers import trace
 from nballoc.kernels.tables import FAILURE, heap_at, meminfo_from, view
 
 Alignment = Annotated[int, np.dtype(np.uint32)]
@@ -26,23 +31,45 @@ _ALLOCATOR_OFFSET = 8 * trampoline.MALLOC
 
 
 @routine
-def _allocate(nbytes: int, alignment: Alignment) -> int:
-    address = numba_target()
-    if likely(address != 0):
-        target = target_at(address)
-        meminfo = new_array(heap_at(target.heap), target.serial, nbytes, target.flags & TENTATIVE)
-        if likely(meminfo != 0) or must_fail(target):
-            return meminfo
-    return call_pointer(switch().original, nbytes, alignment, 0)
+def _new_overaligned_array(target: TargetRecord, nbytes: int, alignment: int) -> int:
+    """Its block has room to start the data further on."""
+    flags = (target.flags & TENTATIVE) | SMALL_PAGES
+    address = new_array(heap_at(target.heap), target.serial, max(nbytes, nbytes + alignment), flags)
+    if address != 0:
+        meminfo = meminfo_from(address)
+        meminfo.data, meminfo.size = meminfo.data + -meminfo.data % alignment, nbytes
+    return address
 
 
 @routine
-def _allocate_and_count(nbytes: int, alignment: Alignment) -> int:
-    """Numba counts every free in its statistics, so it has to count the allocation too."""
-    meminfo = _allocate(nbytes, alignment)
-    if meminfo != 0 and meminfo_from(meminfo).allocator != 0:
-        call_pointer(switch().count, 0, 1, address_of(switch()) + _ALLOCATOR_OFFSET)
-    return meminfo
+def _allocate(nbytes: int, alignment: Alignment) -> int:
+    address = numba_target()
+    if address == 0:
+        return call_pointer(switch().original, nbytes, alignment, 0)
+    target = target_at(address)
+    heap = heap_at(target.heap)
+    if likely(alignment <= heap.mask + 1):
+        meminfo = new_array(heap, target.serial, nbytes, (target.flags & TENTATIVE) | SMALL_PAGES)
+    else:
+        meminfo = _new_overaligned_array(target, nbytes, alignment)
+    if likely(meminfo != 0):
+        return meminfo
+    return outcome(
+        0 if must_fail(target) else call_pointer(switch().original, nbytes, alignment, 0)
+    )
+
+
+@routine
+def _allocate_and_tell(nbytes: int, alignment: Alignment) -> int:
+    """Tell those who would have seen Numba's own allocation: its statistics, and `tracemalloc`."""
+    address = _allocate(nbytes, alignment)
+    if address != 0 and meminfo_from(address).allocator != 0:
+        if switch().counting:
+            call_pointer(switch().count, 0, 1, address_of(switch()) + _ALLOCATOR_OFFSET)
+        if switch().tracing:
+            meminfo_from(address).dtor_info |= TRACED
+            trace(meminfo_from(address).data, nbytes)
+    return address
 
 
 @routine
@@ -55,21 +82,35 @@ def prepare() -> None:
         Assumption.REDIRECTION,
         advice="Pass numba=False to serve NumPy alone; explicit allocators work as ever.",
     )
-    _allocate.link()
+    link(_allocate_and_tell, _scratch)
     if not reach_early_code():
         message = "nballoc cannot serve the functions that were compiled before it was imported"
-        warnings.warn(message, RuntimeWarning, stacklevel=5)
-    if not SWITCH[trampoline.OPAQUE]:
-        SWITCH[trampoline.OPAQUE] = ctypes.addressof(immortal(ctypes.create_string_buffer(128)))
-        trampoline.after_statistics_start(_aim)
+        warnings.warn(message, RuntimeWarning, stacklevel=6)
+    _follow_observers()
+
+
+@functools.cache
+def _follow_observers() -> None:
+    SWITCH[trampoline.OPAQUE] = ctypes.addressof(immortal(ctypes.create_string_buffer(128)))
+    SWITCH[trampoline.MALLOC] = _scratch.link()
+    trampoline.after_statistics_start(_aim)
+    start = tracemalloc.start
+
+    @functools.wraps(start)
+    def start_and_aim(*args: Any) -> None:
+        start(*args)
+        _aim()
+
+    tracemalloc.start = _tracemalloc.start = start_and_aim  # type: ignore[assignment]
 
 
 def _aim() -> None:
+    SWITCH[trampoline.COUNTING] = trampoline.statistics_are_on()
+    SWITCH[trampoline.TRACING] = tracemalloc.is_tracing()
     if not SWITCH[trampoline.TARGET]:
         destination = SWITCH[trampoline.ORIGINAL]
-    elif trampoline.statistics_are_on():
-        SWITCH[trampoline.MALLOC] = _scratch.link()
-        destination = _allocate_and_count.link()
+    elif SWITCH[trampoline.COUNTING] or SWITCH[trampoline.TRACING]:
+        destination = _allocate_and_tell.link()
     else:
         destination = _allocate.link()
     SWITCH[trampoline.SERVER] = destination
@@ -83,7 +124,7 @@ def intercept(function: int) -> None:
     _aim()
 
 
-def switch_to(*, everyone: int, this_thread: int, contested: bool) -> None:
+def switch_to(*, everyone: int, this_thread: int, contested: int) -> None:
     """Set the targets, by address; 0 is none."""
     view(system.thread_record(), FAILURE)["target"].data[0] = this_thread  # allocates nothing
     SWITCH[trampoline.CONTESTED], SWITCH[trampoline.TARGET] = contested, everyone

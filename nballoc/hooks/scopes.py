@@ -1,96 +1,75 @@
 """`use`, `install` and `uninstall`: which allocator serves whom, and for how long."""
 
-import os
-import threading
+import sys
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar, Token
-from dataclasses import dataclass, field
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from nballoc._interrupts import undoing
-from nballoc._locks import Mutex
 from nballoc.allocators.pool import Pool
 from nballoc.allocators.registry import get_allocator
 from nballoc.compiler.assumptions import Assumption, require
-from nballoc.compiler.numpy_handler import replace_default, variable_and_default
-from nballoc.hooks import numba_hook, numpy_hook
-from nballoc.hooks.targets import Hook, hook_for
+from nballoc.compiler.decorators import link
+from nballoc.hooks import blocks, notes, numba_hook, numpy_hook
+from nballoc.hooks.blocks import Block
+from nballoc.hooks.targets import NUMBA, refuse_unfit
+from nballoc.kernels.admin import maintenance
 from nballoc.system.mapping import let_malloc_keep_pages
 
-
-@dataclass(eq=False)
-class _Scope:
-    hook: Hook
-    capsule: Any  # None leaves NumPy alone
-    serves_numba: bool
-    thread: int = field(default_factory=threading.get_ident)
-    is_open: bool = True
-    optimizes: bool = False
-    tokens: list[Token[Any]] = field(default_factory=list)  # at most one, to restore NumPy with
+_NUMPY_ALIGNMENT, _DEFAULT_ALIGNMENT = 16, 64
+_UNSURE_OF_TASK = (
+    "this `use` block stayed open across an `await`, and has served compiled code that ran "
+    "without the GIL. That may have been another task's, which then ran under this block's cap. "
+    "End the block before the `await`, or pass numba=False."
+)
 
 
-switching = Mutex()  # guards every change to the hooks
-_blocks: list[_Scope] = []  # open on any thread, oldest first
-_installed: _Scope | None = None
-_nesting: ContextVar[tuple[_Scope, ...]] = ContextVar("nballoc.nesting", default=())
+class Installation(NamedTuple):
+    allocator: Any
+    numpy: bool
+    numba: bool
+    optimize: bool
 
 
-def _prepare(allocator: Any, limit: int | str | None, numpy: bool, numba: bool) -> _Scope:
-    """Do all that can fail, before anything is switched."""
-    if allocator is not None and limit is not None:
-        raise ValueError("`limit` makes a new Pool, so give either an allocator or a limit")
-    if allocator is None:
-        allocator = get_allocator() if limit is None else Pool(limit=limit)
-    hook = hook_for(allocator)
+installation: Installation | None = None
+
+
+@blocks.preparing
+def _prepare_hooks(numpy: bool, numba: bool) -> None:
     let_malloc_keep_pages()
+    notes.prepare()
     if numba:
-        switching.run(numba_hook.prepare)
+        numba_hook.prepare()
     if numpy:
         numpy_hook.prepare()
-    return _Scope(hook, switching.run(numpy_hook.capsule_for, hook) if numpy else None, bool(numba))
 
 
-def _switch_numba() -> None:
-    blocks = [scope for scope in _blocks if scope.serves_numba]
-    own = [scope for scope in blocks if scope.thread == threading.get_ident()]
-    installed = [_installed] if _installed and _installed.serves_numba else []
-    newest = installed + blocks
-    numba_hook.switch_to(
-        everyone=newest[-1].hook.address if newest else 0,
-        this_thread=own[-1].hook.address if own else 0,
-        contested=len({scope.thread for scope in blocks}) > 1,
-    )
+def _prepare(allocator: Any, limit: int | str | None, numpy: bool, numba: bool) -> Any:
+    """Do all that can fail, before anything is switched. Returns the allocator."""
+    if allocator is not None and limit is not None:
+        raise ValueError("`limit` makes a new Pool, so give either an allocator or a limit")
+    is_chosen = allocator is not None
+    if not is_chosen:
+        allocator = get_allocator() if limit is None else Pool(limit=limit)
+    refuse_unfit(allocator)
+    if not is_chosen and allocator.alignment == _DEFAULT_ALIGNMENT:  # nobody has asked for it
+        allocator._heap["least_alignment"] = _NUMPY_ALIGNMENT
+    _prepare_hooks(numpy, numba)
+    return allocator
 
 
-@switching
-def _begin(scope: _Scope) -> None:
-    _blocks.append(scope)
-    _switch_numba()
-    if scope.capsule is not None:
-        variable, _ = variable_and_default()
-        _nesting.set((*_nesting.get(), scope))
-        scope.tokens.extend(map(variable.set, [scope.capsule]))  # Ctrl-C cannot split one call
+def _event_loop() -> Any:
+    """The one that is running on this thread, or None."""
+    return sys.modules["asyncio"]._get_running_loop() if "asyncio" in sys.modules else None
 
 
-def _restore_numpy() -> None:
-    """Undo the innermost blocks that have ended. Generators may end them out of order."""
-    nesting = _nesting.get()
-    while nesting and not nesting[-1].is_open:
-        for token in nesting[-1].tokens:
-            with suppress(ValueError, RuntimeError):  # already done, or this context is a copy
-                token.var.reset(token)
-        nesting = nesting[:-1]
-    _nesting.set(nesting)
-
-
-@switching
-def _end(scope: _Scope) -> None:
-    scope.is_open = False
-    _restore_numpy()
-    _blocks[:] = [each for each in _blocks if each.is_open]
-    _switch_numba()
+def _end(block: Block, own_pool: Any) -> None:
+    blocks.end(block)
+    notes.forget_refusal()
+    if own_pool is not None:  # it has served its purpose, even if the program keeps it
+        maintenance.trim(own_pool._address, own_pool._serial)
 
 
 @contextmanager
@@ -102,33 +81,40 @@ def use(
     It gives the allocator: by default `get_allocator()`, or with `limit` a new `Pool` with
     that cap. The arrays may outlive the block.
 
-    NumPy is served on this thread. Numba is served on every thread, `prange` workers included:
-    each from its own innermost block if it has one, and else from the newest open block.
+    NumPy is served in this thread or task. Numba is served on every thread, `prange` workers
+    included: each from its own innermost block if it has one, and else from the newest open block.
     """
-    scope = _prepare(allocator, limit, numpy, numba)
-    with scope.hook.allocator._raising_lost_errors(), undoing(partial(_end, scope)):
-        _begin(scope)
-        yield scope.hook.allocator
+    allocator = _prepare(allocator, limit, numpy, numba)
+    block, suspensions = Block(allocator, bool(numpy), bool(numba)), list[None]()
+    if limit is not None:
+        link(maintenance.trim)  # the collector may end the block, and must never compile
+    loop = _event_loop() if allocator._is_capped and block.serves(NUMBA) else None
+    if loop is not None:
+        loop.call_soon(suspensions.append, None)
+    end = partial(_end, block, None if limit is None else allocator)
+    with allocator._raising_lost_errors(), undoing(end):
+        blocks.begin(block, is_of_task=loop is not None)
+        try:
+            yield allocator
+        except MemoryError as error:
+            notes.explain(error)
+            raise
+    if suspensions and block.target.record.has_guessed:
+        warnings.warn(_UNSURE_OF_TASK, RuntimeWarning, stacklevel=3)
 
 
-@switching
-def _swap_installed(scope: _Scope | None) -> _Scope | None:
-    global _installed
-    earlier, _installed = _installed, scope
-    if earlier or scope:
-        variable, default = variable_and_default()
-        replace_default(variable, scope.capsule if scope and scope.capsule else default)
-        _switch_numba()
-    return earlier
-
-
-def _replace_installed(scope: _Scope | None) -> None:
-    if any(each and each.optimizes for each in (scope, _installed)):
+def replace_installation(new: Installation | None) -> None:
+    """Raises an error that was lost on a `prange` worker under the earlier one."""
+    global installation
+    earlier, installation = installation, new
+    if any(each and each.optimize for each in (new, earlier)):
         from nballoc.optimizer.pipeline import optimize_everything
 
-        optimize_everything(bool(scope and scope.optimizes))
-    if earlier := _swap_installed(scope):
-        earlier.hook.allocator.raise_if_failed()
+        optimize_everything(bool(new and new.optimize))
+    blocks.swap_installed(Block(new.allocator, new.numpy, new.numba) if new else None)
+    if earlier:
+        notes.forget_refusal()
+        earlier.allocator.raise_if_failed()
 
 
 def install(
@@ -145,21 +131,11 @@ def install(
     With `optimize`, every function that Numba compiles meanwhile is compiled as by `nballoc.njit`.
     """
     require(Assumption.CONTEXT_DEFAULT, advice="Put the code in `with nballoc.use():` instead.")
-    scope = _prepare(allocator, limit, numpy, numba)
-    scope.optimizes = bool(optimize)
-    _replace_installed(scope)
-    return scope.hook.allocator
+    allocator = _prepare(allocator, limit, numpy, numba)
+    replace_installation(Installation(allocator, bool(numpy), bool(numba), bool(optimize)))
+    return allocator
 
 
 def uninstall() -> None:
     """Undo `install`, if there was one. Raises an error that was lost on a `prange` worker."""
-    _replace_installed(None)
-
-
-def _after_fork_in_child() -> None:
-    if _blocks:
-        _blocks[:] = [scope for scope in _blocks if scope.thread == threading.get_ident()]
-        _switch_numba()
-
-
-os.register_at_fork(after_in_child=_after_fork_in_child)
+    replace_installation(None)

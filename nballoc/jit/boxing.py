@@ -5,8 +5,8 @@ from typing import Any
 from numba.extending import as_numba_type, typeof_impl
 
 from nballoc.allocators.arena import Arena
-from nballoc.allocators.base import BaseAllocator, by_serial
-from nballoc.allocators.failures import closed
+from nballoc.allocators.base import BaseAllocator
+from nballoc.allocators.failures import by_serial, closed
 from nballoc.allocators.piece import MemoryPiece, make_piece
 from nballoc.allocators.pieces import PieceAllocator
 from nballoc.compiler import boxing

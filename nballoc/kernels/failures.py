@@ -5,10 +5,10 @@ A kernel cannot raise, so it writes the cause into a record of the calling threa
 """
 
 from nballoc import system
-from nballoc.compiler.addresses import address_of
+from nballoc.compiler.addresses import address_of, move_bytes
 from nballoc.compiler.atomics import compare_and_swap
 from nballoc.compiler.decorators import routine
-from nballoc.kernels.tables import PENDING_OFFSET, Heap, failure_at
+from nballoc.kernels.tables import FAILURE_FIELDS, PENDING_OFFSET, Heap, failure_at
 from nballoc.system.posix import python_thread_state
 
 LIMIT, FRAGMENTATION, GROWTH_DISABLED, SYSTEM = range(1, 5)  # there was no memory
@@ -30,8 +30,7 @@ def remember(heap: Heap) -> None:
     failure = failure_at(system.thread_record())
     pending = failure_at(address_of(heap) + PENDING_OFFSET)
     if pending.cause == 0:
-        pending.requested, pending.available = failure.requested, failure.available
-        pending.largest_gap, pending.limit = failure.largest_gap, failure.limit
+        move_bytes(address_of(pending) + 8, address_of(failure) + 8, 8 * (FAILURE_FIELDS - 1))
         compare_and_swap(pending, "cause", 0, failure.cause)
 
 

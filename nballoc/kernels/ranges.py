@@ -2,8 +2,7 @@
 
 from nballoc import system
 from nballoc.compiler.decorators import routine
-from nballoc.kernels.tables import PAGE, RECORDING, Heap
-from nballoc.system.mapping import HUGE_PAGE
+from nballoc.kernels.tables import PAGE, RECORDING, SECTION, Heap
 
 
 @routine
@@ -18,7 +17,7 @@ def commit_range(heap: Heap, which: int, address: int, nbytes: int) -> int:
         return 1
     if not system.commit(address + start, end - start):
         return 0
-    heap.committed[which], start = end, max(start, HUGE_PAGE)
+    heap.committed[which], start = end, max(start, SECTION)
     if heap.huge_pages and which <= RECORDING and start < end:
         system.advise_huge_pages(address + start, end - start, 1)
     return 1

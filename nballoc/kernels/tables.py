@@ -6,7 +6,7 @@
     meminfo   the reference count of the arrays on a block, laid out as Numba's MemInfo
     thread    what one thread keeps in one heap: its cache (Pool) or its stack (Arena)
     serial    tells apart the allocators that use the same heap record in turn
-    stamp     generation << 37 | size class << 30 | LABELLED | kind << 8 | state
+    stamp     generation << 37 | size class << 30 | INHERITED | LABELLED | kind << 8 | state
     handle    generation << 37 | size class << 30 | row
 
 The size class is 0 for a block that no cache takes. It is in the handle so that `free` knows
@@ -30,6 +30,9 @@ from nballoc.compiler.meminfo import ALLOCATOR_FIELDS, MEMINFO_FIELDS
 CACHE_LINE = 64
 PAGE = mmap.PAGESIZE
 PAGE_SHIFT = PAGE.bit_length() - 1
+SECTION = 2 << 20  # a pool commits its addresses in runs of this size
+LARGEST_SMALL = 1024  # arrays up to this size may be packed into slabs
+SLAB_LISTS = (LARGEST_SMALL + 2 * CACHE_LINE) // 8
 BIN_COUNT = 2048
 CLASS_COUNT = 512  # enough for any int64, so that the fast path needs no range check
 THREAD_SLOTS = 64
@@ -50,15 +53,17 @@ WHOLE = 5  # the piece of `memory()`: like VIEWED, but it takes no space and sta
 CLAIMED = 6  # a piece that some thread is in the middle of viewing
 ARRAY = 7  # owned by arrays alone
 CHUNK = 8  # part of an arena's stack
+SLAB = 9  # holds several small arrays
 STATE_MASK = 0xFF
 KIND_SHIFT = 8
 KIND_MASK = 7 << KIND_SHIFT
 LABELLED = 1 << 11
 DETAIL_MASK = KIND_MASK | LABELLED
+INHERITED = 1 << 12  # an array of a dead pool that had this heap before
 
 # The heap's fields that hold a reserved range of addresses, which is committed from its start.
-RANGES = ("base", "blocks", "meminfos", "recording", "page_map")
-DEVICE, BLOCKS, MEMINFOS, RECORDING, PAGE_MAP = range(len(RANGES))
+RANGES = ("base", "blocks", "meminfos", "recording", "page_map", "sections", "directory")
+DEVICE, BLOCKS, MEMINFOS, RECORDING, PAGE_MAP, SECTIONS, DIRECTORY = range(len(RANGES))
 
 
 def _record(*lines: list[tuple[Any, ...] | str]) -> np.dtype[Any]:
@@ -92,17 +97,20 @@ BLOCK = _record(
         ("left", np.uint32),  # gap: links within its bin. Chunk: the chunk beneath
         ("right", np.uint32),  # cached block, spare row: the next in its list
         ("parent", np.uint32),
-        ("bin", np.uint32),  # of a gap
+        ("bin", np.uint32),  # of a gap. Slabs and large blocks have uses of their own for it
     ]
 )
 
-# `dtor_info` must be 0 in an array, but first carries how many bytes `allocate_zeroed` must zero.
+# `dtor_info` first carries how many bytes `allocate_zeroed` must zero, and then who watches.
 MEMINFO = _record([*MEMINFO_FIELDS, "handle", "recorded_at"])
 
-# Why a call failed. The byte counts are those of `AllocationError`.
-# A thread's own record also says which hook target that thread has chosen, and for the
-# profiler which line it is running.
-FAILURE = _record(["cause", "requested", "available", "largest_gap", "limit", "target", "line"])
+# Why a call failed. The first FAILURE_FIELDS describe an `AllocationError`.
+# A thread's own record also says which hook target that thread has chosen, whether a hook has
+# refused its last request, and for the profiler which line it is running.
+FAILURE = _record(
+    ["cause", "requested", "available", "largest_gap", "limit", "live", "serial"],
+    ["target", "refused", "line"],
+)
 
 MARK = np.dtype([("name", np.int64), ("top", np.int64), ("chunk", np.int64)], align=True)
 
@@ -129,12 +137,14 @@ THREAD = _record(
         "next_entry",  # address of the next entry in this thread's segment
         "segment_end",
         "recorded_time",
+        "unreported",  # bytes that the meter has counted on this thread
     ],
     [("heads", np.uint32, (CLASS_COUNT,))],
 )
 
 #   size  == allocated + sum(gap.size)
 #   allocated == sum(block.size for each block that is no gap)
+#   allocated - inherited - vacant <= limit
 #   dirty == PAGE * the number of set bits in the page map
 #   queued - delivered == the number of events that wait for the listeners
 HEAP = _record(
@@ -159,10 +169,10 @@ HEAP = _record(
         "has_bytes",  # the device is memory that this process can read
         "limit",  # the most bytes in blocks
         "identity",  # the serial, kept after `close`
-        "address_map",  # if not 0: the row of each NumPy array, at offset >> shift
+        "directory",  # finds the row of a NumPy array; 0 where no hook can serve
     ],
     # NRT_ExternalAllocator, the same for every meminfo.
-    [f"nrt_{field}" for field in ALLOCATOR_FIELDS],
+    [*(f"nrt_{field}" for field in ALLOCATOR_FIELDS), "is_metered"],
     # Settings for the slow paths.
     [
         "span",  # the most that `size` may grow to
@@ -174,8 +184,12 @@ HEAP = _record(
         "row_salt",
         "page_map",  # 0 where the pages are not ours to give back
         "fresh_is_zero",
+        "sections",  # a byte for each; 0 but in a pool
+        "is_capped",  # the user has set the limit
         "cache_limit",  # for one thread
-        "allowance",  # dirty free bytes to keep
+        "shared_cache_limit",  # for all threads, before it grows with the peak
+        "least_alignment",  # of the arrays in slabs
+        "allowance",  # idle bytes to keep
         "adaptive",
         "gates_open",
         "is_arena",
@@ -201,7 +215,16 @@ HEAP = _record(
         "thread_count",
         "orphans",  # chunks of threads that have ended
     ],
-    ["grace", "stuck", "refaulted", "purged_at", "busiest"],
+    ["grace", "stuck", "make_way_at", "refaulted", "purged_at", "busiest", "needed"],
+    [
+        "inherited",  # bytes in the blocks of a dead pool
+        "vacant",  # bytes in the vacant slots of slabs
+        "rounded",  # bytes in the blocks that have a size class
+        "small_blocks",  # how many of those hold at most LARGEST_SMALL bytes
+        "slab_bytes",
+        "packable_requests",
+    ],
+    ["metered", "metered_peak"],
     [
         "recording",  # where a recording's entries go, or 0
         "recorded_time",  # no later entry has an earlier time
@@ -218,6 +241,7 @@ HEAP = _record(
     [("overflow", np.int64, (3,))],  # by event: the bytes of those that found the queue full
     [("pending", np.int64, (FAILURE.itemsize // 8,))],  # a FAILURE that nobody has raised
     [("occupied", np.int64, (BIN_COUNT // 64,))],
+    [("slabs", np.uint32, (SLAB_LISTS,))],
     [("bins", np.uint32, (BIN_COUNT,))],
 )
 
@@ -229,7 +253,7 @@ HEADER_BYTES = QUEUE_OFFSET + 16 * QUEUE_LENGTH
 GUEST_OFFSET = HEAP.itemsize
 THREAD_BYTES = THREAD.itemsize
 BLOCK_BYTES = BLOCK.itemsize
-FAILURE_FIELDS = 5
+FAILURE_FIELDS = 7
 ROW_BYTES = 4
 MARK_BYTES = MARK.itemsize
 NRT_OFFSET = HEAP.fields["nrt_malloc"][1]  # type: ignore[index]

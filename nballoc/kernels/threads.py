@@ -20,6 +20,7 @@ from nballoc.kernels.tables import Heap, Thread, thread_at
 from nballoc.system.posix import calloc, python_thread_state
 
 SHUT = 0  # a gate that matches no serial
+_LEAST_SHARE = 256 << 10
 _SPREAD = 0x61C88647  # fits an instruction's 32-bit operand
 _SLOT_MASK = (tables.THREAD_SLOTS - 1) * tables.SLOT_BYTES
 
@@ -129,10 +130,18 @@ def halt_threads(heap: Heap) -> None:
             address = thread_at(address).next
 
 
+@kernel
+def set_cache_budget(heap: Heap) -> None:
+    """The threads share an eighth of the limit at most, and a sum that grows with the peak."""
+    threads = max(heap.thread_count, 1)
+    share = max((heap.shared_cache_limit + heap.peak // 16) // threads, _LEAST_SHARE)
+    heap.cache_budget = min(heap.cache_limit, share, heap.limit // 8 // threads)
+
+
 @routine
 def resume_threads(heap: Heap) -> None:
     heap.crowded = heap.thread_count != 1
-    heap.cache_budget = min(heap.cache_limit, heap.limit // 8 // max(heap.thread_count, 1))
+    set_cache_budget(heap)
     if heap.gates_open:
         _set_gates(heap, heap.serial)
 

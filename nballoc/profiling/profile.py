@@ -12,7 +12,7 @@ from typing import Any
 from nballoc._files import replacing
 from nballoc._interrupts import undoing
 from nballoc.compiler.numpy_handler import has_foreign_handler
-from nballoc.hooks.scopes import switching
+from nballoc.hooks.blocks import preparing, switching
 from nballoc.profiling import counters, places, report_html, report_text, watching
 from nballoc.profiling.records import ProfileLine, Reading
 from nballoc.profiling.report import QUESTIONS, Question, Report, build_report, summary_of
@@ -130,10 +130,13 @@ class Profile:
         if has_foreign_handler() and what not in self._unwatched:
             self._unwatched += (what,)
 
-    @switching
     def _begin(self) -> None:
-        self._unwatched = watching.prepare()
+        self._unwatched = preparing.run(watching.prepare)
         self._note_foreign_handler()
+        self._start_counting()
+
+    @switching
+    def _start_counting(self) -> None:
         is_first = not _running
         _running.add(self)
         if is_first:

@@ -139,7 +139,7 @@ def _own_line() -> Any:
 
 @functools.cache
 def prepare() -> tuple[str, ...]:
-    """Do all that is slow or can fail. Returns what cannot be watched. Hold the hooks' lock."""
+    """Do all that is slow or can fail. Returns what cannot be watched. Hold `preparing`."""
     prepare_process()
     link(*_WATCHERS, _numba_made, _numba_allocate, counters.start, counters.stop, counters.discard)
     define_symbol(LINE_WORD, _line_word.link())

@@ -1,9 +1,11 @@
 """Recount every invariant. Each walk is bounded, so a damaged table cannot hang or crash it."""
 
+from nballoc.compiler.addresses import bytes_at
 from nballoc.compiler.atomics import atomic_load
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import below, index
 from nballoc.kernels import tables
+from nballoc.kernels.alloc import slabs
 from nballoc.kernels.alloc.thread_cache import cached_size
 from nballoc.kernels.arena.stacks import freeze_stacks
 from nballoc.kernels.heap.debugging import padding_is_intact
@@ -35,6 +37,9 @@ CACHES = _rule("caches: every cached block is in one thread's list for its class
 STACKS = _rule("stacks: every chunk is on one stack, and each top lies in its chunk")
 REFERENCES = _rule("references: the meminfo of a viewed piece counts it and points at its bytes")
 PAGES = _rule("pages: the pages of allocations are marked dirty, and are counted")
+SHARES = _rule("shares: the counts of inherited, vacant and rounded bytes are sums over the blocks")
+SLABS = _rule("slabs: a slab counts its arrays, and is in its list exactly if it has a vacant slot")
+SECTIONS = _rule("sections: every dirty page is committed")
 PADDING = _rule("padding: no program wrote past the end of an allocation")
 
 
@@ -53,7 +58,7 @@ def _check_links(heap: Heap) -> int:
     for row in range(heap.row_count):
         block = block_at(heap, row)
         highest = max(highest, block.prev, block.next, block.left, block.right, block.parent)
-        if state_of(block) > tables.CHUNK:
+        if state_of(block) > tables.SLAB:
             return STATES
     for bin_ in range(tables.BIN_COUNT):
         highest = max(highest, heap.bins[bin_])
@@ -249,7 +254,47 @@ def _check_pages(heap: Heap) -> int:
     if heap.page_map == 0:
         return SOUND
     dirty = visit_pages(heap, 0, pages_up_to(heap.size), COUNT) << tables.PAGE_SHIFT
+    count = (heap.size + tables.SECTION - 1) // tables.SECTION if heap.sections else 0
+    for section in range(count):
+        first = pages_up_to(section * tables.SECTION)
+        end = pages_up_to(min((section + 1) * tables.SECTION, heap.size))
+        if not bytes_at(heap.sections, count)[section] and visit_pages(heap, first, end, COUNT):
+            return SECTIONS
     return SOUND if dirty == heap.dirty else PAGES
+
+
+@kernel
+def _check_shares(heap: Heap) -> int:
+    inherited = vacant = rounded = 0
+    for row in range(1, heap.row_count):
+        block = block_at(heap, row)
+        if block.stamp & tables.INHERITED:
+            inherited += block.size
+        elif state_of(block) == tables.SLAB:
+            vacant += block.size - slabs.array_count(block) * slabs.stride_of(block)
+        elif state_of(block) >= tables.CACHED and tables.class_in(block.stamp) != 0:
+            rounded += block.size
+    is_sound = inherited == heap.inherited and vacant == heap.vacant and rounded == heap.rounded
+    return SOUND if is_sound else SHARES
+
+
+@kernel
+def _check_slabs(heap: Heap) -> int:
+    unlisted = 0
+    for row in range(1, heap.row_count):
+        slab = block_at(heap, row)
+        if state_of(slab) == tables.SLAB:
+            payload = slabs.stride_of(slab) - slabs.header_of(slab)
+            if slab.nbytes != slabs.array_count(slab) * payload:
+                return SLABS
+            unlisted += slab.label != 0 and not (slab.stamp & tables.INHERITED)
+    for shape in range(tables.SLAB_LISTS):
+        row = heap.slabs[shape]
+        while row != 0:
+            if unlisted == 0 or row >= heap.row_count:
+                return SLABS
+            unlisted, row = unlisted - 1, block_at(heap, row).right
+    return SOUND if unlisted == 0 else SLABS
 
 
 @routine
@@ -260,6 +305,6 @@ def broken_rule(heap: Heap, serial: int) -> int:
     if broken == SOUND:
         freeze_stacks(heap)
         broken = _check_ring(heap) or _check_spare_rows(heap) or _check_bins(heap)
-    broken = broken or _check_pages(heap)
+    broken = broken or _check_pages(heap) or _check_shares(heap) or _check_slabs(heap)
     resume(heap)
     return broken

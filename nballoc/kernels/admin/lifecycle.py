@@ -9,7 +9,9 @@ from nballoc.kernels.alloc.deallocate import return_block
 from nballoc.kernels.alloc.handles import drop_piece
 from nballoc.kernels.alloc.thread_cache import flush_cache
 from nballoc.kernels.arena.stacks import end_lease, freeze_stacks, settle_chunk, shrink_stack
+from nballoc.kernels.heap.directory import STRETCH, drop_leaves
 from nballoc.kernels.heap.retention import discard_gaps, limit_free_pages
+from nballoc.kernels.heap.sections import decommit_sections
 from nballoc.kernels.recording import catch_up, end_segment
 from nballoc.kernels.tables import Heap, Thread, block_at, heap_at, process, thread_at
 from nballoc.kernels.threads import SHUT, guest, resume, stop, this_thread
@@ -139,6 +141,7 @@ def free_pieces(heap: Heap, last_state: int) -> None:
         ):
             return_block(heap, guest(heap), row)
     heap.cache_budget = budget
+    limit_free_pages(heap)
 
 
 @routine
@@ -176,3 +179,14 @@ def is_idle(heap: Heap) -> int:
     idle = heap.allocated == 0 and heap.empties == 0
     resume(heap)
     return idle
+
+
+@routine
+def vacate(heap: Heap) -> int:
+    """Give up what an idle heap holds for its device. Returns 0 if some stays committed."""
+    stop(heap)
+    size, heap.size = heap.size, 0  # no address is in it any more
+    drop_leaves(heap, 0, size + (STRETCH - 1) * (size != 0))
+    is_vacated = decommit_sections(heap, 0, size + tables.SECTION - 1)
+    resume(heap)
+    return is_vacated

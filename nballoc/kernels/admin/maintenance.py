@@ -8,8 +8,9 @@ from nballoc.kernels.alloc.thread_cache import flush_all_caches
 from nballoc.kernels.arena.stacks import empty_stack, free_chunks, freeze_stacks, shrink_stacks
 from nballoc.kernels.failures import SYSTEM, fail
 from nballoc.kernels.heap.compaction import slide_down
-from nballoc.kernels.heap.growth import fail_request, grow_device
+from nballoc.kernels.heap.growth import grow_device
 from nballoc.kernels.heap.retention import discard_gaps
+from nballoc.kernels.heap.shortage import fail_request
 from nballoc.kernels.recording import catch_up
 from nballoc.kernels.tables import CLAIMED, WHOLE, Heap, block_at, row_of, set_state, thread_at
 from nballoc.kernels.threads import resume, stop, this_thread

@@ -5,11 +5,12 @@ from typing import Annotated, Any
 import numpy as np
 
 from nballoc.compiler.addresses import address_of, move_bytes
-from nballoc.compiler.decorators import routine
+from nballoc.compiler.decorators import kernel, routine
 from nballoc.kernels import tables
+from nballoc.kernels.alloc.slabs import array_count
 from nballoc.kernels.arena.stacks import freeze_stacks
 from nballoc.kernels.heap.search import largest_gap
-from nballoc.kernels.tables import Heap, aligned, block_at, blocks_at, kind_of, state_of
+from nballoc.kernels.tables import Block, Heap, aligned, block_at, blocks_at, kind_of, state_of
 from nballoc.kernels.threads import lock, resume, stop, this_thread, unlock
 from nballoc.kinds import BufferKind
 
@@ -21,19 +22,35 @@ COUNTS = np.dtype(
 Counts = Annotated[Any, COUNTS]
 
 
+@kernel
+def _used_bytes(heap: Heap, block: Block) -> int:
+    if state_of(block) < tables.PIECE or (block.stamp & tables.INHERITED):
+        return 0
+    return block.nbytes if state_of(block) == tables.SLAB else aligned(heap, block.nbytes)
+
+
+@kernel
+def _allocation_count(heap: Heap, block: Block) -> int:
+    state = state_of(block)
+    if state < tables.PIECE or state == tables.WHOLE or (block.stamp & tables.INHERITED):
+        return 0
+    if state == tables.SLAB:
+        return array_count(block)
+    return block.nbytes != 0 or not heap.is_arena
+
+
 @routine
 def available(heap: Heap, serial: int) -> int:
     """The bytes of the device that no allocation holds, or -1 if it is closed.
 
-    O(1) without caches. With them it is O(rows), which spares the fast paths a counter.
+    O(1) but for a pool. There it is O(rows), which spares the fast paths a counter.
     """
     thread = lock(heap, this_thread(heap), serial)
     nbytes = -1
     if serial == heap.serial:
-        used = 0 if heap.largest_cached else heap.allocated
-        for row in range(1, heap.row_count if heap.largest_cached else 0):
-            block = block_at(heap, row)
-            used += aligned(heap, block.nbytes) if state_of(block) >= tables.PIECE else 0
+        used = heap.inherited if heap.sections else heap.allocated
+        for row in range(1, heap.row_count if heap.sections else 0):
+            used += _used_bytes(heap, block_at(heap, row))
         nbytes = heap.size - used
     unlock(heap, thread)
     return nbytes
@@ -46,19 +63,14 @@ def count_blocks(heap: Heap, serial: int, counts: Counts) -> int:
     is_open = serial == heap.serial
     if is_open:
         freeze_stacks(heap)
-        counts.size, counts.allocated, counts.peak = heap.size, heap.allocated, heap.peak
+        counts.size, counts.peak = heap.size - heap.inherited, heap.peak
+        counts.allocated = heap.allocated - heap.inherited
         counts.largest_gap, counts.failures = largest_gap(heap), heap.failures
         for row in range(1, heap.row_count):
             block = block_at(heap, row)
-            state = state_of(block)
-            counts.gaps += state == tables.GAP
-            if (
-                state >= tables.PIECE
-                and state != tables.WHOLE
-                and (block.nbytes != 0 or not heap.is_arena)
-            ):
-                counts.allocations += 1
-                counts.by_kind[kind_of(block)] += aligned(heap, block.nbytes)
+            counts.gaps += state_of(block) == tables.GAP
+            counts.allocations += _allocation_count(heap, block)
+            counts.by_kind[kind_of(block)] += _used_bytes(heap, block)
     resume(heap)
     return 0 if is_open else -1
 

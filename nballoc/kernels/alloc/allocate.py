@@ -12,20 +12,28 @@ from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import Pair, index, likely, unlikely
 from nballoc.kernels import tables, threads
 from nballoc.kernels.alloc import thread_cache
+from nballoc.kernels.alloc.carving import carve, carve_rarely
+from nballoc.kernels.alloc.slabs import pack, should_pack
 from nballoc.kernels.failures import BAD_SIZE, IS_CLOSED, NO_BYTES, fail
 from nballoc.kernels.heap.debugging import write_padding
-from nballoc.kernels.heap.growth import fail_request, grow_for
-from nballoc.kernels.heap.pages import dirty_prefix, touch
+from nballoc.kernels.heap.directory import STRETCH
+from nballoc.kernels.heap.growth import fits_cap
+from nballoc.kernels.heap.large import LARGE, ask_for_huge_pages
+from nballoc.kernels.heap.pages import touch
+from nballoc.kernels.heap.retention import discard_gaps, is_looping, make_way
 from nballoc.kernels.heap.rows import new_row
-from nballoc.kernels.heap.search import find_gap
+from nballoc.kernels.heap.shortage import fail_request
 from nballoc.kernels.heap.sizes import class_of
-from nballoc.kernels.heap.split import split
+from nballoc.kernels.heap.zeroing import dirty_prefix
 from nballoc.kernels.recording import record_block, record_block_rarely
 from nballoc.kernels.tables import Block, Heap, Row, Thread, aligned, block_at, meminfo_at
 from nballoc.kernels.threads import enter, leave, lock, this_thread, unlock
 
 ZEROED = 1 << 16  # say in the block's meminfo how many leading bytes need zeroing
 TENTATIVE = 1 << 17  # the caller will try again, so a failure does not count
+BY_ADDRESS = 1 << 18  # an array that the directory will list; it may be packed
+COUNTED = 1 << 19  # an array with a meminfo; it may be packed
+SMALL_PAGES = 1 << 20  # the caller's usual allocator asks for no huge pages
 
 
 @kernel
@@ -56,32 +64,27 @@ def allocate_slowly(heap: Heap, thread: Thread, serial: int, nbytes: int, use: i
     elif unlikely(heap.has_bytes == 0) and (use & tables.STATE_MASK) == tables.ARRAY:
         fail(NO_BYTES, 0, 0)
     else:
-        row = _find_block(heap, thread, nbytes, use)
-        if likely(row != 0):
-            handle = _hand_out(row, block_at(heap, row), nbytes, use)
-            if unlikely((heap.recording | heap.debug) != 0):
-                watch_allocation(heap, thread, row)
-        else:
-            fail_request(heap, nbytes, use & TENTATIVE)
+        handle = _from_slab(heap, thread, nbytes, use) or _from_heap(heap, thread, nbytes, use)
     unlock(heap, thread)
     return handle
 
 
 @kernel
-def carve(heap: Heap, thread: Thread, size: int) -> Row:
-    """Search for a gap, grow if there is none, and split it. Returns the new block, or 0."""
-    gap = find_gap(heap, size)
-    if thread_cache.should_flush_first(heap, thread, gap, size):
-        gap = thread_cache.flush_and_search(heap, thread, size)
-    if gap == 0:
-        gap = grow_for(heap, size)
-    return split(heap, gap, size) if gap != 0 else gap
+def _from_slab(heap: Heap, thread: Thread, nbytes: int, use: int) -> int:
+    if (use & (BY_ADDRESS | COUNTED)) and should_pack(heap, nbytes):
+        return pack(heap, thread, nbytes, use & COUNTED)
+    return 0
 
 
-@routine
-def carve_rarely(heap: Heap, thread: Thread, size: int) -> Row:
-    """`carve`, for the callers that are too rare to inline it."""
-    return carve(heap, thread, size)
+@kernel
+def _from_heap(heap: Heap, thread: Thread, nbytes: int, use: int) -> int:
+    row = _find_block(heap, thread, nbytes, use)
+    if unlikely(row == 0):
+        return fail_request(heap, nbytes, use & TENTATIVE)
+    handle = _hand_out(row, block_at(heap, row), nbytes, use)
+    if unlikely((heap.recording | heap.debug) != 0):
+        watch_allocation(heap, thread, row)
+    return handle
 
 
 @kernel
@@ -91,28 +94,49 @@ def _find_block(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
         return _empty_block(heap)
     if nbytes > heap.largest_request:
         return 0
-    size_class, size = index(0), aligned(heap, nbytes)
+    size_class, size = index(0), thread_cache.staggered(heap, nbytes)
     if nbytes <= heap.largest_cached:
-        size_class, size = class_of(nbytes), thread_cache.cached_size(heap, nbytes)
-        row = thread.heads[size_class]
+        row = thread.heads[class_of(nbytes)]
         if row != 0:
-            thread_cache.pop(thread, size_class, block_at(heap, row))
+            thread_cache.pop(thread, class_of(nbytes), block_at(heap, row))
             if use & ZEROED:
                 meminfo_at(heap, row).dtor_info = nbytes
             return row
+        if thread_cache.may_round(heap, nbytes, (use & BY_ADDRESS) != 0 and nbytes < STRETCH):
+            size_class, size = class_of(nbytes), thread_cache.cached_size(heap, nbytes)
     row = carve(heap, thread, size)
-    if row == 0 and heap.largest_cached:  # what other threads cache may be all that is missing
-        threads.exclude_others(heap)
-        thread_cache.flush_all_caches(heap)
-        threads.admit_others(heap)
-        size_class, row = index(0), carve_rarely(heap, thread, aligned(heap, nbytes))
+    if unlikely(row == 0) and heap.sections:
+        size_class, row = index(0), _carve_at_last(heap, thread, aligned(heap, nbytes))
     if row != 0:
-        block = block_at(heap, row)
-        tables.set_class(block, size_class)
+        block, dirty = block_at(heap, row), heap.dirty
+        thread_cache.give_class(heap, block, size_class)
         if use & ZEROED:
             meminfo_at(heap, row).dtor_info = dirty_prefix(heap, block)
         touch(heap, block)
+        if unlikely(heap.dirty != dirty) and heap.sections:
+            _prepare_clean_pages(heap, block, use)
     return row
+
+
+@routine
+def _carve_at_last(heap: Heap, thread: Thread, size: int) -> Row:
+    """What the threads cache may be all that is missing, or else what the gaps have committed."""
+    threads.exclude_others(heap)
+    thread_cache.flush_all_caches(heap)
+    threads.admit_others(heap)
+    row = carve_rarely(heap, thread, size)
+    if row == 0 and fits_cap(heap, size):
+        discard_gaps(heap)
+        row = carve_rarely(heap, thread, size)
+    return row
+
+
+@routine
+def _prepare_clean_pages(heap: Heap, block: Block, use: int) -> None:
+    is_large = block.size >= LARGE and tables.class_in(block.stamp) == 0
+    if is_large and (not (use & SMALL_PAGES) or is_looping(heap)):
+        ask_for_huge_pages(heap, block)
+    make_way(heap)
 
 
 @kernel

@@ -102,7 +102,7 @@ def _free_slowly(heap: Heap, thread: Thread, serial: int, handle: int) -> int:
         stamp = atomic_load(block, "stamp")
         if (
             likely(_state_for(handle, stamp) == tables.PIECE)
-            and fits(heap, thread, block, handle)
+            and fits(heap, thread, block)
             and (
                 not heap.crowded
                 or compare_and_swap(block, "stamp", stamp, stamp ^ tables.PIECE ^ tables.ARRAY)
@@ -123,14 +123,13 @@ def free_piece(heap: Heap, serial: int, handle: int) -> int:
     if threads.enter_alone(thread, serial) and likely(row < heap.row_count):
         block = block_at(heap, row)
         if likely(_state_for(handle, block.stamp) == tables.PIECE):
-            if likely(fits(heap, thread, block, handle)):
+            if likely(fits(heap, thread, block)):
                 push(thread, row, block, handle)
                 threads.leave(thread)
             else:
-                set_state(
-                    block, tables.ARRAY
-                )  # no handle may name it while this waits for the lock
-                deallocate_slowly(heap, thread, row)
+                # No handle may name it while this waits for the lock.
+                set_state(block, tables.ARRAY)
+                deallocate_slowly(heap, thread, handle)
             return FREED
     return _free_slowly(heap, thread, serial, handle)
 
@@ -164,6 +163,6 @@ def reference_piece(heap: Heap, serial: int, handle: int) -> int:
 @kernel
 def current_offset(heap: Heap, handle: int, last_known: int) -> int:
     """Where a piece is now. `compact` moves pieces; a freed one stays where it was last seen."""
-    if heap.largest_cached or piece_state(heap, handle) == 0:
+    if heap.sections or piece_state(heap, handle) == 0:
         return last_known
     return block_at(heap, row_of(handle)).offset

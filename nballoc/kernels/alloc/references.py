@@ -4,14 +4,18 @@ from nballoc.compiler.addresses import address_of, fill_bytes
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import index, likely, unlikely
 from nballoc.kernels import tables
-from nballoc.kernels.alloc.allocate import ZEROED, allocate, allocate_slowly
+from nballoc.kernels.alloc.allocate import COUNTED, ZEROED, allocate, allocate_slowly
 from nballoc.kernels.alloc.deallocate import deallocate
-from nballoc.kernels.heap.pages import zero_bytes
-from nballoc.kernels.tables import Heap, MemInfo, Row, block_at, meminfo_at, row_of
+from nballoc.kernels.alloc.slabs import HEADER, bytes_of, start_of
+from nballoc.kernels.alloc.watchers import meter, untrace
+from nballoc.kernels.heap.zeroing import zero_bytes
+from nballoc.kernels.tables import Heap, MemInfo, Row, block_at, meminfo_at, meminfo_from, row_of
 from nballoc.kernels.threads import this_thread
 
 # Up to here it is cheaper to zero a block than to ask whether its pages are fresh.
 _ALWAYS_FILL = 32 << 10
+
+TRACED, METERED = 1, 2  # in the `dtor_info` of an array: who must hear of its end
 
 
 @kernel
@@ -24,10 +28,43 @@ def start_meminfo(heap: Heap, row: Row, handle: int, nbytes: int) -> MemInfo:
     return meminfo
 
 
+@kernel
+def _start_packed_meminfo(heap: Heap, handle: int, nbytes: int) -> MemInfo:
+    address = heap.base + start_of(heap, handle)
+    meminfo = meminfo_from(address)
+    meminfo.refcount, meminfo.size, meminfo.handle = 1, nbytes, handle
+    meminfo.dtor = meminfo.dtor_info = 0
+    meminfo.data, meminfo.allocator = address + HEADER, address_of(heap) + tables.NRT_OFFSET
+    return meminfo
+
+
+@routine
+def _start_any_meminfo(heap: Heap, handle: int, nbytes: int) -> int:
+    if handle < 0:
+        meminfo = _start_packed_meminfo(heap, handle, nbytes)
+    else:
+        meminfo = start_meminfo(heap, row_of(handle), handle, nbytes)
+    if heap.is_metered:
+        meminfo.dtor_info = METERED
+        meter(heap, bytes_of(heap, handle))
+    return address_of(meminfo)
+
+
+@routine
+def _tell_watchers(heap: Heap, meminfo: MemInfo) -> None:
+    if meminfo.dtor_info & TRACED:
+        untrace(meminfo.data)
+    if (meminfo.dtor_info & METERED) and heap.is_metered:
+        meter(heap, -bytes_of(heap, meminfo.handle))
+    meminfo.dtor_info = 0
+
+
 @routine
 def on_last_reference(meminfo: MemInfo, heap: Heap) -> None:
     """Numba calls this, on any thread, with or without the GIL."""
     meminfo.dtor = 0  # a profile may have set one
+    if unlikely(meminfo.dtor_info != 0):
+        _tell_watchers(heap, meminfo)
     deallocate(heap, meminfo.handle)
 
 
@@ -40,7 +77,9 @@ def allocate_zeroed(heap: Heap, serial: int, nbytes: int, use: int) -> int:
     else:
         handle = allocate_slowly(heap, this_thread(heap), serial, nbytes, use | ZEROED)
     if handle != 0:
-        address = heap.base + block_at(heap, row_of(handle)).offset
+        address = (
+            heap.base + start_of(heap, handle) + HEADER * (handle < 0 and (use & COUNTED) != 0)
+        )
         if small:
             fill_bytes(address, 0, nbytes)
         else:
@@ -53,9 +92,12 @@ def allocate_zeroed(heap: Heap, serial: int, nbytes: int, use: int) -> int:
 @kernel
 def new_array(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
     """The address of a meminfo that holds one reference, or 0 with a failure noted."""
+    use = tables.ARRAY | COUNTED | (flags & ~ZEROED)
     if flags & ZEROED:
-        handle = allocate_zeroed(heap, serial, nbytes, tables.ARRAY | (flags & ~ZEROED))
+        handle = allocate_zeroed(heap, serial, nbytes, use)
         row = handle & tables.ROW_MASK
     else:
-        handle, row = allocate(heap, serial, nbytes, tables.ARRAY | flags)
-    return address_of(start_meminfo(heap, index(row), handle, nbytes)) if likely(handle != 0) else 0
+        handle, row = allocate(heap, serial, nbytes, use)
+    if likely((handle > 0) & (heap.is_metered == 0)):
+        return address_of(start_meminfo(heap, index(row), handle, nbytes))
+    return _start_any_meminfo(heap, handle, nbytes) if handle != 0 else 0

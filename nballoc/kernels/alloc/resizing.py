@@ -2,12 +2,14 @@
 
 from nballoc.compiler.decorators import routine
 from nballoc.kernels.alloc.allocate import watch_allocation
+from nballoc.kernels.alloc.thread_cache import drop_class
 from nballoc.kernels.heap.growth import extend, shorten
+from nballoc.kernels.heap.large import end_advice
 from nballoc.kernels.heap.pages import touch
-from nballoc.kernels.heap.retention import limit_free_pages
+from nballoc.kernels.heap.retention import limit_free_pages, make_way
 from nballoc.kernels.heap.sizes import class_of
 from nballoc.kernels.recording import record_block_rarely
-from nballoc.kernels.tables import Heap, Row, aligned, block_at, class_in, set_class
+from nballoc.kernels.tables import INHERITED, Heap, Row, aligned, block_at, class_in
 from nballoc.kernels.threads import lock, this_thread, unlock
 
 
@@ -20,12 +22,15 @@ def resize(heap: Heap, serial: int, row: Row, nbytes: int) -> int:
         block, size = block_at(heap, row), aligned(heap, nbytes)
         if class_in(block.stamp) == class_of(nbytes):
             done = 1
-        elif size <= block.size or extend(heap, row, size):
-            set_class(block, 0)
-            shorten(heap, row, size)
-            touch(heap, block)
-            limit_free_pages(heap)
-            done = 1
+        elif not (block.stamp & INHERITED):
+            drop_class(heap, block)
+            end_advice(heap, block)
+            done = 1 if size <= block.size else extend(heap, row, size)
+            if done:
+                shorten(heap, row, size)
+                touch(heap, block)
+                make_way(heap)
+                limit_free_pages(heap)
         if done:
             if heap.recording:
                 record_block_rarely(heap, thread, row, ~block.nbytes)

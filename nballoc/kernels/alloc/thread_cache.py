@@ -4,28 +4,62 @@ from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import index
 from nballoc.kernels import tables
 from nballoc.kernels.heap.coalesce import coalesce_rarely
+from nballoc.kernels.heap.pages import is_dirty
 from nballoc.kernels.heap.search import find_gap
 from nballoc.kernels.heap.sizes import class_of, class_size
 from nballoc.kernels.tables import Block, Heap, Row, Thread, aligned, block_at, class_in, thread_at
 from nballoc.kernels.threads import guest
 
-_LEAST_STAGGERED = 16 << 10
+_LEAST_STAGGERED = 32 << 10
+_LARGEST_EXACT = 512  # the classes up to here round no further than to a cache line
+_FRUGAL_BYTES = 64 << 20
 
-# Before a pool uses memory that it has never used, it cuts the thread's cache down to this many
+# Before a pool touches clean pages, it cuts the thread's cache down to this many
 # bytes plus a share of those in use. That bounds what caching adds to the footprint.
 _CACHE_FLOOR = 2 << 20
 _CACHE_SHARE = 8
 
 
 @kernel
-def cached_size(heap: Heap, nbytes: int) -> int:
-    """The size of the blocks in the class of this request.
-
-    A large class is a whole number of pages. Arrays that all start at one place in a page compete
-    for the same lines of the processor's cache, so each block is made a few lines longer.
+def staggered(heap: Heap, size: int) -> int:
+    """A large array is often a whole number of pages. Arrays that all start at one place in a page
+    compete for the same lines of the processor's cache, so each block is made a few lines longer.
     """
-    size = class_size(nbytes)
     return aligned(heap, size) + (heap.stagger if size >= _LEAST_STAGGERED else 0)
+
+
+@kernel
+def cached_size(heap: Heap, nbytes: int) -> int:
+    """The size of the blocks in the class of this request."""
+    return staggered(heap, class_size(nbytes))
+
+
+@kernel
+def may_round(heap: Heap, nbytes: int, is_frugal: bool) -> bool:
+    """Whether a new block may be rounded up to a class, which wastes up to an eighth of it.
+
+    An eighth of the limit may be, so a cap loses a sixty-fourth at most. A frugal request has
+    other costs, and rounds only while the waste is small.
+    """
+    budget = min(heap.limit >> 3, _FRUGAL_BYTES) if is_frugal else heap.limit >> 3
+    return nbytes <= _LARGEST_EXACT or heap.rounded + nbytes <= budget
+
+
+@kernel
+def give_class(heap: Heap, block: Block, size_class: Row) -> None:
+    """For a new block. The class 0 means that no cache takes it."""
+    tables.set_class(block, size_class)
+    if size_class != 0:
+        heap.rounded += block.size
+        heap.small_blocks += block.size <= tables.LARGEST_SMALL
+
+
+@kernel
+def drop_class(heap: Heap, block: Block) -> None:
+    if class_in(block.stamp) != 0:
+        tables.set_class(block, 0)
+        heap.rounded -= block.size
+        heap.small_blocks -= block.size <= tables.LARGEST_SMALL
 
 
 @kernel
@@ -37,13 +71,14 @@ def pop(thread: Thread, size_class: Row, block: Block) -> None:
 
 
 @kernel
-def fits(heap: Heap, thread: Thread, block: Block, name: int) -> bool:
-    """Whether the cache takes this block and has room. `name` is its stamp or handle."""
-    return (class_in(name) != 0) & (thread.held + block.size <= heap.cache_budget)
+def fits(heap: Heap, thread: Thread, block: Block) -> bool:
+    """Whether the cache takes this block and has room."""
+    return (class_in(block.stamp) != 0) & (thread.held + block.size <= heap.cache_budget)
 
 
 @kernel
 def push(thread: Thread, row: Row, block: Block, name: int) -> None:
+    """`name` is the block's stamp, or its handle, which is at hand sooner."""
     size_class, held = class_in(name), thread.held + block.size
     block.right = thread.heads[size_class]
     block.stamp = (name & tables.NAME_MASK) | tables.CACHED
@@ -64,6 +99,7 @@ def flush_cache(heap: Heap, thread: Thread, keep: int) -> None:
             size_class = index(size_class - 1)
         else:
             pop(thread, size_class, block_at(heap, row))
+            drop_class(heap, block_at(heap, row))
             coalesce_rarely(heap, row)
 
 
@@ -84,10 +120,10 @@ def _fair_share(heap: Heap, thread: Thread) -> int:
 
 @kernel
 def should_flush_first(heap: Heap, thread: Thread, gap: Row, size: int) -> bool:
-    """Whether the cache is large, and this gap (or none) would mean memory never used before."""
+    """Whether the cache is large, and this gap (or none) would mean touching clean pages."""
     if thread.held <= _CACHE_FLOOR or thread.held <= _fair_share(heap, thread):
         return False
-    return gap == 0 or block_at(heap, gap).offset + size > heap.high
+    return gap == 0 or not is_dirty(heap, block_at(heap, gap).offset + size - 1)
 
 
 @routine

@@ -19,7 +19,7 @@ from nballoc.kernels import threads
 from nballoc.kernels.alloc.allocate import TENTATIVE, ZEROED
 from nballoc.kernels.arena.stacks import end_lease, grow_stack, unwind
 from nballoc.kernels.failures import BAD_MARK, BAD_SIZE, IS_CLOSED, SYSTEM, fail
-from nballoc.kernels.heap.growth import fail_request
+from nballoc.kernels.heap.shortage import fail_request
 from nballoc.kernels.recording import record_stack
 from nballoc.kernels.tables import MARK_BYTES, Heap, Thread, aligned, marks_at
 from nballoc.kernels.threads import home_slot, lock, this_thread, unlock

@@ -10,7 +10,7 @@ from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import index
 from nballoc.compiler.processor import thread_identity
 from nballoc.kernels import tables
-from nballoc.kernels.alloc.allocate import carve_rarely
+from nballoc.kernels.alloc.carving import carve_rarely
 from nballoc.kernels.heap.coalesce import coalesce_rarely
 from nballoc.kernels.heap.growth import extend, shorten
 from nballoc.kernels.heap.pages import touch

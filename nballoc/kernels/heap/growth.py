@@ -1,17 +1,16 @@
-"""Grow the device or one block in place, or say why not, and shrink a block. Nothing moves."""
+"""Grow the device or one block in place, and shrink a block. Nothing moves."""
 
-from nballoc import system
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import index
 from nballoc.kernels import tables
-from nballoc.kernels.events import FAILURE, GROW, post_event
-from nballoc.kernels.failures import FRAGMENTATION, GROWTH_DISABLED, LIMIT, SYSTEM, fail
+from nballoc.kernels.events import GROW, post_event
 from nballoc.kernels.heap.coalesce import absorb, coalesce_rarely
+from nballoc.kernels.heap.directory import ENTRY_BYTES, STRETCH
 from nballoc.kernels.heap.rows import drop_row, link_before, new_row
-from nballoc.kernels.heap.search import largest_gap
+from nballoc.kernels.heap.sections import commit_sections
 from nballoc.kernels.heap.split import split
 from nballoc.kernels.ranges import commit_range
-from nballoc.kernels.tables import GAP, Heap, Row, block_at, set_class, state_of
+from nballoc.kernels.tables import GAP, SECTION, Heap, Row, block_at, state_of
 
 
 @kernel
@@ -22,11 +21,38 @@ def gap_at_end(heap: Heap) -> int:
 
 
 @kernel
+def live_bytes(heap: Heap) -> int:
+    """What counts against the limit."""
+    return heap.allocated - heap.inherited - heap.vacant
+
+
+@kernel
+def fits_cap(heap: Heap, size: int) -> bool:
+    return size <= heap.limit - live_bytes(heap)
+
+
+@kernel
+def is_backed(heap: Heap, gap: Row, size: int) -> bool:
+    """Commit the front of a gap, if it is not yet. Returns whether that succeeded."""
+    offset = block_at(heap, gap).offset
+    return offset + size <= heap.clean_from or commit_sections(heap, offset, size) != 0
+
+
+@kernel
 def _commit(heap: Heap, size: int) -> bool:
-    map_bytes = 8 * (size // tables.PAGE // 64 + 2)
-    if not commit_range(heap, tables.PAGE_MAP, heap.page_map, map_bytes):
+    """Commit the tables that describe so many bytes, and then the bytes."""
+    entries, words = (size // STRETCH + 1) * ENTRY_BYTES, size // tables.PAGE // 64 + 2
+    if heap.directory and not commit_range(heap, tables.DIRECTORY, heap.directory, entries):
         return False
-    return commit_range(heap, tables.DEVICE, heap.base, size) != 0
+    if not heap.page_map:
+        return True
+    if not commit_range(heap, tables.PAGE_MAP, heap.page_map, 8 * words):
+        return False
+    if not heap.sections:
+        return commit_range(heap, tables.DEVICE, heap.base, size) != 0
+    if not commit_range(heap, tables.SECTIONS, heap.sections, size // SECTION + 1):
+        return False
+    return commit_sections(heap, heap.size, size - heap.size) != 0
 
 
 @routine
@@ -38,7 +64,7 @@ def grow_device(heap: Heap, size: int) -> int:
     row = new_row(heap)
     if row == 0:
         return 0
-    if heap.page_map and not _commit(heap, size):
+    if not _commit(heap, size):
         drop_row(heap, row)
         return 0
     block = block_at(heap, row)
@@ -53,38 +79,40 @@ def grow_device(heap: Heap, size: int) -> int:
 
 @kernel
 def grow_for(heap: Heap, size: int) -> Row:
-    """Grow by the fewest whole steps that leave `size` bytes at the end, or else up to the limit.
+    """Grow by the fewest whole steps that leave `size` bytes at the end, or else up to the span.
 
-    Returns that gap, or 0.
+    A pool grows by just enough for a large block. A gap behind it would attract small blocks, and
+    those would keep its place from merging with the next one. Returns the gap, or 0.
     """
-    missing, room = size - gap_at_end(heap), heap.limit - heap.size
+    missing, room = size - gap_at_end(heap), heap.span - heap.size
     if not heap.may_grow or missing > room:
         return 0
-    steps = (missing - 1) // heap.step + 1
-    if not grow_device(heap, heap.size + min(steps * heap.step, room)):
+    step = 1 if heap.sections and size >= heap.step else heap.step
+    if not grow_device(heap, heap.size + min(((missing - 1) // step + 1) * step, room)):
         return 0
     return block_at(heap, 0).prev
 
 
 @routine
 def extend(heap: Heap, row: Row, size: int) -> int:
-    """Lengthen a block to `size` bytes. Returns 0, and changes no block, if there is no room.
+    """Lengthen a block without a class to `size` bytes. Returns 0 if there is no room.
 
     [row][   gap   ] -> [   row   ][gap]
     """
     block = block_at(heap, row)
     missing = size - block.size
+    if not fits_cap(heap, missing):
+        return 0
     after = block_at(heap, block.next)
     is_gap = state_of(after) == GAP
     if not (is_gap and after.size >= missing):
         at_end = block.next == 0 or (is_gap and after.next == 0)
         if not at_end or grow_for(heap, missing) == 0:
             return 0
-    front = split(heap, block.next, missing)
+    front = split(heap, block.next, missing) if is_backed(heap, block.next, missing) else 0
     if front == 0:
         return 0
     block.size += absorb(heap, index(front))
-    set_class(block, 0)
     return 1
 
 
@@ -102,26 +130,3 @@ def shorten(heap: Heap, row: Row, size: int) -> None:
         block.size = size
         link_before(heap, rest, block.next)
         coalesce_rarely(heap, rest)
-
-
-@kernel
-def _shortage(heap: Heap, nbytes: int) -> int:
-    if nbytes > heap.limit:
-        return LIMIT
-    size, room = tables.aligned(heap, nbytes), heap.limit - heap.size
-    if nbytes > heap.largest_request or size <= largest_gap(heap):
-        return SYSTEM
-    if size <= gap_at_end(heap) + room:
-        return SYSTEM if heap.may_grow else GROWTH_DISABLED
-    return FRAGMENTATION if size <= heap.limit - heap.allocated else LIMIT
-
-
-@routine
-def fail_request(heap: Heap, nbytes: int, is_tentative: int) -> int:
-    """Note why no gap could be had. Call it under the lock. Returns 0."""
-    if not is_tentative:
-        heap.failures += 1
-        post_event(heap, FAILURE, nbytes)
-    failure = tables.failure_at(system.thread_record())
-    failure.largest_gap, failure.limit = largest_gap(heap), heap.limit
-    return fail(_shortage(heap, nbytes), nbytes, heap.size - heap.allocated)

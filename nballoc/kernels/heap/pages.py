@@ -3,17 +3,14 @@
 One bit stands for each page. A clean page costs no memory and reads as zero.
 """
 
-from nballoc import system
-from nballoc.compiler.addresses import fill_bytes, words_at
+from nballoc.compiler.addresses import words_at
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import bit_count, highest_bit, lowest_bit
-from nballoc.kernels.tables import PAGE, PAGE_SHIFT, ROW_BYTES, Block, Heap
+from nballoc.compiler.intrinsics import bit_count, lowest_bit
+from nballoc.kernels.heap.directory import drop_leaves
+from nballoc.kernels.heap.sections import decommit_sections, discard_committed
+from nballoc.kernels.tables import PAGE, PAGE_SHIFT, Block, Heap
 
 COUNT, SET, CLEAR = range(3)
-
-# From here on the C library maps new pages for every request, so that a sparse array of zeros
-# costs next to nothing. Zeroing by giving pages back keeps it so.
-_ZERO_BY_DISCARD = 32 << 20
 
 
 @kernel
@@ -69,57 +66,24 @@ def touch(heap: Heap, block: Block) -> None:
     heap.busiest = max(heap.busiest, heap.allocated)
 
 
-@routine
-def dirty_prefix(heap: Heap, block: Block) -> int:
-    """How many leading bytes of an untouched block may be other than zero.
-
-    A last page that the block shares with its neighbour is zeroed here, so that it does not
-    make the whole block count as dirty.
-    """
-    if not heap.fresh_is_zero:
-        return block.size
-    end = min(block.offset + block.size, heap.high)
-    shared = max(end & -PAGE, block.offset)
-    if shared < end and visit_pages(heap, shared >> PAGE_SHIFT, pages_up_to(end), COUNT):
-        fill_bytes(heap.base + shared, 0, end - shared)
-    page = pages_up_to(shared) - 1
-    while page >= (block.offset >> PAGE_SHIFT):
-        bits = page_word(heap, page >> 6) & ~(-2 << (page & 63))
-        if bits != 0:
-            last = (page & -64) | highest_bit(bits)
-            return max(0, min((last + 1) << PAGE_SHIFT, shared) - block.offset)
-        page = (page & -64) - 1
-    return 0
-
-
 @kernel
-def zero_bytes(heap: Heap, address: int, nbytes: int) -> None:
-    if nbytes >= _ZERO_BY_DISCARD and heap.page_map:
-        first, end = (address + PAGE - 1) & -PAGE, (address + nbytes) & -PAGE
-        if system.discard(first, end - first):
-            fill_bytes(end, 0, address + nbytes - end)
-            nbytes = first - address
-    fill_bytes(address, 0, nbytes)
-
-
-@kernel
-def _discard_address_map(heap: Heap, start: int, end: int) -> None:
-    first = pages_up_to(((start + heap.mask) >> heap.shift) * ROW_BYTES) << PAGE_SHIFT
-    last = ((end >> heap.shift) * ROW_BYTES) & -PAGE
-    if first < last:
-        system.discard(heap.address_map + first, last - first)
+def is_dirty(heap: Heap, offset: int) -> bool:
+    page = offset >> PAGE_SHIFT
+    return offset < heap.clean_from or ((page_word(heap, page >> 6) >> (page & 63)) & 1) != 0
 
 
 @routine
 def discard_pages(heap: Heap, first: int, end: int) -> int:
     """Give the free pages in [first, end) back. Returns how many bytes were dirty."""
-    start, length = heap.base + (first << PAGE_SHIFT), (end - first) << PAGE_SHIFT
-    if first >= end or not system.discard(start, length):
+    start, stop = first << PAGE_SHIFT, end << PAGE_SHIFT
+    # After `memory()`, a program can have written to any page.
+    if first >= end or (heap.fresh_is_zero and not visit_pages(heap, first, end, COUNT)):
         return 0
-    nbytes = visit_pages(heap, first, min(end, pages_up_to(heap.high)), CLEAR) << PAGE_SHIFT
+    if not discard_committed(heap, start, stop):
+        return 0
+    nbytes = visit_pages(heap, first, end, CLEAR) << PAGE_SHIFT
     heap.dirty -= nbytes
-    if heap.address_map:
-        _discard_address_map(heap, first << PAGE_SHIFT, end << PAGE_SHIFT)
-    if nbytes:
-        heap.clean_from = min(heap.clean_from, first << PAGE_SHIFT)
+    heap.clean_from = min(heap.clean_from, start)
+    drop_leaves(heap, start, stop)
+    decommit_sections(heap, start, stop)
     return nbytes

@@ -1,9 +1,14 @@
 """When free pages go back to the system.
 
-A pool keeps `allowance` dirty free bytes and purges the rest as they are freed. That alone
-would make a loop that cycles through more fault its pages in on every round. So an adaptive
-pool that has just refaulted what it purged grants itself that much `grace`, and starts a
-thread that takes the grace back, and ends, once a second passes in which it was not needed.
+Dirty bytes in gaps are *idle*. A pool keeps `allowance` of them, and purges the rest as they are
+freed. That alone would make a loop that cycles through more fault its pages in on every round. So
+an adaptive pool that has just refaulted what it purged grants itself that much `grace`.
+
+Grace must not raise the peak memory of the process, so it has three ends.
+
+- Before the pool touches clean pages, it purges the idle ones that could not serve.
+- A thread watches the process, and purges when anything else in it grows.
+- That thread takes the grace back, and ends, once a second passes in which it was not needed.
 """
 
 from nballoc import system
@@ -12,24 +17,46 @@ from nballoc.compiler.decorators import kernel, routine, routine_address
 from nballoc.kernels.events import TRIM, post_event
 from nballoc.kernels.heap.bins import highest_bin
 from nballoc.kernels.heap.pages import COUNT, discard_pages, pages_up_to, visit_pages
+from nballoc.kernels.heap.sections import decommit_sections
 from nballoc.kernels.heap.sizes import bin_of
-from nballoc.kernels.tables import GAP, PAGE, PAGE_SHIFT, Block, Heap, block_at, heap_at, state_of
+from nballoc.kernels.tables import (
+    GAP,
+    PAGE,
+    PAGE_SHIFT,
+    SECTION,
+    Block,
+    Heap,
+    block_at,
+    heap_at,
+    state_of,
+)
 from nballoc.kernels.threads import resume, stop
 
-_PATIENCE_MS = 1000
-_PATIENCE_NS = _PATIENCE_MS * 1_000_000
-_STRIDE_PAGES = 512
+_WATCH_MS = 5
+_PATIENCE_NS = 1_000_000_000
+_SECTION_PAGES = SECTION // PAGE
 _LEAST_PURGE = 1 << 20
+_SLACK_SHARE = 16  # idle bytes may add the allowance and one part in so many to a peak
+
+
+@kernel
+def _idle(heap: Heap) -> int:
+    return heap.dirty - heap.allocated
+
+
+@kernel
+def is_looping(heap: Heap) -> bool:
+    """Whether pages were purged a moment ago."""
+    return heap.purged_at != 0 and system.clock() - heap.purged_at < _PATIENCE_NS
 
 
 @kernel
 def _purge_tail(heap: Heap, gap: Block, wanted: int) -> None:
     """Give back about `wanted` dirty bytes from the end of a gap. Its front is reused first."""
-    first = pages_up_to(gap.offset)
-    end = min((gap.offset + gap.size) >> PAGE_SHIFT, pages_up_to(heap.high))
+    first, end = pages_up_to(gap.offset), (gap.offset + gap.size) >> PAGE_SHIFT
     start, found = end, 0
     while start > first and found < wanted:
-        stop_page, start = start, max(first, (start - 1) & -_STRIDE_PAGES)
+        stop_page, start = start, max(first, (start - 1) & -_SECTION_PAGES)
         found += visit_pages(heap, start, stop_page, COUNT) << PAGE_SHIFT
     if found:
         discard_pages(heap, start, end)
@@ -37,64 +64,101 @@ def _purge_tail(heap: Heap, gap: Block, wanted: int) -> None:
 
 @routine
 def purge(heap: Heap, keep: int) -> None:
-    """Give pages back, from the largest gaps first, until `keep` dirty free bytes are left."""
+    """Give pages back, from the largest gaps first, until `keep` idle bytes are left."""
     visited, dirty = 0, heap.dirty
     for bin_ in range(highest_bin(heap), bin_of(PAGE, heap.shift) - 1, -1):
         row = heap.bins[bin_]
-        while row != 0 and heap.dirty - heap.allocated > keep:
-            _purge_tail(heap, block_at(heap, row), heap.dirty - heap.allocated - keep)
+        while row != 0 and _idle(heap) > keep:
+            _purge_tail(heap, block_at(heap, row), _idle(heap) - keep)
             visited += 1
             row = block_at(heap, row).right
     # Gaps smaller than a page stay dirty. Wait for enough new bytes to pay for another search.
-    heap.stuck = heap.dirty - heap.allocated + max(_LEAST_PURGE, visited * PAGE // 4)
+    wait = max(_LEAST_PURGE, visited * PAGE // 4)
+    heap.stuck, heap.make_way_at = _idle(heap) + wait, heap.dirty + wait
     heap.purged_at, heap.refaulted = system.clock(), 0
     if heap.dirty < dirty:
         post_event(heap, TRIM, dirty - heap.dirty)
 
 
+@kernel
+def make_way(heap: Heap) -> None:
+    """Call this under the lock, after `touch` has found clean pages and before they are used."""
+    slack = heap.allowance + min(heap.busiest, heap.needed) // _SLACK_SHARE
+    if heap.grace and heap.dirty > max(heap.make_way_at, heap.busiest + slack):
+        refaulted = heap.refaulted
+        purge(heap, heap.busiest + slack - heap.allocated)
+        heap.refaulted = refaulted
+
+
+@kernel
+def _watch_process(heap: Heap) -> None:
+    """`needed` is the most resident bytes that the process has had without the idle ones."""
+    resident = system.resident_bytes()
+    heap.needed = max(heap.needed, resident - max(0, _idle(heap)))
+    excess = resident - heap.needed
+    if excess > heap.allowance + heap.needed // _SLACK_SHARE + SECTION:
+        stop(heap)
+        if heap.grace and _idle(heap) > heap.allowance:
+            heap.grace, heap.busiest = max(0, _idle(heap) - excess), heap.allocated
+            purge(heap, heap.grace)
+        resume(heap)
+
+
+@kernel
+def _take_grace_back(heap: Heap) -> bool:
+    """Returns whether any is left."""
+    stop(heap)
+    if heap.grace:
+        heap.grace = min(heap.grace, max(0, heap.busiest - heap.allocated))
+        heap.busiest = heap.allocated
+        if _idle(heap) > heap.allowance + heap.grace:
+            purge(heap, heap.allowance // 2 + heap.grace)
+    is_left = heap.grace != 0
+    heap.sweeping = is_left
+    resume(heap)
+    return is_left
+
+
 @routine
 def sweep(address: int) -> int:
-    """The thread that takes unused grace back. At most one runs for each heap record."""
+    """The thread that watches over the grace. At most one runs for each heap record."""
     heap = heap_at(address)
-    sweeping = True
-    while sweeping:
-        system.sleep(_PATIENCE_MS)
-        stop(heap)
-        if heap.grace:
-            heap.grace = min(heap.grace, max(0, heap.busiest - heap.allocated))
-            heap.busiest = heap.allocated
-            if heap.dirty - heap.allocated > heap.allowance + heap.grace:
-                purge(heap, heap.allowance // 2 + heap.grace)
-        sweeping = heap.grace != 0
-        heap.sweeping = sweeping
-        resume(heap)
-    return 0
+    while True:
+        end = system.clock() + _PATIENCE_NS
+        while heap.grace and system.clock() < end:
+            system.sleep(_WATCH_MS)
+            _watch_process(heap)
+        if not _take_grace_back(heap):
+            return 0
 
 
 @routine
 def relieve(heap: Heap) -> None:
-    if heap.adaptive and heap.refaulted and system.clock() - heap.purged_at < _PATIENCE_NS:
+    if heap.adaptive and heap.refaulted and is_looping(heap):
         if not heap.sweeping:
             heap.sweeping = system.start_thread(routine_address(sweep), address_of(heap))
         if heap.sweeping:
+            unneeded = max(0, heap.dirty - heap.busiest)
+            heap.needed = max(heap.needed, system.resident_bytes() - unneeded)
             heap.grace += heap.refaulted
             heap.refaulted = 0
-    if heap.dirty - heap.allocated > heap.allowance + heap.grace:
+    if _idle(heap) > heap.allowance + heap.grace:
         purge(heap, heap.allowance // 2 + heap.grace)
+        if not heap.grace:
+            heap.busiest = heap.allocated
 
 
 @kernel
 def limit_free_pages(heap: Heap) -> None:
     """Call this under the lock, after blocks have become gaps."""
-    free = heap.dirty - heap.allocated
-    if free - heap.grace > heap.allowance:
-        if free > heap.stuck:
+    if _idle(heap) - heap.grace > heap.allowance:
+        if _idle(heap) > heap.stuck:
             relieve(heap)
     elif heap.stuck:
         heap.stuck = 0
 
 
-@kernel
+@routine
 def discard_gaps(heap: Heap) -> int:
     """Give back every whole free page. Returns how many bytes were dirty. O(blocks)."""
     nbytes, row = 0, block_at(heap, 0).next
@@ -104,6 +168,7 @@ def discard_gaps(heap: Heap) -> int:
             end = block.offset + block.size
             last = pages_up_to(end) if block.next == 0 else end >> PAGE_SHIFT
             nbytes += discard_pages(heap, pages_up_to(block.offset), last)
+            decommit_sections(heap, block.offset, end + (SECTION - 1) * (block.next == 0))
         row = block.next
     heap.grace = heap.stuck = heap.purged_at = 0
     return nbytes

@@ -26,5 +26,5 @@ def split(heap: Heap, gap_row: Row, size: int) -> Row:
         resize_gap(heap, gap_row, gap.offset + size, gap.size - size)
     set_state(block_at(heap, row), CACHED)
     heap.allocated += size
-    heap.peak = max(heap.peak, heap.allocated)
+    heap.peak = max(heap.peak, heap.allocated - heap.inherited)
     return row
