@@ -120,3 +120,37 @@ def test_a_stale_array_does_not_fault():
     later = Arena(limit="77 MiB")
     assert later.owns(stale)
     assert not later.zeros(MIB).any()
+
+
+def is_poisoned(array):
+    return (array.view(np.uint8) == 0xDD).all()
+
+
+def test_debug_poisons_only_what_is_released():
+    with Arena(debug=True) as arena:
+        arrays, marks, others = [], [], []
+        for count in (10, 100_000, 10, 300_000, 600_000, 10):
+            marks.append(arena.mark())
+            arrays.append(arena.zeros(count))
+            others.append(in_thread(lambda: arena.zeros(10)))  # so that the stack needs chunks
+        for first in (5, 2, 0):
+            arena.release(marks[first])
+            assert all(map(is_poisoned, arrays[first:]))
+            assert not any(array.any() for array in arrays[:first] + others)
+            arena.check()
+        with arena.scope():
+            assert not arena.zeros(10).any()
+        assert all(map(is_poisoned, others))
+
+
+@njit
+def read_after_release(arena):
+    mark = arena.mark()
+    array = arena.zeros(8, np.uint8)
+    arena.release(mark)
+    return array[0]
+
+
+def test_debug_poisons_in_compiled_code(arena):
+    debugging = Arena(debug=True)
+    assert [read_after_release(each) for each in (arena, debugging, debugging)] == [0, 0xDD, 0xDD]

@@ -4,7 +4,7 @@ The fast paths do not even `enter`. They work on a copy of the top and of the la
 the thread holds on lease. A path writes first and then checks that the lease still holds;
 `freeze_stacks` ends the lease first, and reads after a barrier. So either the write is seen, or
 the call is done again on the slow path. During a recording only `mark` has a lease; the other
-two enter, and work on the same copy.
+two enter, and work on the same copy. In debug mode there is no lease at all.
 
 The marks form a stack, and a mark's name holds its position there. That tells a stale or
 foreign mark in O(1).
@@ -17,7 +17,7 @@ from nballoc.compiler.intrinsics import SCRAMBLE, below, index, likely
 from nballoc.compiler.processor import thread_identity
 from nballoc.kernels import threads
 from nballoc.kernels.alloc.allocate import TENTATIVE, ZEROED
-from nballoc.kernels.arena.stacks import end_lease, grow_stack, unwind
+from nballoc.kernels.arena.stacks import end_lease, grow_stack, poison_above_mark, unwind
 from nballoc.kernels.failures import BAD_MARK, BAD_SIZE, IS_CLOSED, SYSTEM, fail
 from nballoc.kernels.heap.shortage import fail_request
 from nballoc.kernels.recording import record_stack
@@ -26,6 +26,7 @@ from nballoc.kernels.threads import home_slot, lock, this_thread, unlock
 from nballoc.system.posix import realloc
 
 _STEP, _COUNTER_MASK = 2**32, 2**63 - 2**32  # a name is counter << 32 | position + 1
+POSITION_MASK = _STEP - 1
 _NO_NAME = -(2**63)  # names are positive
 
 
@@ -195,6 +196,8 @@ def _rewind_to_any(heap: Heap, serial: int, name: int) -> int:
         thread.mark_count, done = index(name), 1
         if heap.recording:
             record_stack(heap, thread, -1)
+        if heap.debug:
+            poison_above_mark(heap, thread)
         if _find_mark(thread, name) == thread.chunk:
             thread.top = marks_at(thread.marks, thread.mark_count)[index(name - 1)].top
         else:

@@ -12,6 +12,7 @@ from nballoc.compiler.processor import thread_identity
 from nballoc.kernels import tables
 from nballoc.kernels.alloc.carving import carve_rarely
 from nballoc.kernels.heap.coalesce import coalesce_rarely
+from nballoc.kernels.heap.debugging import poison
 from nballoc.kernels.heap.growth import extend, shorten
 from nballoc.kernels.heap.pages import touch
 from nballoc.kernels.recording import record_stack
@@ -65,8 +66,23 @@ def free_chunks(heap: Heap, row: Row, last: Row) -> None:
     """Free a chain of chunks, from `row` down to but not including `last`."""
     while row != last:
         beneath = block_at(heap, row).left
+        if heap.debug:
+            poison(heap, block_at(heap, row).offset, block_at(heap, row).nbytes)
         coalesce_rarely(heap, row)
         row = beneath
+
+
+@routine
+def poison_above_mark(heap: Heap, thread: Thread) -> None:
+    """Poison what lies above the last mark, but for the chunks that `free_chunks` will get."""
+    mark = marks_at(thread.marks, thread.mark_count)[thread.mark_count - 1]
+    settle_chunk(heap, thread)
+    first, last = block_at(heap, mark.chunk), block_at(heap, thread.chunk)
+    if mark.chunk != 0:
+        start = mark.top - heap.base
+        poison(heap, start, first.offset + first.nbytes - start)
+    if mark.chunk != thread.chunk:
+        poison(heap, last.offset, last.nbytes)
 
 
 @kernel
