@@ -44,15 +44,15 @@ class Turn:
     """A lock that nobody waits for, which makes it safe in a finalizer."""
 
     def __init__(self) -> None:
-        self._claims: list[object] = []
+        self._claims: dict[int, list[object]] = {}  # by process: a child has lost the threads
 
     def run_unless_taken(self, work: Callable[[], _T]) -> _T | None:
-        claim = object()
+        claim, claims = object(), self._claims.setdefault(os.getpid(), [])
         try:
-            self._claims.append(claim)
-            return work() if self._claims[0] is claim else None
+            claims.append(claim)
+            return work() if claims[0] is claim else None
         finally:
-            self._claims.remove(claim)
+            claims.remove(claim)
 
 
 def _renew_mutexes() -> None:

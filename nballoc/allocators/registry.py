@@ -107,6 +107,9 @@ class _DefaultRegistry(AllocatorRegistry):
         super().__init__()
         self._loading = Mutex()
         self._has_plugins = False
+        self._loader = (
+            0  # the process that began to load them; a child forked meanwhile starts again
+        )
         self.register("pool", 100, partial(Pool, name="pool"))
         self.register("good_fit", 50, partial(Allocator, policy="good_fit", name="good_fit"))
         self.register("best_fit", 10, partial(Allocator, name="best_fit"))
@@ -120,15 +123,16 @@ class _DefaultRegistry(AllocatorRegistry):
         return super()._repr_html_()
 
     def _load_plugins(self) -> None:
-        if self._has_plugins:
+        if self._has_plugins or self._loader == os.getpid():
             return
-        self._has_plugins = True
+        self._loader = os.getpid()
         for point in metadata.entry_points(group=_ENTRY_POINT_GROUP):
             try:
                 self._load_plugin(point)
             except Exception as error:
                 message = f"cannot load the allocator plugin {point.name!r}: {error!r}"
                 warnings.warn(message, RuntimeWarning, stacklevel=5)
+        self._has_plugins = True
 
     def _load_plugin(self, point: metadata.EntryPoint) -> None:
         """A module registers what it likes as it is imported. An object gets the point's name."""

@@ -124,7 +124,10 @@ def _stop_all() -> None:
         _forget_exited()
 
 
-os.register_at_fork(
-    before=fork_lock.acquire, after_in_parent=fork_lock.release, after_in_child=fork_lock.release
-)
+def _end_fork() -> None:
+    with suppress(RuntimeError):  # this module was imported while the fork waited for its turn
+        fork_lock.release()
+
+
+os.register_at_fork(before=fork_lock.acquire, after_in_parent=_end_fork, after_in_child=_end_fork)
 os.register_at_fork(before=_stop_all, after_in_child=_instances.clear)
