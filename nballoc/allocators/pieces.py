@@ -8,9 +8,10 @@ import numpy as np
 from nballoc.activity.bus import LISTENERS
 from nballoc.allocators.arrays import Shape, as_dtype, byte_count
 from nballoc.allocators.base import BaseAllocator
-from nballoc.allocators.dtypes import dtype_of, label_for
+from nballoc.allocators.dtypes import dtype_of
 from nballoc.allocators.failures import error_for, last_error
 from nballoc.allocators.piece import MemoryPiece, make_piece
+from nballoc.allocators.subclasses import plain_array
 from nballoc.compiler.arrays import OVERFLOW
 from nballoc.errors import AllocationError, DoubleFreeError
 from nballoc.kernels import failures
@@ -28,7 +29,8 @@ class PieceAllocator(BaseAllocator):
 
     def __init__(self, *args: Any, **settings: Any) -> None:
         super().__init__(*args, **settings)
-        self._shapes: dict[int, tuple[int, Shape]] = {}  # row -> handle, shape
+        # By row, for the pieces that Python made with a dtype: the handle, dtype and shape.
+        self._layouts: dict[int, tuple[int, np.dtype[Any], Shape]] = {}
 
     @property
     def size(self) -> int:
@@ -47,7 +49,7 @@ class PieceAllocator(BaseAllocator):
         Raises `AllocationError` if there is no room.
         """
         if dtype is not None:
-            return self._alloc_items(as_count(nbytes, "count"), as_dtype(dtype), BufferKind.TEMP)
+            return self._alloc_items((as_count(nbytes, "count"),), as_dtype(dtype), BufferKind.TEMP)
         if type(nbytes) is not int:
             nbytes = as_count(nbytes, "nbytes")
         try:
@@ -63,13 +65,12 @@ class PieceAllocator(BaseAllocator):
         piece._nbytes, piece._kind, piece._is_freed = nbytes, 0, False
         return piece
 
-    def _alloc_items(self, count: int, dtype: np.dtype[Any], kind: BufferKind) -> MemoryPiece:
-        nbytes, label = byte_count((count,), dtype), label_for(dtype)
-        use = PIECE | LABELLED | (kind << KIND_SHIFT)
+    def _alloc_items(self, shape: Shape, dtype: np.dtype[Any], kind: BufferKind) -> MemoryPiece:
+        nbytes, use = byte_count(shape, dtype), PIECE | (kind << KIND_SHIFT)
         handle, offset = allocate_piece.call(self._address, self._serial, nbytes, use)
         if not handle:
             raise self._failure()
-        self._storage.set_label(handle, label)
+        self._layouts[handle & ROW_MASK] = handle, dtype, shape
         self._deliver()
         return make_piece(self, handle, offset, nbytes, int(kind))
 
@@ -131,10 +132,9 @@ class PieceAllocator(BaseAllocator):
 
     def _copy_in(self, values: Any, kind: BufferKind) -> MemoryPiece:
         self._require_bytes()
-        array = np.asarray(values)
-        piece = self._alloc_items(array.size, as_dtype(array.dtype), kind)
+        array = plain_array(values, stacklevel=3)
+        piece = self._alloc_items(array.shape, as_dtype(array.dtype), kind)
         try:
-            self._shapes[piece.handle & ROW_MASK] = piece.handle, array.shape
             piece._view(array.dtype, array.shape, readonly=False)[...] = array
         except BaseException:
             self.free(piece)
@@ -144,7 +144,7 @@ class PieceAllocator(BaseAllocator):
     def clear(self) -> None:
         """Free every piece. Blocks that arrays point into stay until those die."""
         self._call(lifecycle.clear)
-        self._shapes.clear()
+        self._layouts.clear()
 
     def close(self) -> None:
         """Free the memory. Arrays that are still alive stay valid.
@@ -172,11 +172,13 @@ class PieceAllocator(BaseAllocator):
         return not self.closed and is_piece.call(self._address, handle)
 
     def _layout_of(self, handle: int) -> tuple[np.dtype[Any], Shape | None]:
-        """The dtype that a live piece was made with, and its shape if that is not flat."""
-        owner, shape = self._shapes.get(handle & ROW_MASK, (0, None))
+        """The dtype that a live piece was made with, and its shape if Python gave one."""
+        layout = self._layouts.get(handle & ROW_MASK)
+        if layout is not None and layout[0] == handle:
+            return layout[1:]
         block = self._storage.block(handle)
         label = int(block["label"]) if block["stamp"] & LABELLED else 0
-        return dtype_of(label), shape if owner == handle else None
+        return dtype_of(label), None
 
     def _require_bytes(self) -> None:
         if not self._heap["has_bytes"]:

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, Self, TypeAlias
 import numpy as np
 
 from nballoc.allocators.arrays import Array, as_dtype
+from nballoc.allocators.subclasses import plain_array
 from nballoc.errors import ReleasedHandleError
 from nballoc.services.layouts import Layout
 from nballoc.services.records import Change, Handle, ServiceStats, as_handle, unknown
@@ -72,7 +73,7 @@ class Service(abc.ABC):
                 f"put takes an array, not a {type(array).__name__}; "
                 "for a further reference to stored data, use `acquire(handle)`"
             )
-        array = np.asarray(array)
+        array = plain_array(array, stacklevel=2)
         as_dtype(array.dtype)
         return GlobalData._owning(self, self._put(array))
 

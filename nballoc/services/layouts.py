@@ -1,6 +1,7 @@
 """`Layout`: how bytes make an array. It travels as JSON, which the server keeps and never reads."""
 
 import json
+import warnings
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -41,16 +42,24 @@ class Layout(NamedTuple):
         return np.ndarray(self.shape, self.dtype, memory, 0, None, self.order)
 
     def encode(self) -> bytes:
-        return _encode_plain(self) if self.dtype.fields is None else _encode(self)
+        is_plain = self.dtype.fields is None and self.dtype.metadata is None
+        return _encode_plain(self) if is_plain else _encode(self)
 
     @staticmethod
     def decode(text: bytes) -> "Layout":
-        """Raises one of `protocol.PARSING_ERRORS` for what `encode` would not write."""
+        """Raises one of `protocol.PARSING_ERRORS` for what `encode` would not write.
+
+        Raises `ImportError` for the dtype of a package that this process has not imported.
+        """
         return _decode_plain(text) if len(text) < 256 and b"{" not in text else _decode(text)
 
 
 def _encode(layout: Layout) -> bytes:
-    description = to_description(layout.dtype)
+    try:
+        description = to_description(layout.dtype)
+    except TypeError as error:
+        description = to_description(layout.dtype, metadata=False)
+        warnings.warn(f"the dtype's metadata is lost: {error}", RuntimeWarning, stacklevel=6)
     if from_description(description) != layout.dtype:
         raise TypeError(f"dtype {layout.dtype} is not NumPy's own; put a view of its bytes")
     text = json.dumps([layout.shape, description, layout.order]).encode()
@@ -65,5 +74,5 @@ def _decode(text: bytes) -> Layout:
     return Layout.checked(shape, dtype, order)._replace(dtype=dtype.base)
 
 
-# A dtype with fields is not shared, since its names can be changed.
+# A dtype with fields is not shared, since its names can be changed. Metadata is not in a key.
 _encode_plain, _decode_plain = lru_cache(_encode), lru_cache(_decode)

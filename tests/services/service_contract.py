@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from nballoc import GlobalData, LocalService, ReleasedHandleError, UnknownHandleError
+from tests.dtypes import DTYPES, assert_same, sample_of
 from tests.support import in_threads
 
 CUBE = np.arange(24.0).reshape(2, 3, 4)
@@ -57,6 +58,16 @@ class ServiceContract:
         assert array.dtype.isalignedstruct == original.dtype.isalignedstruct
         assert array.flags.f_contiguous or not original.flags.f_contiguous
         assert np.array_equal(array, original)
+
+    def test_a_dtype_keeps_every_detail(self, service):
+        for original in map(sample_of, DTYPES.values()):
+            with service.put(original) as data:
+                assert_same(service.get(data.handle), original)
+
+    def test_a_lost_mask_is_reported(self, service):
+        with pytest.warns(RuntimeWarning, match="mask is lost") as caught:
+            service.put(np.ma.array([1, 2], mask=[True, False])).release()
+        assert caught[0].filename == __file__
 
     def test_python_objects_are_refused(self, service):
         with pytest.raises(TypeError, match="Python objects"):

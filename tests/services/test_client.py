@@ -58,3 +58,11 @@ def test_finalizers_in_the_middle_of_a_request(service):
     with mock.patch.object(channel, "_receive", interfere):
         assert held(service) == (2, 2)
     assert held(service) == (0, 0)
+
+
+def test_metadata_that_cannot_be_sent_is_reported(service):
+    with pytest.warns(RuntimeWarning, match="metadata is lost") as caught:
+        data = service.put(np.ones(2, np.dtype("f4", metadata={"kind": str})))
+    with data:
+        assert service.get(data.handle).tolist() == [1, 1]
+    assert caught[0].filename == __file__
