@@ -13,6 +13,11 @@ from nballoc.compiler.decorators import compile_lock
 _Totals = MutableMapping[Any, tuple[int, int]]  # a function's count and microseconds
 
 
+def microseconds_now() -> int:
+    """Times are rounded before they are subtracted, so that spans nest as their work did."""
+    return time.perf_counter_ns() // 1000
+
+
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.starts: list[int] = []  # of each compilation and pass that is running
@@ -44,7 +49,7 @@ class CompilationWatcher(compilations.Listener):
 
     def on_start(self, news: Any) -> None:
         if news.kind != compilations.LOCK:
-            self._thread.starts.append(time.perf_counter_ns())
+            self._thread.starts.append(microseconds_now())
 
     def on_end(self, news: Any) -> None:
         thread = self._thread
@@ -78,8 +83,9 @@ class CompilationWatcher(compilations.Listener):
             thread.pipeline_start = None
 
     def _finish(self, totals: _Totals, key: Any, name: str, signature: str, start: int) -> None:
-        microseconds = (time.perf_counter_ns() - start) // 1000
+        microseconds = microseconds_now() - start
         count, total = totals.get(key, (0, 0))
         count, total = totals[key] = count + 1, total + microseconds
         activity = JitCompilationActivity(name, signature, count, microseconds, total)
+        object.__setattr__(activity, "_start_us", start)
         self._thread.finished.append(activity)

@@ -2,16 +2,17 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import logging
 import os
 import threading
-import time
 from typing import Any
 
 from nballoc._files import replacing, require_folder_of
 from nballoc.activity import records
 from nballoc.activity.bus import ActivityListener
+from nballoc.activity.compilations import microseconds_now
 from nballoc.units import format_bytes
 
 
@@ -40,7 +41,8 @@ def _sentence(activity: Any) -> str:
 class ChromeTraceListener(ActivityListener):
     """Writes a JSON trace for Perfetto or chrome://tracing, on `flush` and so at exit.
 
-    An activity has the time at which it was delivered. A forked child leaves the file alone.
+    A compilation spans the time that it took, and any other activity has the time at which it
+    was delivered. A forked child leaves the file alone.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -48,17 +50,26 @@ class ChromeTraceListener(ActivityListener):
         require_folder_of(self._path)
         self._process = os.getpid()
         self._events: list[str] = []  # as JSON
+        self._span_ids = itertools.count()
 
     def listen(self, activity: Any) -> None:
-        now, category = time.perf_counter_ns() // 1000, type(activity).__name__
+        now, category = microseconds_now(), type(activity).__name__
         event = {"name": category, "cat": category, "ph": "i", "s": "t", "ts": now}
+        parts: list[dict[str, Any]] = [{}]
         if isinstance(activity, records.JitCompilationActivity):
-            duration = activity.compile_time_us
-            event |= {"name": activity.name, "ph": "X", "ts": now - duration, "dur": duration}
+            event["name"], parts = activity.name, self._span(activity, now)
         elif isinstance(activity, records.AllocatorActivity):
             event["name"] = f"{activity.allocator_name} {activity.event}"
         place = {"pid": self._process, "tid": threading.get_native_id()}
-        self._events.append(_as_json(event | place, activity))
+        self._events += [_as_json(event | part | place, activity) for part in parts]
+
+    def _span(self, activity: records.JitCompilationActivity, now: int) -> list[dict[str, Any]]:
+        """Complete events on a thread must nest. Asynchronous ones, in pairs, need not."""
+        start, duration = activity._start_us, activity.compile_time_us
+        if start is not None:
+            return [{"ph": "X", "ts": start, "dur": duration}]
+        span = next(self._span_ids)  # the program has made this one, and its start is a guess
+        return [{"ph": "b", "id": span, "ts": now - duration}, {"ph": "e", "id": span}]
 
     def flush(self) -> None:
         if os.getpid() == self._process:

@@ -1,6 +1,7 @@
 """The activities that nballoc reports."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class JitCompilationActivity:
     """Including the functions that it calls, if those had to be compiled for it."""
     cumulative_compile_time_us: int
     """Over those `compile_count` compilations."""
+
+    _start_us: ClassVar[int | None] = None  # by `perf_counter`; set on those that nballoc has timed
 
 
 @dataclass(frozen=True)

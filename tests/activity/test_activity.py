@@ -1,9 +1,11 @@
 import dataclasses
 import gc
+import itertools
 import json
 import logging
 
 import numba
+import numpy as np
 import pytest
 from numba import njit, prange
 
@@ -159,6 +161,39 @@ def test_a_trace_survives_activities_that_json_cannot_hold(tmp_path):
         {"activity": "News(value=nan)"},
         {"activity": "'text'"},
     ]
+
+
+def events_of(trace, path):
+    trace.flush()
+    return json.loads(path.read_text())["traceEvents"]
+
+
+@pytest.mark.slow
+def test_the_spans_of_a_trace_nest_as_the_compilations_did(listen, tmp_path):
+    @njit
+    def inner(x):
+        return np.cumsum(x)
+
+    @njit
+    def outer(x):
+        return inner(x) + later(x)
+
+    later = njit(lambda x: x.sum())
+    trace = listen(nballoc.ChromeTraceListener(tmp_path / "trace.json"))
+    outer(np.ones(3))
+    events = [each for each in events_of(trace, tmp_path / "trace.json") if each["ph"] == "X"]
+    spans = [(each["ts"], each["ts"] + each["dur"]) for each in events]
+    assert not [(a, b) for a, b in itertools.permutations(spans, 2) if a[0] < b[0] < a[1] < b[1]]
+    named = {each["name"]: span for each, span in zip(events, spans, strict=True)}
+    times = [named["outer"][0], *named["inner"], *named["<lambda>"], named["outer"][1]]
+    assert times == sorted(times)
+
+
+def test_a_compilation_that_the_program_reports_is_no_complete_event(tmp_path):
+    trace = nballoc.ChromeTraceListener(tmp_path / "trace.json")
+    trace.listen(JitCompilationActivity("f", "()", 1, 500, 500))
+    begin, end = events_of(trace, tmp_path / "trace.json")
+    assert (begin["ph"], end["ph"], end["ts"] - begin["ts"]) == ("b", "e", 500)
 
 
 @pytest.mark.slow
