@@ -111,6 +111,14 @@ class MemoryPiece:
         return np.array(array, dtype) if copy else np.asarray(array, dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
+        """Takes the arguments of NumPy's method. A `TypeError` would tell the caller to retry."""
+        if self._allocator._storage.device.kind == "cuda":
+            raise BufferError(
+                "a piece of a CUDA device cannot be exported through DLPack; "
+                "use its __cuda_array_interface__, as `cupy.asarray(piece)` does"
+            )
+        if options.get("dl_device") not in (None, self.__dlpack_device__()):
+            raise BufferError(f"a host piece cannot be exported to device {options['dl_device']}")
         return self.view().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -1,12 +1,16 @@
 """Memory that someone else owns."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
 
 from nballoc.devices.base import Device, Region
 from nballoc.units import format_bytes, round_up
+
+_FIELD_NAME = re.compile(":[^:]*:")  # in the format of a buffer
+_HOLDS_OBJECTS = "ExternalDevice cannot manage an array of Python objects"
 
 
 class ExternalDevice(Device):
@@ -48,17 +52,25 @@ class ExternalDevice(Device):
 
 def _host_bytes(obj: Any) -> np.ndarray[Any, Any]:
     if not isinstance(obj, np.ndarray):
-        try:
-            obj = np.asarray(memoryview(obj))
-        except TypeError:
-            raise TypeError(
-                "ExternalDevice needs a writable buffer or an object with "
-                f"__cuda_array_interface__, not {type(obj).__name__}"
-            ) from None
+        obj = _array_over(obj)
     if obj.dtype.hasobject:
-        raise TypeError("ExternalDevice cannot manage an array of Python objects")
+        raise TypeError(_HOLDS_OBJECTS)
     _require_usable(obj.flags.writeable, obj.flags.forc)
     return np.asarray(obj).reshape(-1, order="A").view(np.uint8)
+
+
+def _array_over(obj: Any) -> np.ndarray[Any, Any]:
+    """As bytes if it can, since NumPy cannot read every format, such as ctypes' pointers."""
+    try:
+        buffer = memoryview(obj)
+    except TypeError:
+        raise TypeError(
+            "ExternalDevice needs a writable buffer or an object with "
+            f"__cuda_array_interface__, not {type(obj).__name__}"
+        ) from None
+    if "O" in _FIELD_NAME.sub("", buffer.format):
+        raise TypeError(_HOLDS_OBJECTS)
+    return np.frombuffer(buffer, np.uint8) if buffer.c_contiguous else np.asarray(buffer)
 
 
 def _cuda_extent(interface: dict[str, Any]) -> tuple[int, int]:

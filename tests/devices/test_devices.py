@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import mmap
 import weakref
@@ -67,6 +68,8 @@ def test_a_device_serves_one_allocator_at_a_time():
         (bytes(999), ValueError, "read-only"),
         (np.zeros(999)[::2], ValueError, "contiguous"),
         (np.zeros(9, object), TypeError, "Python objects"),
+        ((ctypes.py_object * 99)(), TypeError, "Python objects"),
+        (memoryview(bytearray(999))[::2], ValueError, "contiguous"),
         ([1, 2], TypeError, "writable buffer"),
     ],
 )
@@ -117,3 +120,32 @@ def test_cuda_bytes_are_never_touched():
             call()
     with pytest.raises(ValueError, match="contiguous"):
         ExternalDevice(FakeCudaArray(strides=(8, 512)))
+
+
+def test_dlpack_refuses_with_a_buffer_error():
+    on_cuda = Allocator(device=ExternalDevice(FakeCudaArray())).alloc(8)
+    on_host = Allocator().alloc(2, "i4,f4")
+    assert (on_cuda.__dlpack_device__(), on_host.__dlpack_device__()) == ((2, 0), (1, 0))
+    for piece, options, message in (
+        (on_cuda, {}, "__cuda_array_interface__"),
+        (on_cuda, {"stream": 1, "max_version": (1, 0)}, "__cuda_array_interface__"),
+        (on_host, {"dl_device": (2, 0)}, "to device"),
+        (on_host, {}, "DLPack"),
+    ):
+        with pytest.raises(BufferError, match=message):
+            piece.__dlpack__(**options)
+
+
+class Node(ctypes.Structure):
+    _fields_ = (("Odd", ctypes.c_int, 3), ("next", ctypes.c_void_p))
+
+
+@pytest.mark.parametrize(
+    "item",
+    [ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int), ctypes.c_longdouble, Node],
+)
+def test_any_ctypes_array_is_a_device(item):
+    buffer = (item * 64 * 2)()
+    with Allocator(alignment=8, device=ExternalDevice(buffer)) as allocator:
+        assert allocator.limit == ctypes.sizeof(buffer)
+        assert allocator.alloc(8).address == ctypes.addressof(buffer)
