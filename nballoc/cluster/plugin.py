@@ -14,7 +14,8 @@ from nballoc.hooks import scopes
 
 _IDLE_MILLISECONDS = 1000
 _mutex = Mutex()
-_workers: set[str] = set()
+_workers: dict[str, list["PoolPlugin"]] = {}  # one worker may have several, under other names
+_TIMER = "nballoc-pool"
 _earlier: Any = None
 _ours: Any = None
 
@@ -24,24 +25,24 @@ class PoolPlugin(WorkerPlugin):
 
     Register it with `client.register_plugin(PoolPlugin())`. The pool is what `get_allocator()`
     gives on the worker. Removing the plugin, whose name is "nballoc-pool", restores whatever
-    served the worker before.
+    served the worker before, unless the worker has a second one under another name.
     """
 
     name = "nballoc-pool"
 
     def setup(self, worker: Any) -> None:
         pool = get_allocator()
-        _join(worker.id, pool)
-        trimmer = _IdleTrimmer(worker.state, pool)
-        timer = PeriodicCallback(trimmer.look, _IDLE_MILLISECONDS)
-        worker.periodic_callbacks[self.name] = timer
-        timer.start()
+        _join(worker.id, self, pool)
+        if _TIMER not in worker.periodic_callbacks:
+            trimmer = _IdleTrimmer(worker.state, pool)
+            timer = PeriodicCallback(trimmer.look, _IDLE_MILLISECONDS)
+            worker.periodic_callbacks[_TIMER] = timer
+            timer.start()
 
     def teardown(self, worker: Any) -> None:
-        timer = worker.periodic_callbacks.pop(self.name, None)
-        if timer is not None:
-            timer.stop()
-            _leave(worker.id)
+        _leave(worker.id, self)
+        if worker.id not in _workers and _TIMER in worker.periodic_callbacks:
+            worker.periodic_callbacks.pop(_TIMER).stop()
 
 
 class _IdleTrimmer:
@@ -64,20 +65,24 @@ class _IdleTrimmer:
 
 
 @_mutex
-def _join(worker: str, pool: Any) -> None:
+def _join(worker: str, plugin: PoolPlugin, pool: Any) -> None:
     global _earlier, _ours
     if not _workers:
         earlier = scopes._installed
         scopes.install(pool, optimize=bool(earlier and earlier.optimizes))
         _earlier, _ours = earlier, scopes._installed
-    _workers.add(worker)
+    _workers.setdefault(worker, []).append(plugin)
 
 
 @_mutex
-def _leave(worker: str) -> None:
+def _leave(worker: str, plugin: PoolPlugin) -> None:
     """The last worker restores the earlier `install`, unless the program has made a newer one."""
     global _earlier, _ours
-    _workers.discard(worker)
+    if plugin not in _workers.get(worker, ()):  # its setup has failed
+        return
+    _workers[worker].remove(plugin)
+    if not _workers[worker]:
+        del _workers[worker]
     if not _workers:
         earlier, ours, _earlier, _ours = _earlier, _ours, None, None
         if scopes._installed is ours:

@@ -105,6 +105,18 @@ def test_the_plugin_serves_tasks_until_it_is_removed(client):
     assert served() == [False, False]
 
 
+def test_the_last_of_two_plugins_switches_the_pool_off(client):
+    def state(dask_worker):
+        return is_served(), "nballoc-pool" in dask_worker.periodic_callbacks
+
+    for name in ("first", "second"):
+        client.register_plugin(PoolPlugin(), name=name)
+    client.unregister_worker_plugin("second")
+    assert set(client.run(state).values()) == {(True, True)}
+    client.unregister_worker_plugin("first")
+    assert set(client.run(state).values()) == {(False, False)}
+
+
 @pytest.mark.usefixtures("plugin")
 def test_an_idle_worker_is_trimmed(client):
     def dirty():
