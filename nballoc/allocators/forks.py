@@ -11,12 +11,17 @@ import os
 import sys
 import threading
 import time
+from contextlib import suppress
 
 from nballoc.compiler import locks
 
+# If it were first imported while a fork waits, its handlers would release a lock they never took.
+with suppress(RuntimeError):  # the interpreter is shutting down
+    import concurrent.futures.thread  # noqa: F401
+
 _SECONDS_OF_PATIENCE = 5.0
 _SECONDS_BETWEEN_LOOKS = 0.002
-_PACKAGES = ("nballoc", "numba", "llvmlite", "numpy")
+_PACKAGES = ("nballoc", "numba", "numpy", "ml_dtypes", "matplotlib", "onnx", "distributed")
 
 _holders: set[int] = set()  # the thread that has taken the compiler's lock in order to fork
 
