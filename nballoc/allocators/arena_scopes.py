@@ -10,23 +10,24 @@ They all share one stack. Two rules keep one from freeing the arrays of another.
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
+from types import FrameType
 from typing import Any
 
 from nballoc._locks import Turn
-from nballoc.allocators.callers import Caller, LoopWatch, running_frames
+from nballoc.allocators.callers import LoopWatch, can_pause, is_coroutine, running_frames
 from nballoc.kernels.admin import entries
 from nballoc.kernels.arena.bump import POSITION_MASK
 
 
-@dataclass(eq=False, slots=True)
 class Scope:
-    caller: Caller
-    mark: int
-    is_alone: bool = False  # nobody else can have used the stack since `mark`
-    watch: LoopWatch | None = None  # or nobody has, unless the loop has turned
-    shares_mark: bool = False  # `Arena.mark` has given the same name since the scope began
+    def __init__(self, caller: FrameType, mark: int) -> None:
+        self.frame, self.mark = id(caller), mark
+        self.can_pause = can_pause(caller)
+        self.is_in_coroutine = self.can_pause and is_coroutine(caller)
+        self.is_alone = not self.can_pause  # nobody else can have used the stack since `mark`
+        self.watch: LoopWatch | None = None  # or nobody has, unless the loop has turned
+        self.shares_mark = False  # `Arena.mark` has given the same name since the scope began
 
     @property
     def was_alone(self) -> bool:
@@ -61,18 +62,17 @@ class Scopes:
         self.claims: dict[int, set[object]] = {}  # the scopes and marks of frames that can pause
 
     def begin(self, scope: Scope) -> None:
-        scope.is_alone = not scope.caller.can_pause
-        if scope.caller.is_coroutine and self.claims:
+        if scope.is_in_coroutine and self.claims:
             if self._watch is None or self._watch.has_turned:
                 self._watch = LoopWatch()
             scope.watch = self._watch
-        if scope.caller.can_pause:
-            self._claim(scope.caller, scope)
+        if scope.can_pause:
+            self._claim(scope.frame, scope)
         self._open.append(scope)
 
     def end(self, scope: Scope) -> None:
         """It may be called twice, and on another thread, which cannot release anything."""
-        self._let_go(scope.caller, scope)
+        self._let_go(scope.frame, scope)
         self._ended.append(scope)
         self._turn.run_unless_taken(self._settle)
 
@@ -95,15 +95,16 @@ class Scopes:
         running = set(running_frames())
         return any(each is not besides and _is_paused(each, running) for each in self._open)
 
-    def note_mark(self, mark: int, caller: Caller) -> int:
+    def note_mark(self, mark: int, caller: FrameType) -> int:
         """Returns the mark to give to the caller."""
-        for scope in self._open[-1:]:
-            scope.shares_mark |= scope.mark == mark
-        if not caller.can_pause:
+        if self.claims:
+            for scope in self._open[-1:]:
+                scope.shares_mark |= scope.mark == mark
+        if not can_pause(caller):
             return mark
         held, token = _HeldMark(mark), object()
-        held.let_go = partial(self._let_go, caller, token)
-        self._claim(caller, token)
+        held.let_go = partial(self._let_go, id(caller), token)
+        self._claim(id(caller), token)
         return held
 
     def release(self, mark: int) -> bool:
@@ -132,7 +133,7 @@ class Scopes:
         """Whether only the caller's own scopes and marks can release what it allocates now."""
         running = list(running_frames())
         if self._open:
-            last = self._open[-1].caller
+            last = self._open[-1]
             inside = itertools.takewhile(last.frame.__ne__, running)
             if any(frame in self.claims for frame in inside):  # it will outlast that scope
                 return False
@@ -140,15 +141,15 @@ class Scopes:
                 return True
         return sum(frame in self.claims for frame in running) == len(self.claims)
 
-    def _claim(self, caller: Caller, token: object) -> None:
-        self.claims.setdefault(caller.frame, set()).add(token)
+    def _claim(self, frame: int, token: object) -> None:
+        self.claims.setdefault(frame, set()).add(token)
 
-    def _let_go(self, caller: Caller, token: object) -> None:
-        if (tokens := self.claims.get(caller.frame)) is not None:
+    def _let_go(self, frame: int, token: object) -> None:
+        if (tokens := self.claims.get(frame)) is not None:
             tokens.discard(token)
             if not tokens:
-                self.claims.pop(caller.frame, None)
+                self.claims.pop(frame, None)
 
 
 def _is_paused(scope: Scope, running: set[int]) -> bool:
-    return scope.caller.can_pause and scope.caller.frame not in running
+    return scope.can_pause and scope.frame not in running

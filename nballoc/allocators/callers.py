@@ -7,36 +7,28 @@ import inspect
 import sys
 from collections.abc import Iterator
 from types import FrameType
-from typing import NamedTuple
 
 _PAUSES = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _ENTERING = frozenset({"__enter__", "__aenter__", "enter_context", "enter_async_context"})
 
 
-class Caller(NamedTuple):
-    frame: int
-    flags: int  # of its code
-
-    @property
-    def can_pause(self) -> bool:
-        """Whether other code on this thread can run before the function has returned."""
-        return bool(self.flags & _PAUSES)
-
-    @property
-    def is_coroutine(self) -> bool:
-        return bool(self.flags & inspect.CO_COROUTINE)
-
-
-def caller_of(frame: FrameType) -> Caller:
+def caller_of(frame: FrameType) -> FrameType:
     """The function that called `frame`. A context manager acts for the one that entered it."""
     frame = frame.f_back or frame
-    while (outer := frame.f_back) and (_is_entering(frame) or _is_entering(outer)):
+    while (outer := frame.f_back) and (
+        frame.f_code.co_name in _ENTERING or outer.f_code.co_name in _ENTERING
+    ):
         frame = outer
-    return Caller(id(frame), frame.f_code.co_flags)
+    return frame
 
 
-def _is_entering(frame: FrameType) -> bool:
-    return frame.f_code.co_name in _ENTERING
+def can_pause(frame: FrameType) -> bool:
+    """Whether other code on this thread can run before the function has returned."""
+    return (frame.f_code.co_flags & _PAUSES) != 0
+
+
+def is_coroutine(frame: FrameType) -> bool:
+    return (frame.f_code.co_flags & inspect.CO_COROUTINE) != 0
 
 
 def running_frames() -> Iterator[int]:
