@@ -14,6 +14,7 @@ SECTIONS = {
     **dict.fromkeys(("threads", "recording"), "core"),
     **dict.fromkeys(("unchanged_code", "import_cost"), "hooks"),
     **dict.fromkeys(("challenging", "large", "greedy", "scaling"), "planner"),
+    "footprint": "footprints",
     "displays": "displays",
     "services": "services",
 }

@@ -2,17 +2,25 @@
 
 import importlib
 import math
-import re
 import resource
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from numba import njit
 
 from . import jobs
-from .harness import at_least, at_most, best_times, installed_peers, print_table, warm_time, worker
+from .compare_footprints import allowed_mib
+from .harness import (
+    at_least,
+    at_most,
+    best_times,
+    installed_peers,
+    peak_mib,
+    print_table,
+    warm_time,
+    worker,
+)
 
 _current = {}
 
@@ -32,8 +40,7 @@ def _measure():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     _current["job"]()
     faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
-    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
-    return seconds, faults, int(peak) / 1024
+    return seconds, faults, peak_mib()
 
 
 def _compare(make_job, contenders, rounds=5):
@@ -72,7 +79,7 @@ def unchanged_code():
                 at_least(seconds["default"] / seconds["nballoc"], target),
                 f"≥ {target}",
                 at_most(seconds["nballoc"] / best_peer, 1.1),
-                at_most(peak["nballoc"] / (1.3 * peak["default"] + 32), 1),
+                at_most(peak["nballoc"] / (allowed_mib(peak["default"])), 1),
             ]
         )
     title = "Unchanged code: milliseconds / page faults / peak resident MiB"
@@ -82,7 +89,7 @@ def unchanged_code():
         "nballoc speed / glibc",
         "target",
         "nballoc time / faster of tcmalloc and mimalloc (≤ 1.1)",
-        "nballoc memory / (1.3 x glibc + 32 MiB) (≤ 1)",
+        "nballoc memory / (1.15 x glibc + 32 MiB) (≤ 1)",
     ]
     print_table("The same, as ratios", header, ratios)
 

@@ -4,6 +4,7 @@ import ctypes.util
 import math
 import multiprocessing
 import os
+import re
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,6 +47,11 @@ def warm_time(call, least_seconds=0.05):
         call()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def peak_mib():
+    """The most that this process has had resident."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 def peer_library(name):

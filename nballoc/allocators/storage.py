@@ -172,14 +172,8 @@ class Storage:
 
     def block(self, handle: int) -> Any:
         """The row of a handle that is, or once was, live, as a structured scalar."""
-        return self._row(handle)[0]
-
-    def _row(self, handle: int) -> Any:
-        return view(int(self.heap["blocks"]) + (handle & tables.ROW_MASK) * BLOCK.itemsize, BLOCK)
-
-    def set_label(self, handle: int, label: int) -> None:
-        """Without a temporary array, which a hook would take from this very allocator."""
-        self._row(handle)["label"].data[0] = label
+        address = int(self.heap["blocks"]) + (handle & tables.ROW_MASK) * BLOCK.itemsize
+        return view(address, BLOCK)[0]
 
     def close(self) -> None:
         try:

@@ -68,9 +68,9 @@ class _IdleTrimmer:
 def _join(worker: str, plugin: PoolPlugin, pool: Any) -> None:
     global _earlier, _ours
     if not _workers:
-        earlier = scopes._installed
-        scopes.install(pool, optimize=bool(earlier and earlier.optimizes))
-        _earlier, _ours = earlier, scopes._installed
+        earlier = scopes.installation
+        scopes.install(pool, optimize=bool(earlier and earlier.optimize))
+        _earlier, _ours = earlier, scopes.installation
     _workers.setdefault(worker, []).append(plugin)
 
 
@@ -85,5 +85,5 @@ def _leave(worker: str, plugin: PoolPlugin) -> None:
         del _workers[worker]
     if not _workers:
         earlier, ours, _earlier, _ours = _earlier, _ours, None, None
-        if scopes._installed is ours:
-            scopes._replace_installed(earlier)
+        if scopes.installation is ours:
+            scopes.replace_installation(earlier)

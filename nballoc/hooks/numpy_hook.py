@@ -34,7 +34,7 @@ from nballoc.kernels.alloc.resizing import resize
 from nballoc.kernels.alloc.slabs import bytes_of, handle_at, start_of
 from nballoc.kernels.alloc.watchers import meter
 from nballoc.kernels.heap.directory import STRETCH, enter_row, find_row, forget_row
-from nballoc.kernels.tables import ARRAY, SECTION, Heap, heap_at, process, row_of
+from nballoc.kernels.tables import ARRAY, SECTION, Heap, Row, heap_at, process, row_of
 from nballoc.units import INT64_MAX
 
 _MALLOC, _CALLOC, _REALLOC, _FREE = range(1, 5)  # words of a PyDataMem_Allocator
@@ -167,15 +167,27 @@ def _free(target: TargetRecord, address: int, nbytes: int) -> None:
 
 
 @kernel
+def _list_as_small(heap: Heap, offset: int, row: Row) -> bool:
+    """Before a large array shrinks, since another could then start in the same stretch."""
+    if not enter_row(heap, offset, 0, row):
+        return False
+    forget_row(heap, offset)
+    return True
+
+
+@kernel
 def _resize_in_place(own: TargetRecord, heap: Heap, address: int, nbytes: int) -> bool:
-    """The directory lists a large array in another way than a small one, so none becomes small."""
     serving, handle = in_effect(address_of(own), NUMPY), _handle_of(heap, address)
-    before = bytes_of(heap, handle)
+    offset, before = address - heap.base, bytes_of(heap, handle)
     if serving == 0 or target_at(serving).heap != address_of(heap):
         return False
-    if handle < 0 or nbytes < STRETCH <= before:
-        return False
-    if not resize(heap, target_at(serving).serial, row_of(handle), nbytes):
+    if handle < 0:
+        is_resized = nbytes <= before
+    elif nbytes < STRETCH <= before and not _list_as_small(heap, offset, row_of(handle)):
+        is_resized = False
+    else:
+        is_resized = resize(heap, target_at(serving).serial, row_of(handle), nbytes) != 0
+    if not is_resized:
         return False
     _uncount(heap, address, before)
     _count(heap, address, handle, nbytes)

@@ -1,4 +1,5 @@
 import gc
+import time
 
 import numpy as np
 import pytest
@@ -138,8 +139,10 @@ def test_debug_poisons_only_what_is_released():
             assert all(map(is_poisoned, arrays[first:]))
             assert not any(array.any() for array in arrays[:first] + others)
             arena.check()
-        with arena.scope():
-            assert not arena.zeros(10).any()
+        deadline = time.monotonic() + 30  # a thread that was joined may not quite have ended
+        while not all(map(is_poisoned, others)) and time.monotonic() < deadline:
+            with arena.scope():
+                assert not arena.zeros(10).any()
         assert all(map(is_poisoned, others))
 
 

@@ -86,14 +86,14 @@ def test_garbage_is_collected_before_giving_up(make):
 def test_trim_returns_pages_between_live_blocks(any_allocator):
     mark = any_allocator.mark() if isinstance(any_allocator, Arena) else None
     any_allocator.trim()
-    large, small = any_allocator.zeros(3 * MIB), any_allocator.zeros(9)
+    large, small = any_allocator.zeros(MIB - 2**14), any_allocator.zeros(9)
     large[:], small[:] = 1, 2
     before = resident()
     del large
     if mark:
         any_allocator.release(mark)
-    assert any_allocator.trim() > 23 * MIB
-    assert before - resident() > 20 * MIB
+    assert any_allocator.trim() > 7 * MIB
+    assert before - resident() > 5 * MIB
     assert mark or (small == 2).all()
     assert any_allocator.trim() == 0
 

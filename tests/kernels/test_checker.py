@@ -113,6 +113,17 @@ def test_a_cache_with_a_loop_or_a_wrong_count():
     assert_breaks(pool, "caches", (row_at(pool, 1024), "right", thread_of(pool)["heads"].max()))
 
 
+def test_the_rules_of_a_pool_alone():
+    pool = Pool()
+    arrays = [pool.empty(1) for _ in range(17_000)]
+    slab = rows_of(pool)[rows_of(pool)["stamp"] & tables.STATE_MASK == tables.SLAB]["offset"][0]
+    assert_breaks(pool, "shares", (pool._heap, "vacant", len(arrays)))
+    assert_breaks(pool, "slabs", (row_at(pool, slab), "nbytes", 0))
+    assert_breaks(
+        pool, "sections", (tables.view(int(pool._heap["sections"]), np.dtype("u1")), 0, 0)
+    )
+
+
 def test_a_top_outside_its_chunk():
     arena = Arena()
     arena.empty(10)
@@ -121,7 +132,7 @@ def test_a_top_outside_its_chunk():
 
 
 def test_every_rule_is_covered():
-    assert {rule for rule, _ in BREAKAGES} | {"order"} == {
+    assert {rule for rule, _ in BREAKAGES} | {"order", "shares", "slabs", "sections"} == {
         r.split(":")[0] for r in checker.RULES[1:]
     }
 

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from nballoc import AllocationError, Allocator, Arena
+from nballoc import AllocationError, Allocator, Arena, Pool
 from tests.support import KIB, MIB
 
 
@@ -81,6 +81,8 @@ def test_payloads_survive(make, seed, debug):
                     assert not array.any()
                 array[:] = pattern
                 live.append((piece, None if piece and rng.random() < 0.7 else array, pattern))
+            elif isinstance(allocator, Pool):
+                assert allocator.stats().used_bytes + nbytes > allocator.limit * 63 // 64
             else:
                 assert allocator.gaps["size"].max(initial=0) < nbytes
         else:

@@ -79,7 +79,7 @@ def grow_device(heap: Heap, size: int) -> int:
 
 @kernel
 def grow_for(heap: Heap, size: int) -> Row:
-    """Grow by the fewest whole steps that leave `size` bytes at the end, or else up to the span.
+    """Grow by the fewest whole steps that leave `size` bytes at the end, or else up to the limit.
 
     A pool grows by just enough for a large block. A gap behind it would attract small blocks, and
     those would keep its place from merging with the next one. Returns the gap, or 0.
@@ -87,6 +87,8 @@ def grow_for(heap: Heap, size: int) -> Row:
     missing, room = size - gap_at_end(heap), heap.span - heap.size
     if not heap.may_grow or missing > room:
         return 0
+    if missing <= heap.limit - heap.size:
+        room = min(room, heap.limit - heap.size)
     step = 1 if heap.sections and size >= heap.step else heap.step
     if not grow_device(heap, heap.size + min(((missing - 1) // step + 1) * step, room)):
         return 0

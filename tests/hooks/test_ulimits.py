@@ -1,0 +1,64 @@
+"""Under `ulimit -v` and `ulimit -d`, a pool goes as far as plain NumPy does."""
+
+import resource
+
+import numpy as np
+import pytest
+
+import nballoc
+from nballoc import AllocationError, Arena, Pool, use
+from tests.support import GIB, MIB, isolated
+
+pytestmark = pytest.mark.slow
+LIMITS = {"-v": (resource.RLIMIT_AS, 0), "-d": (resource.RLIMIT_DATA, 5)}
+
+
+def allow(option, nbytes):
+    kind, column = LIMITS[option]
+    with open("/proc/self/statm") as file:
+        used = int(file.read().split()[column]) * resource.getpagesize()
+    resource.setrlimit(kind, (used + nbytes, resource.RLIM_INFINITY))
+
+
+def live_within(option):
+    allow(option, GIB)
+    kept = []
+    with use(limit="2 GiB"):
+        for step in range(1, 350):
+            array = np.empty(step * MIB, np.uint8)
+            kept.append(np.ones(100))
+        del array
+        small = [np.empty(4000, np.uint8) for _ in range(150_000)]
+        del small
+        assert len(np.empty(750 * MIB, np.uint8))
+    assert len(bytes(750 * MIB))  # the pool has left the addresses to others
+    for _ in range(500):
+        with use(limit=MIB):
+            kept.append(np.ones(100))
+    for step in range(1, 300):
+        with Arena(limit=2 * step * MIB) as arena:
+            assert len(arena.empty(2 * step * MIB, np.uint8))
+
+
+def run_out_of(option):
+    pool = nballoc.install(Pool())
+    allow(option, 400 * MIB)
+    held = []
+    for take in (lambda: pool.alloc(MIB), Pool):
+        with pytest.raises(AllocationError, match=f"raise `ulimit {option}`") as caught:
+            held.extend(take() for _ in range(10_000))
+        assert "allocate 0 B" not in str(caught.value)
+    assert pool.stats().used_bytes > 300 * MIB
+    with pytest.raises(MemoryError) as caught:
+        np.empty(GIB, np.uint8)
+    assert f"`ulimit {option}` allows" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize("option", LIMITS)
+def test_a_program_that_fits_the_limit_runs(option):
+    assert isolated(live_within, option) == ""
+
+
+@pytest.mark.parametrize("option", LIMITS)
+def test_running_out_names_the_limit_and_leaves_room_for_the_compiler(option):
+    assert isolated(run_out_of, option) == ""
