@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from nballoc._interrupts import undoing
 from nballoc.allocators.arena_scopes import Scope, Scopes
@@ -49,7 +49,6 @@ class Arena(BaseAllocator):
         name: shown in messages and reports.
     """
 
-    _overloads: ClassVar[list[Any]] = []
     _how_to_free = "Release an earlier mark"
 
     def __init__(

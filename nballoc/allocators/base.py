@@ -7,7 +7,7 @@ import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from nballoc.allocators.events import EventQueue, deliver
 from nballoc.allocators.failures import by_serial
 from nballoc.allocators.stats import AllocatorStats, list_allocations, list_gaps, plain_blocks
 from nballoc.allocators.storage import Storage, storage_for
-from nballoc.compiler.decorators import link
 from nballoc.compiler.numpy_handler import unhooked
 from nballoc.devices.base import Device
 from nballoc.errors import AllocationError, CorruptionError
@@ -68,7 +67,6 @@ class BaseAllocator(ctypes.Structure):
 
     __slots__ = ("__dict__", "__weakref__", "_address", "_serial")  # slots are faster to read
     __hash__ = object.__hash__
-    _overloads: ClassVar[list[Any]]  # its methods in compiled code, listed by `nballoc.jit`
     _how_to_free = "Free some arrays or pieces"
     _limit_name = "`limit`"  # as its user has given it
 
@@ -81,7 +79,6 @@ class BaseAllocator(ctypes.Structure):
         units.require_type(name, str | None, "name must be a string")
         limit = None if limit is None else units.parse_bytes(limit, "limit")
         step = round_up(min(step, INT64_MAX // 2), alignment)
-        link(*self._overloads)
         settings |= {"step": step, "may_grow": 1, "is_capped": limit is not None}
         storage = storage_for(device, limit, alignment, **settings)
         self._storage, self._heap = storage, storage.heap

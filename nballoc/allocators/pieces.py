@@ -1,32 +1,33 @@
 """What `Allocator` and `Pool` have in common: pieces, and arrays that free themselves."""
 
 import warnings
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from nballoc.activity.bus import LISTENERS
-from nballoc.allocators.arrays import Shape, as_dtype, byte_count
+from nballoc.allocators.arrays import Array, Shape, as_dtype, byte_count
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.dtypes import dtype_of
 from nballoc.allocators.failures import error_for, last_error
 from nballoc.allocators.piece import MemoryPiece, make_piece
 from nballoc.allocators.subclasses import plain_array
+from nballoc.allocators.usual_arrays import usual_array
 from nballoc.compiler.arrays import OVERFLOW
 from nballoc.errors import AllocationError, DoubleFreeError
 from nballoc.kernels import failures
 from nballoc.kernels.admin import lifecycle, statistics
 from nballoc.kernels.admin.entries import allocate_array, allocate_piece, free_handle, is_piece
+from nballoc.kernels.alloc.allocate import TENTATIVE, ZEROED
 from nballoc.kernels.tables import KIND_MASK, KIND_SHIFT, LABELLED, PIECE, ROW_MASK
 from nballoc.kinds import BufferKind
 from nballoc.units import INT64_MAX, as_count, as_integer, format_bytes
 
 _LEAKS_LISTED = 10
+_TRY_ZEROED = TENTATIVE | ZEROED
 
 
 class PieceAllocator(BaseAllocator):
-    _overloads: ClassVar[list[Any]] = []
-
     def __init__(self, *args: Any, **settings: Any) -> None:
         super().__init__(*args, **settings)
         # By row, for the pieces that Python made with a dtype: the handle, dtype and shape.
@@ -42,6 +43,16 @@ class PieceAllocator(BaseAllocator):
     def available(self) -> int:
         """The bytes of `size` that no allocation holds."""
         return self._call(statistics.available)
+
+    def empty(self, shape: Any, dtype: Any = np.float64, order: str = "C") -> Array:
+        """Like `np.empty`."""
+        array = usual_array.call(self._address, self._serial, shape, dtype, order, TENTATIVE)
+        return self._array(shape, dtype, order, 0) if array is None else array
+
+    def zeros(self, shape: Any, dtype: Any = np.float64, order: str = "C") -> Array:
+        """Like `np.zeros`."""
+        array = usual_array.call(self._address, self._serial, shape, dtype, order, _TRY_ZEROED)
+        return self._array(shape, dtype, order, ZEROED) if array is None else array
 
     def alloc(self, nbytes: int, dtype: Any = None) -> MemoryPiece:
         """A piece of `nbytes` bytes or, given a dtype, of that many items.

@@ -13,6 +13,7 @@ from numba import njit
 import nballoc
 from nballoc import Arena, Pool
 from nballoc.cli.common import FAILED, SUCCESS, print_figures
+from nballoc.kernels.alloc.allocate import allocate_slowly
 
 _BODIES, _POLYGONS = 400, 300_000
 
@@ -95,7 +96,9 @@ def _show_njit() -> bool:
 
 def _show_allocators() -> bool:
     print(f"\nMeasuring the corners of {_POLYGONS:,} polygons, with two scratch arrays for each.")
-    print("The first run after installing compiles nballoc, which takes a while.\n", flush=True)
+    if not allocate_slowly.is_cached():
+        print("This first run compiles nballoc's allocators, which takes a while.")
+    print(flush=True)
     random = np.random.default_rng(0)
     starts = np.cumsum([0, *random.integers(3, 9, _POLYGONS)])
     points = random.random((starts[-1], 2))

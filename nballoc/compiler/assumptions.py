@@ -14,7 +14,7 @@ from collections.abc import Callable
 import numba
 import numpy as np
 
-from nballoc.compiler import meminfo, numpy_handler, trampoline
+from nballoc.compiler import meminfo, numpy_handler, objects, trampoline
 from nballoc.compiler.decorators import entry
 from nballoc.compiler.numpy_views import view_count
 from nballoc.compiler.processor import thread_identity
@@ -70,7 +70,7 @@ _LOWERING = {
     "np.npyimpl:numpy_ufunc_kernel": "context builder sig args ufunc kernel_class",
 }
 _TESTS: dict[Assumption, Callable[[], bool]] = {
-    Assumption.MEMINFO: meminfo.has_known_layout,
+    Assumption.MEMINFO: lambda: meminfo.has_known_layout() and objects.owner_is_one_pointer(),
     Assumption.THREAD_POINTER: _thread_pointer_is_near_its_thread,
     Assumption.REDIRECTION: trampoline.is_in_place,
     Assumption.VIEW_COUNT: _views_are_counted,

@@ -7,31 +7,53 @@ be inlined, and treats a cache that cannot be read or written as empty.
 
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
-from numba.core import caching, config
-from numba.core.registry import cpu_target
+from llvmlite import binding
+from numba.core import caching, codegen, config
+
+from nballoc.compiler.machine_code import MachineCode
 
 _PACKAGE = Path(__file__).parent.parent
+_CODE_KEY = "machine code"
 
 
 def _digest(*parts: bytes) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:12]
 
 
+def _sources_in(place: Path) -> Iterator[Path]:
+    if place.suffix == ".py":
+        yield place
+    elif place.name != "__pycache__" and place.is_dir():  # a cache can hold thousands of files
+        for each in place.iterdir():
+            yield from _sources_in(each)
+
+
 @functools.cache
 def source_digest(*names: str) -> str:
     """Names the code in these files and folders of the package, with all their subfolders."""
     places = [_PACKAGE / name for name in names]
-    files = [file for each in places for file in (each.rglob("*.py") if each.is_dir() else [each])]
+    files = [file for place in places for file in _sources_in(place)]
     return _digest(*(file.read_bytes() for file in sorted(files)))
 
 
 # What any kernel may inline, besides the rest of its own folder.
 KERNEL_SOURCES = ("kinds.py", "units.py", "compiler", "system", "kernels")
+
+
+@functools.cache
+def _machine() -> tuple[Any, ...]:
+    """What Numba compiles for, found without making its compiler."""
+    host = (
+        binding.get_process_triple(),
+        binding.get_host_cpu_name(),
+        codegen.get_host_cpu_features(),
+    )
+    return *host, config.CPU_NAME, config.CPU_FEATURES, binding.llvm_version_info
 
 
 class _ReadOnlyInstall(caching.CacheImpl._locator_classes[1]):
@@ -51,8 +73,7 @@ class _DigestNamedFiles(caching.CompileResultCacheImpl):
         super().__init__(function)
 
     def get_filename_base(self, fullname: str, abiflags: str) -> str:
-        machine = cpu_target.target_context.codegen().magic_tuple()
-        digest = _digest(repr((self._sources, machine, config.BOUNDSCHECK, config.OPT)).encode())
+        digest = _digest(repr((self._sources, _machine(), config.BOUNDSCHECK, config.OPT)).encode())
         return super().get_filename_base(f"{fullname}-{digest}", abiflags)
 
 
@@ -62,10 +83,28 @@ class _KernelCache(caching.FunctionCache):
     def _guard_against_spurious_io_errors(self) -> AbstractContextManager[None]:
         return suppress(Exception)  # a full disk or a damaged file only costs a compilation
 
+    def load_code(self) -> MachineCode | None:
+        with self._guard_against_spurious_io_errors():
+            return MachineCode(*self._cache_file.load(_CODE_KEY))
+        return None
+
+    def save_code(self, code: MachineCode) -> None:
+        with self._guard_against_spurious_io_errors():
+            self._impl.locator.ensure_cache_path()
+            self._cache_file.save(_CODE_KEY, tuple(code))
+
+
+class _NoCache(caching.NullCache):
+    def load_code(self) -> None:
+        pass
+
+    def save_code(self, code: MachineCode) -> None:
+        pass
+
 
 def cache_for(function: Callable[..., Any]) -> Any:
-    """The cache for one kernel; one that keeps nothing where Numba finds no folder."""
+    """The cache for one function; one that keeps nothing where Numba finds no folder."""
     try:
         return _KernelCache(function)
     except (RuntimeError, OSError):
-        return caching.NullCache()
+        return _NoCache()

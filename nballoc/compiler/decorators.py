@@ -27,9 +27,10 @@ from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic, lower_builtin, type_callable, typeof_impl
 
 from nballoc._interrupts import deferring_ctrl_c
-from nballoc.compiler import wrappers
+from nballoc.compiler import machine_code, wrappers
 from nballoc.compiler.caching import cache_for
 from nballoc.compiler.functions import named_by
+from nballoc.compiler.inlining import InlinedPipeline
 from nballoc.compiler.llvm import define_symbol, immortal, symbol_pointer
 
 compile_lock = global_compiler_lock
@@ -89,7 +90,6 @@ class _Compiled:
         self.source = function
         self.__name__ = function.__name__
         self.__doc__ = function.__doc__
-        self._dispatcher: Any = None
 
     @functools.cached_property
     def signature(self) -> Any:
@@ -97,26 +97,50 @@ class _Compiled:
         arguments = [_numba_type(each.annotation) for each in declared.parameters.values()]
         return _numba_type(declared.return_annotation)(*arguments)
 
-    def dispatcher(self) -> Any:
-        if self._dispatcher is None:
-            with _compiling():
-                if self._dispatcher is None:
-                    options = _OPTIONS | {"no_cfunc_wrapper": isinstance(self, kernel)}
-                    dispatcher = CPUDispatcher(self.source, {}, options, self.pipeline)
-                    dispatcher._cache = cache_for(self.source)
-                    dispatcher.compile(self.signature)
-                    dispatcher.disable_compile()
-                    self._dispatcher = immortal(dispatcher)
-        return self._dispatcher
+    def _compile(self, cache: Any = None) -> Any:
+        options = _OPTIONS | {"no_cfunc_wrapper": isinstance(self, kernel)}
+        dispatcher = CPUDispatcher(self.source, {}, options, self.pipeline)
+        dispatcher._cache = cache or dispatcher._cache
+        dispatcher.compile(self.signature)
+        dispatcher.disable_compile()
+        return immortal(dispatcher)
 
-    def _wrapper_address(self) -> int:
-        with _compiling():
-            result = self.dispatcher().overloads[self.signature.args]
-            return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
+
+class _Wrapped(_Compiled):
+    """A function with machine code of its own."""
+
+    _address = 0
+
+    def is_cached(self) -> bool:
+        return cache_for(self.source).load_code() is not None
+
+    def wrapper_address(self) -> int:
+        if not self._address:
+            with _compiling():
+                self._address = self._address or self._load_or_compile()
+        return self._address
+
+    def _load_or_compile(self) -> int:
+        cache = cache_for(self.source)
+        if (code := cache.load_code()) and (address := machine_code.load(code)):
+            return address
+        result = self._compile().overloads[self.signature.args]
+        name = result.fndesc.llvm_cfunc_wrapper_name
+        cache.save_code(machine_code.machine_code_of(result.library, name))
+        return int(result.library.get_pointer_to_function(name))
 
 
 class kernel(_Compiled):
     """A function that compiled callers inline."""
+
+    pipeline = InlinedPipeline
+    _dispatcher: Any = None
+
+    def dispatcher(self) -> Any:
+        if self._dispatcher is None:
+            with _compiling():
+                self._dispatcher = self._dispatcher or self._compile(cache_for(self.source))
+        return self._dispatcher
 
     def __call__(self, *args: Any) -> Any:
         raise TypeError(f"{self.__name__} runs only inside compiled code")
@@ -127,7 +151,7 @@ def _typeof_kernel(value: kernel, _: Any) -> Any:
     return types.Dispatcher(value.dispatcher())
 
 
-class entry(_Compiled):
+class entry(_Wrapped):
     """A function for Python to call as `.call(...)`. It does not check the types of arrays."""
 
     __slots__ = ("call",)  # quicker to read
@@ -139,11 +163,11 @@ class entry(_Compiled):
 
     def _first_call(self, *args: Any) -> Any:
         link(self)
-        self.call, _ = immortal(wrappers.builtin_function(self.__name__, self._wrapper_address()))
+        self.call, _ = immortal(wrappers.builtin_function(self.__name__, self.wrapper_address()))
         return self.call(*args)
 
 
-class routine(_Compiled):
+class routine(_Wrapped):
     """A C function of integers and records.
 
     Python passes a record as its address, and releases the GIL for the call. Compiled code
@@ -173,7 +197,7 @@ class routine(_Compiled):
         return _ANY_ROUTINE(self.link())(*words)
 
     def fill_cell(self) -> None:
-        self._cell.value = self._wrapper_address()
+        self._cell.value = self.wrapper_address()
 
     def __call__(self, *args: Any) -> Any:
         if self._from_python is None:

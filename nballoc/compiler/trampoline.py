@@ -13,7 +13,8 @@ from llvmlite import binding, ir
 from numba.core.runtime import _nrt_python, context, rtsys
 
 from nballoc.compiler.addresses import global_record
-from nballoc.compiler.llvm import define_symbol, immortal, symbol_pointer
+from nballoc.compiler.llvm import define_symbol, symbol_pointer
+from nballoc.compiler.machine_code import new_engine
 from nballoc.compiler.meminfo import ALLOCATOR_FIELDS
 
 _HELPER = "MemInfo_alloc_aligned"
@@ -49,14 +50,7 @@ def _jump_code() -> str:
 
 
 def _compile_jump() -> int:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    machine = binding.Target.from_default_triple().create_target_machine(jit=True)
-    module = binding.parse_assembly(_jump_code())
-    module.triple = machine.triple
-    engine = immortal(binding.create_mcjit_compiler(module, machine))
-    engine.finalize_object()
-    return int(engine.get_function_address("jump"))
+    return int(new_engine(binding.parse_assembly(_jump_code())).get_function_address("jump"))
 
 
 def _redirect() -> None:

@@ -12,6 +12,7 @@ from nballoc.compiler.atomics import atomic_load
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import likely
 from nballoc.compiler.llvm import c_function, immortal
+from nballoc.compiler.objects import drop_reference
 from nballoc.compiler.trampoline import NESTING, SWITCH, switch
 from nballoc.hooks.targets import NUMBA, in_effect, innermost, target_at
 from nballoc.kernels.tables import failure_at
@@ -31,7 +32,6 @@ _NAME = (
 _running_thread_state = c_function(_NAME, _WORD)
 _get_variable = c_function("PyContextVar_Get", types.int32, _WORD, _WORD, _WORD)
 _as_address = c_function("PyLong_AsVoidPtr", _WORD, _WORD)
-_drop_reference = c_function("Py_DecRef", types.void, _WORD)
 
 
 @kernel
@@ -45,7 +45,7 @@ def _target_of_context() -> int:
     if _get_variable(switch().nesting, 0, found) != 0:
         return 0
     address = _as_address(words_at(found, 1)[0])
-    _drop_reference(words_at(found, 1)[0])
+    drop_reference(words_at(found, 1)[0])
     return innermost(address, NUMBA)
 
 

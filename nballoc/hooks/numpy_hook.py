@@ -16,6 +16,7 @@ from nballoc.compiler.atomics import atomic_load
 from nballoc.compiler.decorators import kernel, link, routine
 from nballoc.compiler.intrinsics import below, likely, unlikely
 from nballoc.compiler.llvm import c_function, immortal
+from nballoc.compiler.objects import drop_reference
 from nballoc.hooks.observer import observer, tell
 from nballoc.hooks.targets import (
     NUMPY,
@@ -41,7 +42,6 @@ _MALLOC, _CALLOC, _REALLOC, _FREE = range(1, 5)  # words of a PyDataMem_Allocato
 _USE = ARRAY | BY_ADDRESS
 _NAME = immortal(ctypes.create_string_buffer(numpy_handler.CAPSULE_NAME))
 _capsule_context = c_function("PyCapsule_GetContext", types.int64, types.int64)
-_drop_reference = c_function("Py_DecRef", types.void, types.int64)
 
 
 @kernel
@@ -228,7 +228,7 @@ def _realloc(target: TargetRecord, address: int, nbytes: int) -> int:
 
 @routine
 def _on_capsule_death(capsule: int) -> None:
-    _drop_reference(_capsule_context(capsule))
+    drop_reference(_capsule_context(capsule))
 
 
 _HANDLER = {"malloc": _malloc, "calloc": _calloc, "realloc": _realloc, "free": _free}

@@ -10,15 +10,22 @@ from nballoc.allocators.failures import by_serial, closed
 from nballoc.allocators.piece import MemoryPiece, make_piece
 from nballoc.allocators.pieces import PieceAllocator
 from nballoc.compiler import boxing
+from nballoc.jit.overloading import typed
 from nballoc.jit.types import ARENA, CLASSES, PIECE, PIECE_ALLOCATOR, AnyAllocatorType, PieceType
 from nballoc.kernels.tables import HEAP
 
-typeof_impl.register(PieceAllocator, lambda *_: PIECE_ALLOCATOR)
-typeof_impl.register(Arena, lambda *_: ARENA)
+typeof_impl.register(PieceAllocator, lambda *_: typed(PIECE_ALLOCATOR))
+typeof_impl.register(Arena, lambda *_: typed(ARENA))
 for _kind, _classes in CLASSES.items():
     for _class in _classes:
         as_numba_type.register(_class, _kind)  # for the annotations of a jitclass
-MemoryPiece._numba_type_ = PIECE  # the dispatcher reads this in C, which is faster than `typeof`
+
+
+@typeof_impl.register(MemoryPiece)
+def _typeof_piece(*_: Any) -> Any:
+    """From now on the dispatcher reads the attribute, in C, which is faster than `typeof`."""
+    MemoryPiece._numba_type_ = typed(PIECE)
+    return PIECE
 
 
 def _from_fields(_: int, serial: int, *piece_fields: int) -> BaseAllocator | MemoryPiece:

@@ -1,7 +1,8 @@
 """How a method or attribute of nballoc is declared for compiled code.
 
 A user's function may come from Numba's cache, and then nothing is compiled for it. So each
-declaration is also listed with its allocator class, which links all that it can call.
+declaration is also listed, and `typed` links all that it can call when Numba first sees an
+allocator.
 """
 
 import functools
@@ -11,35 +12,38 @@ from typing import Any
 
 from numba.extending import overload_attribute, overload_method, register_jitable
 
-from nballoc.allocators.arena import Arena
-from nballoc.allocators.pieces import PieceAllocator
+from nballoc.compiler.decorators import link
 from nballoc.compiler.methods import expose_hidden_methods, hidden
 from nballoc.jit.types import ARENA, PIECE, PIECE_ALLOCATOR, Integers
 
 _OPTIONS = {"forceinline": True, "error_model": "numpy"}
-_declared: list[tuple[type, str]] = []
+_declared: list[tuple[type, str, Any]] = []
 
 helper = register_jitable(**_OPTIONS)
 expose_hidden_methods(Integers)
 
 
 def public_names(kind: Any) -> list[str]:
-    return sorted(name for owner, name in _declared if isinstance(kind, owner) and name[0] != "_")
+    return sorted(
+        name for owner, name, _ in _declared if isinstance(kind, owner) and name[0] != "_"
+    )
 
 
-def _enlist(kind: type, name: str, function: Any) -> None:
-    _declared.append((kind, name))
-    if isinstance(ARENA, kind):
-        Arena._overloads.append(function)
-    if isinstance(PIECE_ALLOCATOR, kind) or isinstance(PIECE, kind):
-        PieceAllocator._overloads.append(function)
+@functools.cache
+def typed(kind: Integers) -> Integers:
+    """The type of an object that is on its way into compiled code."""
+    kinds = (ARENA,) if kind == ARENA else (PIECE_ALLOCATOR, PIECE)
+    link(
+        *(function for owner, _, function in _declared if any(isinstance(k, owner) for k in kinds))
+    )
+    return kind
 
 
 def choice(kind: type, name: str) -> Callable[[Any], Any]:
     """Declare a method by a function from its argument types to its implementation."""
 
     def declare(choose: Any) -> Any:
-        _enlist(kind, name, inspect.unwrap(choose))
+        _declared.append((kind, name, inspect.unwrap(choose)))
         options = {"jit_options": _OPTIONS, "strict": False, "prefer_literal": True}
         return overload_method(kind, hidden(name), **options)(choose)
 
@@ -67,7 +71,7 @@ def attribute(kind: type, name: str) -> Callable[[Any], Any]:
     """Declare an attribute by its implementation alone."""
 
     def declare(implementation: Any) -> Any:
-        _enlist(kind, name, implementation)
+        _declared.append((kind, name, implementation))
         overload_attribute(kind, name, jit_options=_OPTIONS, strict=False)(
             lambda self: implementation
         )

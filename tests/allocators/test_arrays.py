@@ -151,3 +151,17 @@ def test_large_arrays_of_a_pool_start_at_different_places_in_a_page(pool):
 def test_a_capped_pool_spends_nothing_on_that():
     pool = Pool(limit=64 * MIB)
     assert len([pool.empty(MIB, np.uint8) for _ in range(64)]) == 64
+
+
+@pytest.mark.parametrize("shape", [5, (2, 3), (), (0, 2), (1, 2, 3, 4), (1,) * 5, [2], np.int8(3)])
+@pytest.mark.parametrize("dtype", [np.float64, np.dtype("i2"), np.bool_, int, complex, ">f4"])
+def test_the_native_way_and_the_general_one_both_agree_with_numpy(shape, dtype):
+    pool, expected = Pool(), np.zeros(shape, dtype)
+    pool.empty(shape, dtype).fill(1)
+    array = pool.zeros(shape, dtype)
+    array.flags.writeable = False
+    array.flags.writeable = True
+    assert (array.shape, array.dtype, array.flags.carray) == (expected.shape, expected.dtype, True)
+    assert (array.tobytes(), pool.stats().allocation_count) == (expected.tobytes(), 1)
+    del array
+    assert pool.stats().allocation_count == 0

@@ -31,6 +31,7 @@ def test_an_allocator_links_all_that_compiled_code_can_call(kind):
             return arena.empty(1), arena.zeros(1), arena.release(arena.mark())
 
         allocator = nballoc.{kind}()
+        numba.typeof(allocator)
         linked = decorators._linked.copy()
         function = numba.njit({kind})
         function(allocator)

@@ -42,7 +42,7 @@ def compile_planner(timeout: float) -> None:
     """Do it ahead, so that it does not count against the timeout."""
     searching = (branching.advance, branching.settle) if timeout > 0 else ()
     for function in (skyline.advance, fit.advance, *searching):
-        function.dispatcher()
+        function.wrapper_address()
 
 
 class Solver:
