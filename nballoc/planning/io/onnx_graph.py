@@ -1,19 +1,21 @@
 """`buffers_from_onnx`: the values of an ONNX graph, with their roles and lifetimes."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nballoc._extras import import_extra
 from nballoc.kinds import BufferKind
 from nballoc.planning.assignment.buffer import Buffer
-from nballoc.planning.io.onnx_shapes import infer_tensors, initializer_names, subgraphs
-from nballoc.units import require_type
+from nballoc.planning.io.onnx_model import initializer_names, is_standard, own_copy, subgraphs
+from nballoc.planning.io.onnx_shapes import infer_tensors
 
-_PACKED_BITS = {
+# The types whose NumPy dtype may be wider: packed ones, and before onnx 1.19 all that NumPy lacks.
+_BITS = {
     **dict.fromkeys(("INT2", "UINT2"), 2),
     **dict.fromkeys(("INT4", "UINT4", "FLOAT4E2M1"), 4),
     **dict.fromkeys(("FLOAT6E2M3", "FLOAT6E3M2"), 6),
+    **dict.fromkeys(("FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ"), 8),
+    "BFLOAT16": 16,
 }
 
 
@@ -30,44 +32,23 @@ def buffers_from_onnx(
             place (`{"x[0]": 8}`), or the whole shape of a value (`{"x": (8, 3)}`).
     """
     onnx = import_extra("onnx", extra="onnx")
-    model, folder = _own_copy(onnx, model_or_path)
+    model = own_copy(onnx, model_or_path)
     graph = model.graph
     kinds, lower, upper = _lifetimes(graph)
     numbers = [name for name, kind in kinds.items() if kind == BufferKind.PARAMETER]
     number_of = {name: number for number, name in enumerate(numbers)}
     buffers = []
-    for name, (element, shape) in infer_tensors(onnx, model, list(kinds), dims, folder).items():
+    for name, (element, shape) in infer_tensors(onnx, model, list(kinds), dims).items():
         life = lower[name], upper[name]
         role: dict[str, Any] = {"kind": kinds[name], "parameter_number": number_of.get(name)}
-        bits = _PACKED_BITS.get(onnx.TensorProto.DataType.Name(element))
-        if bits is None:
-            dtype = onnx.helper.tensor_dtype_to_np_dtype(element)
+        bits = _BITS.get(onnx.TensorProto.DataType.Name(element))
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(element)
+        if bits is None or bits == 8 * dtype.itemsize:
             buffers.append(Buffer.array(name, shape, dtype, *life, **role))
         else:
             count = Buffer.array(name, shape, "uint8", *life).size
             buffers.append(Buffer(name, (count * bits + 7) // 8, *life, **role))
     return buffers
-
-
-def _own_copy(onnx: Any, source: Any) -> tuple[Any, str | None]:
-    """A model that may be changed, and the folder of its external data if that is known."""
-    if isinstance(source, onnx.ModelProto):
-        if not source.HasField("graph"):
-            raise ValueError("the model has no graph")
-        model = onnx.ModelProto()
-        model.CopyFrom(source)
-        return model, None
-    require_type(source, str | os.PathLike, "expected an onnx.ModelProto or a path")
-    path = os.fspath(source)
-    try:
-        model = onnx.load(path, load_external_data=False)
-    except (OSError, MemoryError):
-        raise
-    except Exception as error:  # the parser of each format has errors of its own
-        raise ValueError(f"{path} is not an ONNX model: {error}") from None
-    if not (model.HasField("graph") and model.ir_version):
-        raise ValueError(f"{path} is not an ONNX model: it has no graph or no IR version")
-    return model, os.path.dirname(path)
 
 
 def _lifetimes(graph: Any) -> tuple[dict[str, BufferKind], dict[str, int], dict[str, int]]:
@@ -82,7 +63,7 @@ def _lifetimes(graph: Any) -> tuple[dict[str, BufferKind], dict[str, int], dict[
                     f"node {step} ({node.op_type}) reads {name!r}, which nothing before it defines"
                 )
             upper[name] = step + 1
-        is_constant = node.op_type == "Constant" and node.domain in ("", "ai.onnx")
+        is_constant = node.op_type == "Constant" and is_standard(node)
         for name in filter(None, node.output):
             if name in kinds:
                 raise ValueError(f"node {step} ({node.op_type}) defines {name!r} a second time")

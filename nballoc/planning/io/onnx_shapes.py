@@ -1,50 +1,65 @@
 """The element type and shape of each value of an ONNX graph, from onnx's shape inference."""
 
-import math
+import functools
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nballoc.allocators.arrays import Shape, as_shape
+from nballoc.planning.io.onnx_model import (
+    declared_values,
+    drop_weights,
+    is_standard,
+    spell_out_defaults,
+    subgraphs,
+)
+from nballoc.planning.io.onnx_values import declare_computed_shapes, fixed_shape
 from nballoc.units import as_count
-
-_LARGEST_SHAPE_DATA = 1024  # elements; larger initializers are weights, which no shape depends on
-
-
-def subgraphs(node: Any) -> Iterator[Any]:
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield attribute.g
-        yield from attribute.graphs
-
-
-def initializer_names(graph: Any) -> list[str]:
-    sparse = [each.values for each in graph.sparse_initializer]
-    return [each.name for each in (*graph.initializer, *sparse)]
 
 
 def infer_tensors(
-    onnx: Any, model: Any, names: list[str], dims: Mapping[str, Any] | None, folder: str | None
+    onnx: Any, model: Any, names: list[str], dims: Mapping[str, Any] | None
 ) -> dict[str, tuple[int, Shape]]:
     """The element type and shape of each named value. Changes `model`."""
     known = _Dims(dims)
-    _declare_initializers(onnx, model, folder)
+    drop_weights(onnx, model.graph)
+    spell_out_defaults(onnx, model)
     declared = {dim.dim_param for each in _all_values(model.graph) for dim in _dims_of(each)}
     known.fill(model.graph)
-    while True:
-        try:
-            model = onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True)
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-            hint = " with these dims" if dims else ""
-            raise ValueError(f"the model's shapes do not agree{hint}: {error}".strip()) from None
-        changes = known.fill(model.graph), _declare_dropout_masks(onnx, model)
-        if not any(changes):
-            break
-    types = {each.name: each.type for each in _values(model.graph)}
+    try:
+        model = _infer(onnx, model, names, known)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        hint = " with these dims" if dims else ""
+        raise ValueError(f"the model's shapes do not agree{hint}: {error}".strip()) from None
+    types = {each.name: each.type for each in declared_values(model.graph)}
     tensors = {name: _tensor(onnx, name, types.get(name), declared) for name in names}
     if unused := [key for key in known.sizes if key not in known.used]:
         warnings.warn(f"dims has entries that the model does not use: {unused}", stacklevel=3)
     return tensors
+
+
+def _infer(onnx: Any, model: Any, names: list[str], known: "_Dims") -> Any:
+    """Each source of shapes may help the others, so they take turns until none adds any."""
+    infer = functools.partial(onnx.shape_inference.infer_shapes, strict_mode=True)
+    while True:
+        model = infer(model)
+        changes = known.fill(model.graph), _declare_dropout_masks(model.graph)
+        if declare_computed_shapes(onnx, model) or any(changes):
+            continue
+        if (open_count := _count_open(model.graph, names)) == 0:
+            return model
+        try:  # the last resort, which also looks into subgraphs and functions
+            propagated = infer(model, data_prop=True)
+        except onnx.shape_inference.InferenceError:  # it refuses some valid models
+            return model
+        if not known.fill(propagated.graph) and _count_open(propagated.graph, names) == open_count:
+            return propagated
+        model = propagated
+
+
+def _count_open(graph: Any, names: list[str]) -> int:
+    values = {each.name: each for each in declared_values(graph)}
+    return sum(fixed_shape(values.get(name)) is None for name in names)
 
 
 class _Dims:
@@ -98,13 +113,8 @@ class _Dims:
         return has_changed
 
 
-def _values(graph: Any) -> list[Any]:
-    """The declared values. Of two with one name, the later is the more exact."""
-    return [*graph.value_info, *graph.output, *graph.input]
-
-
 def _all_values(graph: Any) -> Iterator[Any]:
-    yield from _values(graph)
+    yield from declared_values(graph)
     for node in graph.node:
         for inner in subgraphs(node):
             yield from _all_values(inner)
@@ -114,49 +124,20 @@ def _dims_of(value: Any) -> Any:
     return value.type.tensor_type.shape.dim
 
 
-def _declare_initializers(onnx: Any, model: Any, folder: str | None) -> None:
-    """List each initializer as a dense input, and drop the data that no shape can depend on."""
-    graph, external = model.graph, onnx.external_data_helper
-    layouts = {each.name: (each.data_type, list(each.dims)) for each in graph.initializer}
-    for each in graph.sparse_initializer:
-        layouts[each.values.name] = each.values.data_type, list(each.dims)
-    graph.ClearField("sparse_initializer")
-    small = [each for each in graph.initializer if math.prod(each.dims) <= _LARGEST_SHAPE_DATA]
-    for each in small:
-        is_index = each.data_type in (onnx.TensorProto.INT64, onnx.TensorProto.INT32)
-        if folder is not None and is_index and external.uses_external_data(each):
-            try:
-                external.load_external_data_for_tensor(each, folder)
-            except (OSError, onnx.checker.ValidationError):
-                continue  # if a shape needs it, that shape is reported as unknown
-            each.data_location = onnx.TensorProto.DEFAULT
-    _replace(graph, "initializer", [e for e in small if not external.uses_external_data(e)])
-    inputs = [each for each in graph.input if each.name not in layouts]
-    inputs += [onnx.helper.make_tensor_value_info(name, *each) for name, each in layouts.items()]
-    _replace(graph, "input", inputs)
-
-
-def _replace(graph: Any, field: str, items: list[Any]) -> None:
-    graph.ClearField(field)
-    getattr(graph, field).extend(items)
-
-
-def _declare_dropout_masks(onnx: Any, model: Any) -> bool:
+def _declare_dropout_masks(graph: Any) -> bool:
     """Before opset 10 a mask is like the input, which onnx does not infer. Returns if any was."""
-    graph = model.graph
-    values = {each.name: each for each in _values(graph)}
+    values = {each.name: each for each in declared_values(graph)}
     has_changed = False
     for node in graph.node:
-        if node.op_type != "Dropout" or node.domain not in ("", "ai.onnx"):
+        if node.op_type != "Dropout" or not is_standard(node):
             continue
         source = values.get(node.input[0]) if node.input else None
-        if source is None or not source.type.tensor_type.HasField("shape"):
+        if source is None or fixed_shape(source) is None:
             continue
         for name in filter(None, node.output[1:]):
             mask = values[name] if name in values else graph.value_info.add(name=name)
             tensor = mask.type.tensor_type
-            is_known = all(dim.HasField("dim_value") for dim in _dims_of(source))
-            if is_known and not tensor.HasField("shape"):
+            if not tensor.HasField("shape"):
                 tensor.elem_type = tensor.elem_type or source.type.tensor_type.elem_type
                 tensor.shape.CopyFrom(source.type.tensor_type.shape)
                 tensor.shape.SetInParent()
@@ -174,6 +155,11 @@ def _tensor(onnx: Any, name: str, kind: Any, declared: set[str]) -> tuple[int, S
             f"onnx cannot infer the type of {name!r}; declare it in the graph's value_info"
         )
     tensor = kind.tensor_type
+    if tensor.elem_type not in onnx.TensorProto.DataType.values():
+        raise ValueError(
+            f"{name!r} has the element type {tensor.elem_type}, which onnx {onnx.__version__} "
+            "does not know; upgrade onnx"
+        )
     if tensor.elem_type == onnx.TensorProto.STRING:
         raise ValueError(f"{name!r} holds strings, which have no fixed size")
     if not tensor.HasField("shape"):

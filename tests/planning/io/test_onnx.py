@@ -1,3 +1,5 @@
+import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -145,9 +147,71 @@ def test_wrong_dims():
         buffers_from_onnx(model, dims={"N": 2, "M": 2, "K": 1})
 
 
-def test_sub_byte_types_are_packed():
-    found = by_name(model_of("g (int4[5] x) => (float[5] y) { y = Cast <to = 1> (x) }"))
-    assert (found["x"].size, found["x"].dtype) == (3, np.uint8)
+@pytest.mark.parametrize(
+    "name", sorted({*onnx.TensorProto.DataType.keys()} - {"UNDEFINED", "STRING"})
+)
+def test_every_element_type_has_the_size_in_its_name(name):
+    bits = {"BOOL": 8, "FLOAT": 32, "DOUBLE": 64}.get(name) or int(re.search(r"\d+", name)[0])
+    model = model_of("g (float[5] x) => (float[5] x) {}")
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.elem_type = onnx.TensorProto.DataType.Value(name)
+    (buffer,) = buffers_from_onnx(model)
+    assert buffer.size == math.ceil(5 * bits / 8)
+    assert bits >= 8 or buffer.dtype == np.uint8
+
+
+def test_a_dtype_that_is_too_wide_is_not_believed(monkeypatch):
+    """This is the answer of onnx 1.18."""
+    monkeypatch.setattr(onnx.helper, "tensor_dtype_to_np_dtype", lambda _: np.dtype("float32"))
+    assert by_name(model_of("g (bfloat16[5] x) => (bfloat16[5] x) {}"))["x"].size == 10
+
+
+OUTER = "one = Constant <value_ints = [1]> () column = Unsqueeze(q, one) "
+FLATTEN = "n = Size(outer) shape = Unsqueeze(n, zero) y = Reshape(outer, shape)"
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        *((OUTER + f"y = {name}(column, k)", (4, 6)) for name in ("Mul", "Add", "Sub")),
+        (OUTER + "outer = Mul(column, k) zero = Constant <value_ints = [0]> () " + FLATTEN, (24,)),
+        (
+            """s = Shape(k) two = Constant <value_ints = [2]> () half = Div(s, two)
+            shape = Concat <axis = 0> (two, half) y = Reshape(k, shape)""",
+            (2, 3),
+        ),
+        (
+            """a = Size(q) b = Size(k) one = Constant <value_int = 1> () r = Range(a, b, one)
+            y = ConstantOfShape(r)""",
+            (4, 5),
+        ),
+        (
+            """s = Shape(k) c = Constant <value = bool {1}> () y = If (c) <
+            then_branch = t () => (float[?] a) { a = ConstantOfShape(s) },
+            else_branch = e () => (float[?] b) { b = Neg(k) }>""",
+            (6,),
+        ),
+    ],
+)
+def test_shapes_that_the_graph_computes(body, shape):
+    model = model_of(f"g (float[4] q, float[6] k) => (float[] y) {{ {body} }}")
+    assert by_name(model)["y"].shape == shape
+
+
+def test_a_computed_shape_must_agree_with_the_declared_one():
+    model = model_of("g (float[4] x) => (float[5] y) { s = Shape(x) y = ConstantOfShape(s) }")
+    with pytest.raises(ValueError, match="do not agree: axis 0 of 'y' is 4, not 5"):
+        buffers_from_onnx(model)
+
+
+def test_a_long_vector_is_not_taken_for_a_shape():
+    model = model_of(f"g (float[{2**40}] x) => (float[] y) {{ y = Add(x, x) }}")
+    assert by_name(model)["y"].size == 2**42
+
+
+def test_an_operator_that_onnx_infers_from_its_definition():
+    model = model_of("g (float[3, 3, 3, 1] x) => (float[] y) { y = MeanVarianceNormalization(x) }")
+    assert by_name(model)["y"].shape == (3, 3, 3, 1)
 
 
 @pytest.mark.parametrize(
@@ -178,6 +242,51 @@ def test_external_data_is_read_only_for_shapes(tmp_path):
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([2, 3]), "shape"))
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     assert by_name(tmp_path / "m.onnx")["y"].shape == (2, 3)
+
+
+def external_constant(name, values):
+    tensor = onnx.numpy_helper.from_array(np.array(values))
+    return onnx.helper.make_node("Constant", [], [name], value=tensor)
+
+
+def save_apart(model, path):
+    options = {"location": "data", "size_threshold": 0, "convert_attribute": True}
+    onnx.save(model, path, save_as_external_data=True, **options)
+
+
+@pytest.mark.parametrize("place", ["graph", "subgraph", "function"])
+@pytest.mark.parametrize(
+    ("node", "values", "shape"),
+    [("Reshape(x, c)", [3, 2], (3, 2)), ('Resize(x, "", c)', np.float32([2, 1]), (4, 3))],
+)
+def test_external_constants_are_read_wherever_they_are(
+    tmp_path, monkeypatch, place, node, values, shape
+):
+    branch = f"() => (float[] z) {{ z = {node} }}"
+    body = {
+        "graph": f"y = {node}",
+        "subgraph": f"y = If (b) <then_branch = t {branch}, else_branch = e {branch}>",
+        "function": "y = own.f(x)",
+    }[place]
+    model = parse(f"""<ir_version: 10, opset_import: ["" : 21, "own" : 1]>
+        g (float[2, 3] x, bool b) => (float[] y) {{ {body} }}
+        <domain: "own", opset_import: ["" : 21]> f (x) => (z) {{ z = {node} }}""")
+    branches = [each.g for each in model.graph.node[0].attribute]
+    for each in (*model.functions, *(branches or [model.graph])):
+        each.node.insert(0, external_constant("c", values))
+    monkeypatch.chdir(tmp_path)
+    save_apart(model, "m.onnx")
+    assert by_name("m.onnx")["y"].shape == shape
+
+
+def test_a_shape_in_a_missing_data_file_is_unknown(tmp_path):
+    model = model_of("g (float[6] x) => (float[?, ?] y) { y = Reshape(x, c) }")
+    model.graph.node.insert(0, external_constant("c", [2, 3]))
+    save_apart(model, tmp_path / "m.onnx")
+    (tmp_path / "data").unlink()
+    with pytest.raises(ValueError, match=r"'y\[0\]'.* is unknown"):
+        buffers_from_onnx(tmp_path / "m.onnx")
+    assert by_name(tmp_path / "m.onnx", dims={"y": (2, 3)})["c"].kind == CONSTANT
 
 
 def test_the_plan_command_takes_a_whole_shape(tmp_path, capsys):
