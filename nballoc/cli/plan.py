@@ -14,7 +14,7 @@ from nballoc._files import require_folder_of
 from nballoc.cli import common
 from nballoc.cli.common import FAILED, SUCCESS, complain, exact_bytes, print_figures
 from nballoc.display.plots import plot_saver
-from nballoc.planning.planner import Progress, plan_with_progress
+from nballoc.planning.planner import Progress, make_plan
 from nballoc.units import format_bytes
 
 _REDRAW_SECONDS = 0.1
@@ -30,6 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--timeout", metavar="S", type=float, default=10.0, help="default: 10 seconds"
     )
     parser.add_argument("--seed", metavar="N", type=int, default=0)
+    parser.add_argument(
+        "--ignore-pins", action="store_true", help="plan afresh, whatever the offset column says"
+    )
     parser.add_argument(
         "--dim",
         metavar="NAME=N",
@@ -53,7 +56,7 @@ def _read(arguments: argparse.Namespace) -> Lifetimes:
     if not arguments.file.lower().endswith(".onnx"):
         if arguments.dim:
             raise ValueError(f"--dim is for a .onnx model, and {arguments.file} is read as CSV")
-        return Lifetimes.read_csv(arguments.file)
+        return Lifetimes._read(arguments.file, keeps_pins=not arguments.ignore_pins)
     try:
         buffers = buffers_from_onnx(arguments.file, dims=dict(arguments.dim or ()))
     except ValueError as error:
@@ -64,6 +67,13 @@ def _read(arguments: argparse.Namespace) -> Lifetimes:
     lower, upper, size = columns
     alignment = [each.dtype.alignment for each in buffers]
     return Lifetimes(lower, upper, size, alignment=alignment, ids=[each.name for each in buffers])
+
+
+def _describe_pins(lifetimes: Lifetimes) -> str | None:
+    if not (count := int((lifetimes.offset >= 0).sum())):
+        return None
+    share = "every buffer" if count == len(lifetimes) else f"{count} of {len(lifetimes)} buffers"
+    return f"{share}, by the offset column; --ignore-pins plans them afresh"
 
 
 @contextmanager
@@ -96,22 +106,26 @@ def run(arguments: argparse.Namespace) -> int:
         require_folder_of(arguments.output)
     with common.reporting_warnings():
         lifetimes = _read(arguments)
+    pins = _describe_pins(lifetimes)
     try:
         with _progress_line() as progress:
-            plan = plan_with_progress(
+            plan = make_plan(
                 lifetimes, arguments.capacity, arguments.timeout, arguments.seed, progress
             )
     except (InfeasibleError, PlanTimeoutError) as error:
         complain(error)
+        if pins:
+            complain(f"pinned: {pins}")
         return FAILED
     if arguments.output:
         plan.to_csv(arguments.output)
     print_figures(
         {
             "buffers": str(len(lifetimes)),
+            **({"pinned": pins} if pins else {}),
             "peak": exact_bytes(plan.peak),
             "lower bound": exact_bytes(plan.lower_bound),
-            "optimal": "yes" if plan.optimal else "not proved",
+            "optimal": plan._verdict(),
         }
     )
     if save_plot:

@@ -51,3 +51,12 @@ def stable_order(values: Ints) -> Ints:
         words &= (1 << shift) - 1
         order = order[words.view(np.int64)] if low else words.view(np.int64)
     return order
+
+
+def order_by(*keys: Ints) -> Ints:
+    """A stable `argsort` by the first key, then the next; several times faster than `lexsort`."""
+    order = np.arange(len(keys[0]))
+    for key in reversed(keys):
+        if (key != key[:1]).any():
+            order = order[stable_order(key[order])]
+    return order

@@ -15,12 +15,14 @@ from nballoc.units import format_bytes
 
 
 def _timeline(table: Table, offsets: Ints | None, peak: int) -> Timeline:
-    times, live = live_bytes(table.lower, table.upper, table.size)
+    used = table.stretches()
+    times, live = live_bytes(used.lower, used.upper, used.size)
     if offsets is None:
         return Timeline(times, live)
-    kind = np.zeros(len(table.size), np.uint8)
-    columns = table.lower, table.upper, np.asarray(offsets), table.size, kind
-    return Timeline(times, live, Placement(*columns, table.name_of, peak))
+    kind = np.zeros(len(used.size), np.uint8)
+    columns = used.lower, used.upper, used.offsets(np.asarray(offsets)), used.size, kind
+    placement = Placement(*columns, lambda each: table.name_of(int(used.row[each])), peak)
+    return Timeline(times, live, placement)
 
 
 @unhooked

@@ -4,7 +4,7 @@ import numpy as np
 
 from nballoc.compiler.decorators import entry, kernel
 from nballoc.compiler.intrinsics import highest_bit
-from nballoc.planning.arrays import Ints, ints, stable_order
+from nballoc.planning.arrays import Ints, ints, order_by, stable_order
 
 _DENSE = 4  # time steps for each buffer, below which a table of all times beats a sort
 
@@ -17,7 +17,7 @@ def event_order(lower: Ints, upper: Ints) -> Ints:
     """
     rows = np.arange(len(lower))
     rank = np.concatenate([2 * rows + 1, np.where(lower == upper, 2 * rows + 2, 0)])
-    order = np.lexsort((rank, np.concatenate([lower, upper])))
+    order = order_by(np.concatenate([lower, upper]), rank)
     return ints(np.concatenate([rows, ~rows])[order])
 
 

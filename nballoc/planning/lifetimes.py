@@ -12,7 +12,7 @@ from nballoc.planning.arrays import Ints
 from nballoc.planning.events import most_live
 from nballoc.planning.io.csv_reader import MAX_BYTES, read_table
 from nballoc.planning.io.csv_writer import write_table
-from nballoc.planning.table import checked_table
+from nballoc.planning.table import Table, checked_table
 from nballoc.units import format_bytes, parse_bytes
 
 
@@ -49,10 +49,19 @@ class Lifetimes:
 
         Anything wrong or ambiguous in it is a `ValueError` with the file, line and cause.
         """
-        lifetimes = cls.__new__(cls)
-        lifetimes._table, doubts = read_table(os.fspath(path), parse_bytes(max_bytes, "max_bytes"))
+        return cls._read(os.fspath(path), parse_bytes(max_bytes, "max_bytes"))
+
+    @classmethod
+    def _read(cls, path: str, max_bytes: int = MAX_BYTES, *, keeps_pins: bool = True) -> Self:
+        table, doubts = read_table(path, max_bytes, keeps_pins)
         for message in doubts:
-            warnings.warn(message, stacklevel=2)
+            warnings.warn(message, stacklevel=3)
+        return cls._of(table)
+
+    @classmethod
+    def _of(cls, table: Table) -> Self:
+        lifetimes = cls.__new__(cls)
+        lifetimes._table = table
         return lifetimes
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
@@ -92,7 +101,8 @@ class Lifetimes:
     def lower_bound(self) -> int:
         """The most bytes that are live at once. No placement has a lower peak."""
         if self._lower_bound is None:
-            self._lower_bound = most_live(self.lower, self.upper, self.size)
+            used = self._table.stretches() if self._table.shares_gaps else self._table
+            self._lower_bound = most_live(used.lower, used.upper, used.size)
         return self._lower_bound
 
     def plot(self, ax: Any = None) -> Any:

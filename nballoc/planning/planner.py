@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from nballoc.compiler.numpy_handler import unhooked
 from nballoc.display.style import counted
 from nballoc.errors import InfeasibleError, PlanTimeoutError
 from nballoc.planning import displays
 from nballoc.planning.arrays import Ints, frozen, ints
-from nballoc.planning.events import find_overlap
 from nballoc.planning.io.csv_writer import write_table
 from nballoc.planning.lifetimes import Lifetimes
 from nballoc.planning.packing.base import INFINITY
@@ -21,7 +21,7 @@ from nballoc.planning.packing.problem import Problem
 from nballoc.planning.packing.solver import Solver, compile_planner
 from nballoc.units import as_count, check_timeout, format_bytes, parse_bytes, require_type
 
-_GREEDY_SECONDS = 0.5  # that the portfolio may take, however short a timeout is
+GREEDY_SECONDS = 0.5  # that the portfolio may take, however short a timeout is
 
 Progress = Callable[[int, int], None]  # the best peak so far, and the bound
 
@@ -56,7 +56,7 @@ class Plan:
         for fault, is_broken in rules.items():
             if is_broken.any():
                 raise ValueError(f"buffer {table.name_of(int(is_broken.argmax()))!r} {fault}")
-        if clash := find_overlap(table.lower, table.upper, table.size, ints(offsets)):
+        if clash := table.find_clash(ints(offsets)):
             first, second = map(table.name_of, clash)
             raise ValueError(f"buffers {first!r} and {second!r} overlap while both are live")
 
@@ -64,24 +64,37 @@ class Plan:
         """Write the lifetimes with an `offset` column, as MiniMalloc does."""
         write_table(path, self.lifetimes._table, ints(self.offsets))
 
+    @unhooked
+    def _verdict(self) -> str:
+        """With pins, a plan can be the best there is and still lie far above the bound."""
+        if not self.optimal:
+            return "not proved"
+        is_held = (self.lifetimes.offset >= 0).any() and self.peak > self.lower_bound
+        return "only given the pins" if is_held else "yes"
+
+    def _summary(self) -> str:
+        verdict = self._verdict()
+        return {"yes": "optimal", "not proved": "not proved optimal"}.get(
+            verdict, f"optimal {verdict}"
+        )
+
     def plot(self, ax: Any = None) -> Any:
         """Draw each buffer by time and offset on `ax`, or on a new figure. Returns the Axes.
 
         Needs the extra `plot`.
         """
-        title = f"Plan of {counted(len(self.offsets), 'buffer')}{', optimal' * self.optimal}"
+        title = f"Plan of {counted(len(self.offsets), 'buffer')}"
+        title += f", {self._summary()}" * self.optimal
         return displays.plot_table(title, self.lifetimes._table, ax, self.offsets, self.peak)
 
     def _repr_html_(self) -> str:
-        verdict = "yes" if self.optimal else "not proved"
-        figures = {"peak": format_bytes(self.peak), "optimal": verdict}
+        figures = {"peak": format_bytes(self.peak), "optimal": self._verdict()}
         return displays.table_html("Plan", self.lifetimes._table, figures, self.offsets, self.peak)
 
     def __repr__(self) -> str:
-        verdict = "optimal" if self.optimal else "not proved optimal"
         return (
             f"<Plan: {counted(len(self.offsets), 'buffer')}, peak {format_bytes(self.peak)}, "
-            f"lower bound {format_bytes(self.lower_bound)}, {verdict}>"
+            f"lower bound {format_bytes(self.lower_bound)}, {self._summary()}>"
         )
 
 
@@ -95,11 +108,16 @@ def plan(
     none, or `PlanTimeoutError`. `timeout=0` is the portfolio alone. One seed always gives the
     same plan, unless the timeout cuts the search short.
     """
-    return plan_with_progress(lifetimes, capacity, timeout, seed, lambda *_: None)
+    return make_plan(lifetimes, capacity, timeout, seed)
 
 
-def plan_with_progress(
-    lifetimes: Lifetimes, capacity: int | str | None, timeout: float, seed: int, progress: Progress
+def make_plan(
+    lifetimes: Lifetimes,
+    capacity: int | str | None,
+    timeout: float,
+    seed: int,
+    progress: Progress = lambda *_: None,
+    greedy_seconds: float = GREEDY_SECONDS,
 ) -> Plan:
     require_type(lifetimes, Lifetimes, "plan needs Lifetimes")
     check_timeout(timeout)
@@ -118,7 +136,7 @@ def plan_with_progress(
             if solver.peak != INFINITY:
                 progress(solver.peak, solver.bound)
 
-    run(solver.greedy_steps(), max(timeout, _GREEDY_SECONDS) if timeout else math.inf)
+    run(solver.greedy_steps(), max(timeout, greedy_seconds) if timeout else math.inf)
     run(solver.search_steps(), timeout)
     if capacity is not None and solver.peak > capacity:
         raise _no_plan(lifetimes, solver, capacity, timeout)
@@ -137,4 +155,8 @@ def _no_plan(lifetimes: Lifetimes, solver: Solver, capacity: int, timeout: float
             f"found no plan within {capacity} bytes while buffers count as live in their gaps; "
             "one that uses the gaps may exist"
         )
-    return InfeasibleError(f"no plan fits {capacity} bytes: any needs at least {solver.bound}")
+    pins = int((lifetimes.offset >= 0).sum())
+    given = f" with {counted(pins, 'buffer')} pinned" if pins else ""
+    return InfeasibleError(
+        f"no plan fits {capacity} bytes: any needs at least {solver.bound}{given}"
+    )

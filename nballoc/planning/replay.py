@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from nballoc.allocators.allocator import Allocator
 from nballoc.allocators.pieces import PieceAllocator
 from nballoc.compiler.decorators import entry
 from nballoc.compiler.numpy_handler import unhooked
+from nballoc.devices.base import Device, Region
 from nballoc.display.style import counted
 from nballoc.kernels.alloc.allocate import allocate
 from nballoc.kernels.alloc.handles import free_piece
@@ -62,6 +64,21 @@ class Replay:
             f"<Replay: {counted(len(self.offsets), 'buffer')}, peak {format_bytes(self.peak)}, "
             f"fragmentation {self.fragmentation:.1%}>"
         )
+
+
+class _Offsets(Device):
+    """Room for any table, with no memory behind it."""
+
+    def _open(self, limit: int | None, alignment: int) -> Region:
+        return Region(alignment, 2**62, has_bytes=False)
+
+    def _close(self, region: Region) -> None:
+        pass
+
+
+def boundless_allocator(policy: str, alignment: int) -> Allocator:
+    """An allocator that is only good for replays, but for those of any size."""
+    return Allocator(alignment=alignment, policy=policy, device=_Offsets())
 
 
 @entry

@@ -7,6 +7,7 @@ import numpy as np
 
 from nballoc.planning.arrays import Ints, frozen
 from nballoc.planning.events import find_overlap
+from nballoc.planning.gaps import Stretches, stretches_of
 from nballoc.units import INT64_MAX
 
 TOTAL_LIMIT = 2**61  # leaves the planner room to add any two offsets
@@ -16,7 +17,7 @@ Refusal = Callable[[int, str], ValueError]  # the error for a row and its fault
 
 
 class Table(NamedTuple):
-    """One row for each buffer. Kernels trust these arrays, so only `checked_table` makes one."""
+    """One row for each buffer. Kernels trust these arrays, so only this module makes one."""
 
     lower: Ints
     upper: Ints
@@ -25,30 +26,56 @@ class Table(NamedTuple):
     offset: Ints
     ids: list[str] | None  # None where they are the row numbers
     gaps: list[str] | None
+    hint: Ints | None = None  # MiniMalloc's wish for each offset, which is only passed on
+    shares_gaps: bool = False  # some pinned buffer lies in the gap of another
 
     def name_of(self, row: int) -> str:
         return str(row) if self.ids is None else self.ids[row]
+
+    def stretches(self) -> Stretches:
+        """The buffers as they count as live: whole, unless the pins need their gaps."""
+        gaps = self.gaps if self.shares_gaps else None
+        return stretches_of(self.lower, self.upper, self.size, gaps, only=self.offset >= 0)
+
+    def find_clash(self, offsets: Ints) -> list[int]:
+        """Two rows that use the same bytes at once, if any do. One at -1 is left out."""
+        used = stretches_of(self.lower, self.upper, self.size, self.gaps, only=offsets >= 0)
+        clash = find_overlap(used.lower, used.upper, used.size, used.offsets(offsets))
+        return sorted(int(used.row[each]) for each in clash or ())
 
 
 def checked_table(
     columns: Mapping[str, Any], ids: list[str] | None, gaps: list[str] | None, refusal: Refusal
 ) -> Table:
-    """Read-only copies of the columns, of which `alignment` and `offset` may be missing."""
+    """Read-only copies of the columns, of which `alignment`, `offset` and `hint` may be missing."""
     lower = _column(columns["lower"], "lower", None, refusal)
     given = {"alignment": 1, "offset": -1, **columns}
     upper, size, alignment, offset = (
         _column(given[name], name, len(lower), refusal)
         for name in ("upper", "size", "alignment", "offset")
     )
-    table = Table(lower, upper, size, alignment, offset, ids, gaps)
+    hint = _column(given["hint"], "hint", len(lower), refusal) if "hint" in given else None
+    table = Table(lower, upper, size, alignment, offset, ids, gaps, hint)
     if ids is not None:
         _check_ids(ids, len(lower), refusal)
     _check_rows(table, refusal)
-    if clash := find_overlap(lower, upper, size, offset):
+    if find_overlap(lower, upper, size, offset) is None:
+        return table
+    if clash := table.find_clash(offset):
         first, second = map(table.name_of, clash)
         cause = f"pinned buffers {first!r} and {second!r} overlap while both are live"
         raise refusal(clash[1], cause)
-    return table
+    return table._replace(shares_gaps=True)
+
+
+def recorded_table(lower: Ints, upper: Ints, size: Ints) -> Table:
+    """Take over the columns of a recording, which can break no rule but that of the total."""
+    if size.sum(dtype=float) + len(size) >= 0.99 * TOTAL_LIMIT:
+        raise ValueError("overflow: the recorded sizes add up to about 2**61 bytes or more")
+    alignment, offset = np.full_like(size, 1), np.full_like(size, -1)
+    for column in (lower, upper, size, alignment, offset):
+        frozen(column)
+    return Table(lower, upper, size, alignment, offset, None, None)
 
 
 def _column(values: Any, name: str, count: int | None, refusal: Refusal) -> Ints:
@@ -115,5 +142,5 @@ def _check_rows(table: Table, refusal: Refusal) -> None:
     for is_broken, cause in rules:
         if is_broken.any():
             row = int(is_broken.argmax())
-            cells = {name: each[row] for name, each in table._asdict().items() if each is not None}
+            cells = {name: each[row] for name, each in zip(table._fields, table[:5], strict=False)}
             raise refusal(row, cause.format(**cells))

@@ -8,6 +8,10 @@ import pytest
 
 from nballoc import Lifetimes, PlanTimeoutError, plan
 from nballoc.cli.main import main
+from nballoc.planning.packing.problem import Problem
+from nballoc.planning.packing.skyline import fill_upwards
+from nballoc.planning.packing.solver import portfolio
+from nballoc.planning.planner import make_plan
 from tests.planning.problems import perfect_packing, random_table
 
 
@@ -22,6 +26,27 @@ def test_a_timeout_returns_the_best_or_says_so():
     assert not plan(table, timeout=0.05).optimal
     with pytest.raises(PlanTimeoutError, match="the best needs"):
         plan(table, capacity=table.lower_bound, timeout=0.05)
+
+
+@pytest.mark.parametrize("pins", [0, 10, 10_000, 19_999])
+def test_the_first_plan_takes_one_slice_of_work_on_any_problem(pins):
+    """It is the only step that a timeout cannot cut short."""
+    table, rng = random_table(20_000), np.random.default_rng(0)
+    alignment = rng.choice([1, 3, 64], len(table))
+    offset = np.where(np.arange(len(table)) < pins, np.arange(len(table)) * 192 * 10**4, -1)
+    table = Lifetimes(table.lower, table.upper, table.size, alignment=alignment, offset=offset)
+    peaks = []
+    result = make_plan(table, None, 1e-9, 0, lambda peak, _: peaks.append(peak), greedy_seconds=0)
+    result.validate()
+    assert peaks == [result.peak]
+    assert next(portfolio(Problem(table), lambda: 0)) is not None
+    assert pins > 10 or result.peak < 1.2 * result.lower_bound
+
+
+def test_long_lifetimes_cost_the_skyline_little_work():
+    problem = Problem(random_table(50_000))
+    order = problem.by_descending(problem.duration, problem.size)
+    assert sum(1 for _ in fill_upwards(problem, order)) < 25
 
 
 def test_ctrl_c_ends_an_endless_search():
@@ -93,6 +118,24 @@ def test_the_plan_command(tmp_path, capsys, monkeypatch):
     assert main(["plan", source, "--capacity", "11"]) == 1
     assert main(["plan", source, "--capacity", "lots"]) == 2
     assert main(["plan", source, "-o", str(tmp_path / "no/out.csv")]) == 2
+
+
+@pytest.mark.parametrize(("first", "share"), [("0", "every buffer"), ("", "1 of 2 buffers")])
+def test_the_plan_command_tells_of_pins(tmp_path, capsys, first, share):
+    def shown(*options, status=0):
+        assert main(["plan", str(path), *options]) == status
+        return " ".join("".join(capsys.readouterr()).split())
+
+    path = tmp_path / "dump.csv"
+    path.write_text(f"id,lower,upper,size,offset\na,0,1,8,{first}\nb,1,2,8,8\n")
+    assert f"pinned {share}, by the offset column; --ignore-pins" in shown()
+    assert shown().endswith("lower bound 8 bytes (8 B) optimal only given the pins")
+    assert "optimal only given the pins" in repr(plan(Lifetimes.read_csv(path)))
+    assert "--ignore-pins" in shown("--capacity", "8", status=1)
+    afresh = "buffers 2 peak 8 bytes (8 B) lower bound 8 bytes (8 B) optimal yes"
+    assert shown("--ignore-pins") == afresh
+    path.write_text("id,lower,upper,size,offset\na,0,1,4,0x0\nb,0,1,4,0x0\n")
+    assert shown("--ignore-pins") == afresh
 
 
 def test_the_plan_command_reads_onnx(tmp_path, capsys):

@@ -1,3 +1,4 @@
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
@@ -5,7 +6,18 @@ import numpy as np
 import pytest
 from numba import njit, prange
 
-from nballoc import Allocator, Arena, Lifetimes, Pool, record, replay, use
+from nballoc import (
+    Allocator,
+    Arena,
+    Lifetimes,
+    Pool,
+    get_allocator,
+    install,
+    record,
+    replay,
+    uninstall,
+    use,
+)
 from tests.stress.traffic import churn
 from tests.support import MIB, in_threads, python
 
@@ -136,6 +148,46 @@ def test_the_hooks_are_recorded_and_the_recorder_is_not():
         make()
         pool.stats(), recording.lifetimes
     assert rows(recording) == [[0, 1, 1000], [2, 5, 1010], [3, 4, 40]]
+
+
+def test_the_allocator_in_use_is_the_default():
+    def recorded(make=np.empty):
+        with record() as recording:
+            make(5)
+        return recording.lifetimes.size.tolist()
+
+    with use(limit=MIB):
+        assert recorded() == [40]
+        with use(Allocator()):
+            assert recorded() == [40]
+    install(limit=MIB)
+    try:
+        assert recorded() == [40]
+        with use(limit=MIB):
+            assert recorded() == [40]
+    finally:
+        uninstall()
+    assert (recorded(), recorded(get_allocator().empty)) == ([], [40])
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.slow
+def test_lifetimes_cost_little_more_than_their_table(any_allocator, threads):
+    is_arena = isinstance(any_allocator, Arena)
+    work = bump_and_release if is_arena else pieces
+    with record(any_allocator):
+        work(any_allocator, 1)
+    tracemalloc.start()
+    try:
+        with record(any_allocator) as recording:
+            in_threads(lambda _: work(any_allocator, 200_000), threads)
+        count = len(recording.lifetimes)
+        kept, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert count == threads * 200_000 * (3 if is_arena else 1)
+    assert kept < 41 * count
+    assert peak < (64 if is_arena else 48) * count
 
 
 def test_an_arena(arena):

@@ -2,6 +2,8 @@ import pytest
 
 from nballoc import AllocationError, Allocator, Arena, Lifetimes, Pool, replay, use
 from nballoc.cli.main import main
+from nballoc.planning.replay import boundless_allocator
+from tests.planning.problems import random_table
 from tests.support import MIB, data_path, python
 
 TRACES = {
@@ -57,6 +59,22 @@ def test_the_replay_command(tmp_path, capsys):
     errors = capsys.readouterr().err
     assert "known names: best_fit" in errors
     assert "missing.csv: No such file" in errors
+
+
+@pytest.mark.parametrize("name", ["pool", "good_fit", "best_fit"])
+@pytest.mark.parametrize(("count", "size"), [(1, 2**60), (4096, 2**30)])
+def test_the_replay_command_needs_no_memory(tmp_path, capsys, name, count, size):
+    Lifetimes([0] * count, 1, size).to_csv(path := tmp_path / "trace.csv")
+    assert main(["replay", str(path), "--allocator", name]) == 0
+    shown = " ".join(capsys.readouterr().out.split())
+    assert f"allocator {name}" in shown
+    assert f"live peak {count * size} bytes" in shown
+
+
+def test_an_allocator_without_memory_places_as_a_real_one():
+    table = random_table(300)
+    real, boundless = Allocator(), boundless_allocator("best_fit", 256)
+    assert replay(table, boundless).offsets.tolist() == replay(table, real).offsets.tolist()
 
 
 def test_a_bare_memory_error_gets_words(monkeypatch, capsys):

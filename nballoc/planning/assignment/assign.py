@@ -18,8 +18,10 @@ from nballoc.planning.assignment.reuse import Vacancy, fill_vacancies, match_par
 from nballoc.planning.assignment.stats import make_overview
 from nballoc.planning.lifetimes import Lifetimes
 from nballoc.planning.packing.solver import compile_planner
-from nballoc.planning.planner import plan
+from nballoc.planning.planner import GREEDY_SECONDS, make_plan
 from nballoc.units import as_alignment, check_timeout, require_type, round_up
+
+_LEAST_GREEDY_SECONDS = 0.05  # for one colour of many, while there is any time left
 
 
 def assign_buffers(
@@ -122,9 +124,12 @@ def _pack(colors: list[list[Group]], alignment_of: Callable[[int], int], timeout
         unit = alignment_of(groups[0].root.color)
         size = [round_up(group.root.size, unit) for group in groups]
         lifetimes = Lifetimes(lower, upper, size, alignment=[group.alignment for group in groups])
-        share = max((deadline - time.monotonic()) / (len(colors) - done), least)
-        for group, offset in zip(groups, plan(lifetimes, timeout=share).offsets, strict=True):
-            group.offset = int(offset)
+        left, waiting = deadline - time.monotonic(), len(colors) - done
+        grace = left + GREEDY_SECONDS  # all colours share what one call of `plan` would get
+        greedy = min(max(grace / waiting, _LEAST_GREEDY_SECONDS), grace, GREEDY_SECONDS)
+        plan = make_plan(lifetimes, None, max(left / waiting, least), 0, greedy_seconds=greedy)
+        for group, offset in zip(groups, plan.offsets.tolist(), strict=True):
+            group.offset = offset
 
 
 def _allocation(index: int, groups: list[Group], may_overwrite: bool) -> BufferAllocation:

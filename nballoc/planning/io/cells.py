@@ -6,6 +6,7 @@ Each error completes a sentence that starts with the name of the column.
 import re
 from fractions import Fraction
 
+from nballoc.planning.gaps import GAP
 from nballoc.planning.table import LONGEST_TEXT
 from nballoc.units import INT64_MAX
 
@@ -14,9 +15,9 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.' \u00a0\u202f\u2019])\d{3}(\1\d{3}
 _LOOK_ALIKES = {0x2212: "-"} | {0xFF10 + digit: str(digit) for digit in range(10)}  # full-width
 _LONGEST_NUMBER = 64
 _PLAIN_DIGITS = 18  # no number of this length overflows
-_GAP = re.compile(r"(-?\d{1,19})-(-?\d{1,19})(@\d{1,19}:\d{1,19})?", re.ASCII)
 
 _RISKY_START = re.compile(r"'*([=+\-@\s]|\Z)")
+_NEEDS_QUOTES = re.compile(r'^"|[,\r\n]')
 _PADDED_END = re.compile(r"\s'*\Z")
 
 
@@ -57,7 +58,7 @@ def parse_gaps(cell: str, is_inclusive: bool) -> str:
     """A list of gaps as it is written: with single spaces, and exclusive upper times."""
     gaps = []
     for word in cell.split():
-        if (gap := _GAP.fullmatch(word)) is None:
+        if (gap := GAP.fullmatch(word)) is None:
             raise ValueError(f"{word[:40]!r} has neither the form lo-hi nor lo-hi@a:b")
         lower, upper = int(gap[1]), int(gap[2]) + is_inclusive
         if min(lower, upper) < ~INT64_MAX or max(lower, upper) > INT64_MAX:
@@ -68,20 +69,25 @@ def parse_gaps(cell: str, is_inclusive: bool) -> str:
     return text
 
 
-def guard_id(name: str) -> str:
+def _guard_id(name: str) -> str:
     """Put an apostrophe before an id that would be run as a formula, or lose its padding."""
     if _PADDED_END.search(name):
         return f"'{name}'"
     return f"'{name}" if _RISKY_START.match(name) else name
 
 
+def id_cell(name: str) -> str:
+    text = _guard_id(name)
+    return '"{}"'.format(text.replace('"', '""')) if _NEEDS_QUOTES.search(text) else text
+
+
 def parse_id(cell: str) -> str:
-    """The inverse of `guard_id`. An apostrophe that it would not have added stays."""
+    """The inverse of `_guard_id`. An apostrophe that it would not have added stays."""
     text = cell.strip()
     if not text:
         raise ValueError("is empty")
     if text.startswith("'"):
         for name in (text[1:-1], text[1:]):
-            if guard_id(name) == text:
+            if _guard_id(name) == text:
                 return name
     return text

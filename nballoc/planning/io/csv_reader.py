@@ -20,12 +20,12 @@ _T = TypeVar("_T")
 _HEADER_LINES = 100
 _DELIMITERS = ",;\t|"
 _REQUIRED = ("id", "lower", "upper", "size")
-_DEFAULTS = {"alignment": 1, "offset": -1}
+_DEFAULTS = {"alignment": 1, "offset": -1, "hint": -1}
 _MEANINGS = {
     **dict.fromkeys(("id", "buffer", "buffer_id"), "id"),
     **dict.fromkeys(("lower", "start", "begin"), "lower"),
     **dict.fromkeys(("upper", "end"), "upper"),
-    **{name: name for name in ("size", "alignment", "offset", "gaps")},
+    **{name: name for name in ("size", "alignment", "offset", "gaps", "hint")},
 }
 _TOTALS = ("total", "totals", "sum", "grand total")
 
@@ -40,17 +40,22 @@ class _Header(NamedTuple):
         return [_MEANINGS.get(name) for name in self.names]
 
 
-def read_table(path: str, max_bytes: int) -> tuple[Table, list[str]]:
+def read_table(path: str, max_bytes: int, keeps_pins: bool) -> tuple[Table, list[str]]:
     """The table, and what its reader should be warned of."""
     header, cells, line_of = _read_cells(path, read_lines(path, max_bytes))
 
     def refusal(row: int, cause: str) -> ValueError:
         return located(path, line_of[row], cause)
 
+    if not keeps_pins:
+        cells.pop("offset", None)
+    doubts = _drop_foreign_hints(cells, refusal)
     table = _parse_table(cells, "end" in header.names, refusal)
-    doubts = []
     if table.gaps is not None:
-        doubts.append(f"{path}: the gaps column is kept, but buffers count as live in their gaps")
+        doubts.append(
+            f"{path}: the gaps column is kept, "
+            "but plans and replays do not reuse the gaps of buffers that they place"
+        )
     if _ends_in_total(table):
         doubts.append(str(refusal(-1, "this looks like a total; it counts as a buffer")))
     return table, doubts
@@ -86,7 +91,7 @@ def _find_header(path: str, lines: list[str]) -> _Header:
 def _refuse_twins(path: str, header: _Header) -> None:
     seen: dict[str | None, str] = {}
     for name, meaning in zip(header.names, header.meanings, strict=True):
-        if meaning is not None and meaning in seen:
+        if meaning not in (None, "hint") and meaning in seen:
             cause = f"the columns {seen[meaning]!r} and {name!r} both give {meaning}; keep one"
             raise located(path, header.line, cause)
         seen[meaning] = name
@@ -124,25 +129,38 @@ def _fitted(path: str, line: int, row: list[str], width: int) -> list[str]:
     return (row + [""] * width)[:width]
 
 
+def _parsed(cells: list[str], name: str, parse: Callable[[str], _T], refusal: Refusal) -> list[_T]:
+    values: list[_T] = []
+    try:
+        for cell in cells:
+            values.append(parse(cell))
+    except ValueError as error:
+        raise refusal(len(values), f"{name} {error}") from None
+    return values
+
+
+def _drop_foreign_hints(cells: dict[str, list[str]], refusal: Refusal) -> list[str]:
+    """A column `hint` that does not hold MiniMalloc's numbers is no reason to refuse a file."""
+    hints = cells.pop("hint", [])
+    try:
+        _parsed(hints, "hint", _integer_parser("hint"), refusal)
+    except ValueError as error:
+        return [f"{error}; the hint column is ignored"]
+    if any(map(str.strip, hints)):
+        cells["hint"] = hints
+    return []
+
+
 def _parse_table(cells: dict[str, list[str]], is_inclusive: bool, refusal: Refusal) -> Table:
     """Under a column `end`, the upper times are inclusive, also those of the gaps."""
-
-    def parsed(name: str, parse: Callable[[str], _T]) -> list[_T]:
-        values: list[_T] = []
-        try:
-            for cell in cells.get(name, ()):
-                values.append(parse(cell))
-        except ValueError as error:
-            raise refusal(len(values), f"{name} {error}") from None
-        return values
-
-    ids = parsed("id", parse_id)
+    ids = _parsed(cells["id"], "id", parse_id, refusal)
     columns = {
-        name: np.array(parsed(name, _integer_parser(name)), np.int64)
+        name: np.array(_parsed(cells[name], name, _integer_parser(name), refusal), np.int64)
         for name in cells
         if name not in ("id", "gaps")
     }
-    gaps = parsed("gaps", lambda cell: parse_gaps(cell, is_inclusive))
+    parse = functools.partial(parse_gaps, is_inclusive=is_inclusive)
+    gaps = _parsed(cells.get("gaps", []), "gaps", parse, refusal)
     if is_inclusive and ids:
         if columns["upper"].max() == INT64_MAX:
             raise refusal(int(columns["upper"].argmax()), "end + 1 overflows 64 bits")

@@ -31,7 +31,7 @@ class Packing(Struct):
         super().__init__()
         for name in ("first", "end", "size", "alignment", "pin"):
             setattr(self, name, getattr(problem, name)[order])
-        self.count, self.offset = problem.count, zeros(problem.count)
+        self.count, self.offset = len(self.size), zeros(len(self.size))
         self.height = int(problem.span.max()).bit_length() - 1
 
 

@@ -3,28 +3,36 @@
 Time becomes sections, one for each maximal set of buffers that are live together. Bytes become
 units, the coarsest in which some best plan can be written. Buffers that can collide with nothing
 drop out, and the rest are sorted by their first section.
+
+The result is the same whatever the order of the rows and the direction of time, and so is the plan.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nballoc.planning.arrays import Ints, ints
+from nballoc.planning.arrays import Ints, order_by, stable_order
 from nballoc.planning.lifetimes import Lifetimes
+
+_STIR = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Problem:
     def __init__(self, lifetimes: Lifetimes) -> None:
         self.lifetimes = lifetimes
-        matters = (lifetimes.size > 0) & (lifetimes.lower < lifetimes.upper)
-        rows = np.flatnonzero(matters)
-        first, end = _sections(lifetimes.lower[rows], lifetimes.upper[rows])
-        order = np.lexsort((lifetimes.alignment[rows], lifetimes.size[rows], end, first))
-        self.rows = rows = rows[order]
-        self.first, self.end = ints(first[order]), ints(end[order])
+        used = lifetimes._table.stretches()
+        kept = np.flatnonzero((used.size > 0) & (used.lower < used.upper))
+        rows, lower, upper, _, nbytes = (column[kept] for column in used)
+        pin, duration = used.offsets(lifetimes.offset)[kept], (upper - lower).view(np.uint64)
+        alignment = lifetimes.alignment[rows]
+        alignment[np.maximum(pin, 0) % alignment != 0] = 1  # the window of a gap
+        traits = nbytes, alignment, pin, duration.view(np.int64)
+        first, end = _facing_forwards(*_sections(lower, upper), traits)
+        order = order_by(first, end, *traits)
+        self.rows, self.first, self.end = rows[order], first[order], end[order]
         self.count, self.sections = len(rows), int(self.end.max(initial=0))
-        self.span, self.nbytes = self.end - self.first, lifetimes.size[rows]
-        pin, alignment = lifetimes.offset[rows], lifetimes.alignment[rows]
-        self.duration = lifetimes.upper[rows].astype(np.float64) - lifetimes.lower[rows]
+        self.span, self.nbytes = self.end - self.first, nbytes[order]
+        pin, alignment = pin[order], alignment[order]
+        self.duration = duration[order].astype(np.float64)
         self.area = self.duration * self.nbytes
         self.unit = _unit(self.nbytes, alignment, pin[pin >= 0])
         self.size, self.alignment = -(-self.nbytes // self.unit), -(-alignment // self.unit)
@@ -38,8 +46,11 @@ class Problem:
         return (self.first <= section) & (section < self.end)
 
     def by_descending(self, *keys: NDArray[np.number]) -> Ints:
-        """Buffer numbers by the first key, then the next; ties keep the order of the lifetimes."""
-        return ints(np.lexsort((self.rows, *(-key for key in reversed(keys)))))
+        """Buffer numbers by the first key, then the next.
+
+        A key of floats must not be negative, so that its bits sort as it does.
+        """
+        return order_by(*(-key.view(np.int64) for key in keys))
 
     def fullest_crossed(self) -> Ints:
         """For each buffer, the load of the fullest section that it crosses. O(n log n)."""
@@ -81,19 +92,34 @@ class Problem:
     def byte_offsets(self, offsets: Ints) -> Ints:
         """An offset for every row of the lifetimes."""
         result = np.maximum(self.lifetimes.offset, 0)
-        result[self.rows] = offsets * self.unit
+        is_free = self.pin < 0
+        result[self.rows[is_free]] = offsets[is_free] * self.unit
         return result
 
 
 def _sections(lower: Ints, upper: Ints) -> tuple[Ints, Ints]:
     """Each buffer's first and end section. A section closes where an end follows a start."""
     times = np.concatenate([upper, lower])
-    order = np.argsort(times, kind="stable")  # at one time, ends come first
+    order = stable_order(times)  # at one time, ends come first
     is_start = order >= len(upper)
     closes_section = np.concatenate([[False], is_start[:-1] & ~is_start[1:]])[: len(order)]
     section = np.empty(len(order), np.int64)
     section[order] = np.cumsum(closes_section)
     return section[len(upper) :], section[: len(upper)]
+
+
+def _facing_forwards(first: Ints, end: Ints, traits: tuple[Ints, ...]) -> tuple[Ints, Ints]:
+    """The sections as they are or reversed: whichever gives the buffers the lower sum of hashes."""
+    last, common = end.max(initial=0), _hashed(np.zeros(len(first), np.uint64), *traits)
+    directions = (first, end), (last - end, last - first)
+    return min(directions, key=lambda sections: int(_hashed(common, *sections).sum()))
+
+
+def _hashed(hashes: NDArray[np.uint64], *columns: Ints) -> NDArray[np.uint64]:
+    for column in columns:
+        hashes = (hashes + column.view(np.uint64)) * _STIR
+        hashes ^= hashes >> 29
+    return hashes
 
 
 def _unit(size: Ints, alignment: Ints, pins: Ints) -> int:

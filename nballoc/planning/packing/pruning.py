@@ -2,7 +2,7 @@
 
 from nballoc.compiler.decorators import kernel
 from nballoc.compiler.intrinsics import highest_bit
-from nballoc.planning.packing.base import INFINITY
+from nballoc.planning.packing.base import INFINITY, SLICE
 from nballoc.planning.packing.state import State
 
 
@@ -74,7 +74,8 @@ def is_dead_end(state: State, level: int) -> bool:
         if banned[buffer]:
             if offset + state.size[buffer] <= level:
                 return True  # it fits beneath all that is to come, so banning it gained nothing
-            offset = _lowest_support(state, buffer, level)
+            is_overdue = state.work > 4 * SLICE  # then a weaker floor must do
+            offset = level if is_overdue else _lowest_support(state, buffer, level)
         lowest[each], highest = offset, max(highest, offset)
     since, until, room = state.first[open_[0]], state.reach, state.capacity - highest
     while since < until and state.unplaced[since] <= room:

@@ -2,25 +2,30 @@
 
 The skyline is a list of level stretches. The lowest stretch gets the best buffer that lies
 wholly within it; if there is none, it rises to its lower neighbour. It knows nothing of pins.
+
+A buffer is a point (first, end), and those within a stretch are a quadrant. A tree over the points
+in Z-order finds the best of a quadrant, and visits few nodes however long the lifetimes are.
 """
 
 from collections.abc import Iterator
+from typing import Annotated
 
 import numpy as np
 
 from nballoc.compiler.decorators import entry, kernel
-from nballoc.planning.arrays import Ints, ranks, zeros
+from nballoc.planning.arrays import Ints, Rows, ranks, stable_order, zeros
 from nballoc.planning.packing.base import DONE, INFINITY, PAUSED, SLICE, Packing, align
 from nballoc.planning.packing.problem import Problem
 
+_NONE = 2**31 - 1
+# Of the unplaced buffers beneath a node: the latest first section, the least end, the best rank.
+_NODE = np.dtype([(name, "i4") for name in ("first", "end", "rank", "buffer")], align=True)
+
 
 class Skyline(Packing):
-    order: Ints
     unplaced_count: int
-    starting: Ints  # for each section, the first buffer that starts there or later
     leaves: int
-    least_end: Ints  # this and the next are segment trees over the unplaced buffers
-    best_rank: Ints
+    tree: Annotated[Rows, _NODE]
     nodes: Ints  # a stack of those still to visit
     level: Ints  # by a stretch's start
     stretch_end: Ints  # by its start
@@ -29,58 +34,67 @@ class Skyline(Packing):
 
     def __init__(self, problem: Problem, order: Ints) -> None:
         super().__init__(problem)
-        sections = problem.sections
-        self.order, self.unplaced_count = order, problem.count
-        self.starting = np.searchsorted(problem.first, np.arange(sections + 1))
+        sections, self.unplaced_count = problem.sections, problem.count
         self.leaves, self.nodes = 1 << problem.count.bit_length(), zeros(256)
-        self.least_end = _minimum_tree(problem.end, self.leaves)
-        self.best_rank = _minimum_tree(ranks(order), self.leaves)
+        self.tree = _tree(problem, ranks(order), self.leaves)
         self.level, self.stretch_end, self.stretch_start = np.zeros((3, sections + 1), np.int64)
         self.level[sections], self.stretch_end[0] = INFINITY, sections
 
 
-def _minimum_tree(values: Ints, leaves: int) -> Ints:
-    tree = np.full(2 * leaves, INFINITY)
-    tree[leaves : leaves + len(values)] = values
-    while leaves := leaves // 2:
-        children = tree[2 * leaves : 4 * leaves]
-        tree[leaves : 2 * leaves] = np.minimum(children[::2], children[1::2])
+def _spread(bits: Ints) -> Ints:
+    """Move bit k to bit 2k."""
+    for shift in (16, 8, 4, 2, 1):
+        bits = (bits | (bits << shift)) & (2**64 // (2**shift + 1))
+    return bits
+
+
+def _tree(problem: Problem, rank: Ints, leaves: int) -> Rows:
+    order = stable_order((_spread(problem.first) << 1) | _spread(problem.end - 1))
+    tree = np.empty(2 * leaves, _NODE)
+    tree["buffer"][leaves : leaves + len(order)] = order
+    for name, values, none, best in (
+        ("first", problem.first, -1, np.maximum),
+        ("end", problem.end, _NONE, np.minimum),
+        ("rank", rank, _NONE, np.minimum),
+    ):
+        row = np.full(leaves, none, np.int32)
+        row[: len(order)] = values[order]
+        while width := len(row):
+            tree[name][width : 2 * width] = row
+            row = best(row[:-1:2], row[1::2])
     return tree
 
 
 @kernel
 def _best_within(sky: Skyline, first: int, end: int) -> int:
-    """The best rank among the unplaced buffers in `[first, end)`, or INFINITY."""
-    least_end, best_rank, nodes = sky.least_end, sky.best_rank, sky.nodes
-    left, right, waiting = sky.starting[first] + sky.leaves, sky.starting[end] + sky.leaves, 0
-    while left < right:
-        nodes[waiting] = right - 1
-        waiting += right & 1
-        nodes[waiting] = left
-        waiting += left & 1
-        left, right = (left + 1) >> 1, right >> 1
-    best = INFINITY
+    """The leaf of the best unplaced buffer in `[first, end)`, or 0."""
+    tree, nodes, leaves = sky.tree, sky.nodes, sky.leaves
+    best, best_rank, nodes[0], waiting, visited = 0, _NONE, 1, 1, 0
     while waiting:
         waiting -= 1
         node = nodes[waiting]
-        while least_end[node] <= end and best_rank[node] < best:
-            sky.work += 4
-            if node >= sky.leaves:
-                best = best_rank[node]
+        while (tree[node].first >= first) & (tree[node].end <= end) & (tree[node].rank < best_rank):
+            visited += 1
+            if node >= leaves:
+                best, best_rank = node, tree[node].rank
             else:
-                node = 2 * node + (best_rank[2 * node + 1] < best_rank[2 * node])
+                node = 2 * node + (tree[2 * node + 1].rank < tree[2 * node].rank)
                 nodes[waiting] = node ^ 1
                 waiting += 1
+    sky.work += 8 * visited
     return best
 
 
 @kernel
-def _remove_from_trees(sky: Skyline, buffer: int) -> None:
-    least_end, best_rank = sky.least_end, sky.best_rank
-    node, end, rank = buffer + sky.leaves, INFINITY, INFINITY
-    while node >= 1 and (least_end[node] != end or best_rank[node] != rank):
-        least_end[node], best_rank[node] = end, rank
-        end, rank = min(end, least_end[node ^ 1]), min(rank, best_rank[node ^ 1])
+def _remove_from_tree(sky: Skyline, node: int) -> None:
+    tree = sky.tree
+    first, end, rank = -1, _NONE, _NONE
+    while node >= 1:
+        own, other = tree[node], tree[node ^ 1]
+        if own.first == first and own.end == end and own.rank == rank:
+            break
+        own.first, own.end, own.rank = first, end, rank
+        first, end, rank = max(first, other.first), min(end, other.end), min(rank, other.rank)
         node >>= 1
 
 
@@ -93,16 +107,16 @@ def _set_stretch(sky: Skyline, first: int, end: int, level: int) -> None:
 @kernel
 def _fill(sky: Skyline, first: int, end: int, level: int) -> bool:
     """Place the best buffer that lies within a stretch, if there is one."""
-    rank = _best_within(sky, first, end)
-    if rank == INFINITY:
+    leaf = _best_within(sky, first, end)
+    if leaf == 0:
         return False
-    buffer = sky.order[rank]
+    buffer = sky.tree[leaf].buffer
     low, high = sky.first[buffer], sky.end[buffer]
     offset = sky.offset[buffer] = align(level, sky.alignment[buffer])
     _set_stretch(sky, first, low, level)
     _set_stretch(sky, low, high, offset + sky.size[buffer])
     _set_stretch(sky, high, end, level)
-    _remove_from_trees(sky, buffer)
+    _remove_from_tree(sky, leaf)
     sky.unplaced_count -= 1
     return True
 

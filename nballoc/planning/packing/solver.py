@@ -6,24 +6,27 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from nballoc.planning.arrays import Ints, zeros
-from nballoc.planning.packing import branching, fit, skyline
+from nballoc.planning.packing import branching, fit, skyline, sweep
 from nballoc.planning.packing.base import INFINITY
 from nballoc.planning.packing.climber import Climber, base_ranks
 from nballoc.planning.packing.fit import place_in_order
 from nballoc.planning.packing.problem import Problem
 from nballoc.planning.packing.skyline import fill_upwards
+from nballoc.planning.packing.sweep import place_in_time
 
 # Climbers alternate at these points between the bound and the best peak. A tight capacity prunes
 # hardest, so it is often found sooner than a loose one.
 _RUNGS = (0.0, 0.45, 0.8)
 _HEAD_START = 10  # attempts at the bound, before any other
+_MOST_PIN_CHECKS = 10**9  # one step of the search may compare each buffer with each pin
 
 
 def portfolio(problem: Problem, best_peak: Callable[[], int]) -> Iterator[Ints | None]:
     """Yield offsets from each method in turn, and None after each slice of work.
 
-    A method that passes `best_peak()` is dropped early.
+    The first is quick on any problem. A later one that passes `best_peak()` is dropped early.
     """
+    yield from place_in_time(problem)
     size, duration, span = problem.nbytes, problem.duration, problem.span
     # The buffers of the fullest section go first, stacked so that they leave few holes.
     at_peak = problem.crosses(problem.load.argmax()).astype(np.int64)
@@ -41,7 +44,7 @@ def portfolio(problem: Problem, best_peak: Callable[[], int]) -> Iterator[Ints |
 def compile_planner(timeout: float) -> None:
     """Do it ahead, so that it does not count against the timeout."""
     searching = (branching.advance, branching.settle) if timeout > 0 else ()
-    for function in (skyline.advance, fit.advance, *searching):
+    for function in (sweep.advance, skyline.advance, fit.advance, *searching):
         function.wrapper_address()
 
 
@@ -75,6 +78,9 @@ class Solver:
 
     def search_steps(self) -> Iterator[None]:
         problem, bases, climbers = self._problem, [], []
+        pins = np.count_nonzero(problem.pin >= 0)
+        if pins * (problem.count - pins) > _MOST_PIN_CHECKS:
+            return
         for base in base_ranks(problem):  # each step is slow on a large problem, so yield
             bases.append(base)
             yield

@@ -10,7 +10,7 @@ from typing import Annotated
 import numpy as np
 
 from nballoc.compiler.decorators import kernel
-from nballoc.planning.arrays import Ints, Rows, zeros
+from nballoc.planning.arrays import Ints, Rows, stable_order, zeros
 from nballoc.planning.packing.base import INFINITY, Packing, align
 from nballoc.planning.packing.problem import Problem
 
@@ -76,7 +76,7 @@ class State(Packing):
         super().__init__(problem)
         count, pins = problem.count, np.flatnonzero(problem.pin >= 0)
         self.twin, self.weight = _twins(problem), _weights(problem)
-        self.pins = pins[np.argsort(problem.pin[pins])]
+        self.pins = pins[stable_order(problem.pin[pins])]
         self.furthest, self.open = zeros(count), zeros(count + 1)
         self.parts, self.choices = np.zeros(count + 1, _PART), np.zeros(count, _CHOICE)
         self.trail, self.path = np.zeros(4 * count, _CHANGE), zeros(16 * count)

@@ -6,7 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from nballoc import Buffer, BufferKind, assign_buffers, plan
+from nballoc import Buffer, BufferKind, assign_buffers
+from tests.planning.problems import random_table
 
 TEMP, PARAMETER, CONSTANT, LIVE_OUT, THREAD_LOCAL = BufferKind
 PROPERTIES = (
@@ -181,17 +182,14 @@ def test_bad_options(options):
         assign_buffers(EVERY_ROLE, **options)
 
 
-def test_a_spent_timeout_does_not_start_the_whole_portfolio(monkeypatch):
-    timeouts = []
-
-    def noting(lifetimes, timeout):
-        timeouts.append(timeout)
-        return plan(lifetimes, timeout=0)
-
-    monkeypatch.setattr("nballoc.planning.assignment.assign.plan", noting)
-    for timeout in (1e-12, 0):
-        assign([Buffer(f"b{n}", 8, 0, 1, color=n % 2) for n in range(4)], timeout=timeout)
-    assert [each > 0 for each in timeouts] == [True, True, False, False]
+def test_all_colours_share_one_timeout(monkeypatch):
+    """Time is counted in steps here. Each colour would take many, if it had the time."""
+    table, steps = random_table(200), itertools.count()
+    rows = list(enumerate(np.c_[table.size, table.lower, table.upper].tolist()))
+    buffers = [Buffer(f"{c}.{n}", *row, color=c) for c in range(20) for n, row in rows]
+    monkeypatch.setattr("time.monotonic", lambda: next(steps) / 20)
+    assign(buffers, timeout=0.1)
+    assert next(steps) < 20 * 8
 
 
 def test_validate_finds_an_overlap():

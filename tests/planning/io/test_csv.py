@@ -175,9 +175,8 @@ STORED_OFFSETS = [0, 128, 0, 0, 100]
         ),
         (STORED_PLAN, [(*a, b) for a, b in zip(STORED_ROWS, STORED_OFFSETS, strict=True)]),
         (b"id,lower,upper,size\n0,0,1,8\n", [("0", 0, 1, 8, 1, -1)]),
-        (b'"id","lower","upper","size"\n"a\rb",0,1,8\n', [("a\rb", 0, 1, 8, 1, -1)]),
     ],
-    ids=["lifetimes", "plan", "least", "carriage return"],
+    ids=["lifetimes", "plan", "least"],
 )
 def test_files_of_the_first_release(tmp_path, content, expected):
     """Users keep such files, so these bytes and values must never change."""
@@ -187,6 +186,17 @@ def test_files_of_the_first_release(tmp_path, content, expected):
     lifetimes.to_csv(tmp_path / "out.csv.gz")
     assert (tmp_path / "out.csv").read_bytes() == content
     assert gzip.decompress((tmp_path / "out.csv.gz").read_bytes()) == content
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        (b'"id","lower","upper","size"\n"a\rb",0,1,8\n', "a\rb"),
+        (b'id,lower,upper,size\n"a 5"" disk",0,1,8\n', 'a 5" disk'),
+    ],
+)
+def test_the_quotes_of_the_first_release(tmp_path, content, name):
+    assert rows(read(tmp_path, content)) == [(name, 0, 1, 8, 1, -1)]
 
 
 @pytest.mark.filterwarnings("ignore:.*the gaps column is kept")
@@ -203,3 +213,32 @@ def test_plans_of_the_first_release(tmp_path):
 def test_a_row_of_totals_gets_a_warning(tmp_path):
     with pytest.warns(UserWarning, match="line 4: this looks like a total"):
         read(tmp_path, CLEAN + "Total,2,8,2001024\n")
+
+
+def test_only_what_needs_quotes_gets_them(tmp_path):
+    """MiniMalloc splits each line at its commas, and takes every cell as it is."""
+    ids = ['a 5" disk', 'x["y"]', "a;b\tc", "a\rb"]
+    plan(Lifetimes([0, 1, 2, 3], [1, 2, 3, 4], 8, ids=ids)).to_csv(tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_bytes().split(b"\n") == [
+        b"id,lower,upper,size,offset",
+        b'a 5" disk,0,1,8,0',
+        b'x["y"],1,2,8,0',
+        b"a;b\tc,2,3,8,0",
+        b'"a\rb",3,4,8,0',
+        b"",
+    ]
+    assert Lifetimes.read_csv(tmp_path / "out.csv").ids == ids
+
+
+def test_hints_are_passed_on_and_pin_nothing(tmp_path):
+    lifetimes = read(tmp_path, "hint,id,lower,upper,size\n64,a,0,1,8\n,b,1,2,8\n-1,c,2,3,8\n")
+    lifetimes.to_csv(path := tmp_path / "out.csv")
+    assert path.read_text() == "id,lower,upper,size,hint\na,0,1,8,64\nb,1,2,8,-1\nc,2,3,8,-1\n"
+    plan(lifetimes).to_csv(path)
+    assert path.read_text().startswith("id,lower,upper,size,hint,offset\na,0,1,8,64,0\n")
+
+
+def test_a_hint_column_of_another_kind_does_not_stop_a_file(tmp_path):
+    with pytest.warns(UserWarning, match="line 2: hint 'hot' is not .*the hint column is ignored"):
+        lifetimes = read(tmp_path, "id,lower,upper,size,hint,Hint\na,0,1,8,big,hot\n")
+    assert rows(lifetimes) == [("a", 0, 1, 8, 1, -1)]
