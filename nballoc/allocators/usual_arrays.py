@@ -13,7 +13,7 @@ from nballoc.compiler.intrinsics import below
 from nballoc.compiler.llvm import immortal
 from nballoc.compiler.objects import Object, known, type_of
 from nballoc.kernels.alloc.references import new_array, on_last_reference
-from nballoc.kernels.tables import heap_at, meminfo_from, process
+from nballoc.kernels.tables import Heap, heap_at, meminfo_from, process
 
 _MOST_AXES = 4
 _MOST_BYTES = 2**31
@@ -39,6 +39,11 @@ def _extent(value: int) -> int:
 def usual_array(
     address: int, serial: int, shape: Object, dtype: Object, order: Object, flags: int
 ) -> Object:
+    return _usual_array(heap_at(address), serial, shape, dtype, order, flags)
+
+
+@kernel
+def _usual_array(heap: Heap, serial: int, shape: int, dtype: int, order: int, flags: int) -> int:
     rows, row = _table().rows, 0
     while row < _COUNT and rows[row, 0] != dtype:
         row += 1
@@ -48,15 +53,15 @@ def usual_array(
         return 0
     extents, nbytes = scratch(), rows[row, 2]
     for axis in range(ndim):
-        extent = _extent(objects.tuple_item(shape, axis) if is_tuple else np.int64(shape))
+        extent = _extent(objects.tuple_item(shape, axis) if is_tuple else shape)
         words_at(extents, ndim)[axis], nbytes = extent, nbytes * extent
         if not below(nbytes - 1, _MOST_BYTES):
             return 0
-    meminfo = new_array(heap_at(address), serial, nbytes, flags)
+    meminfo = new_array(heap, serial, nbytes, flags)
     if meminfo == 0:
         return 0
     owner = objects.new_owner(meminfo)
     if owner == 0:
-        on_last_reference(meminfo_from(meminfo), heap_at(address))
+        on_last_reference(meminfo_from(meminfo), heap)
         return 0
     return objects.new_ndarray(rows[row, 1], ndim, extents, meminfo_from(meminfo).data, owner)

@@ -24,6 +24,8 @@ class _ObjectAddress(types.Integer):
     def can_convert_from(self, _: Any, other: Any) -> Any:
         return Conversion.safe if isinstance(other, types.Integer) else None
 
+    can_convert_to = can_convert_from
+
 
 register_model(_ObjectAddress)(models.IntegerModel)
 unbox(_ObjectAddress)(lambda _, value, c: NativeValue(c.builder.ptrtoint(value, WORD)))

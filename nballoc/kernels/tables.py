@@ -6,7 +6,7 @@
     meminfo   the reference count of the arrays on a block, laid out as Numba's MemInfo
     thread    what one thread keeps in one heap: its cache (Pool) or its stack (Arena)
     serial    tells apart the allocators that use the same heap record in turn
-    stamp     generation << 37 | size class << 30 | INHERITED | LABELLED | kind << 8 | state
+    stamp     generation << 37 | size class << 30 | tag | INHERITED | LABELLED | kind << 8 | state
     handle    generation << 37 | size class << 30 | row
 
 The size class is 0 for a block that no cache takes. It is in the handle so that `free` knows
@@ -60,6 +60,8 @@ KIND_MASK = 7 << KIND_SHIFT
 LABELLED = 1 << 11
 DETAIL_MASK = KIND_MASK | LABELLED
 INHERITED = 1 << 12  # an array of a dead pool that had this heap before
+TAG_SHIFT = 14
+TAG_MASK = (1 << CLASS_SHIFT) - (1 << TAG_SHIFT)
 
 # The heap's fields that hold a reserved range of addresses, which is committed from its start.
 RANGES = ("base", "blocks", "meminfos", "recording", "page_map", "sections", "directory")
@@ -121,11 +123,11 @@ THREAD = _record(
         "owner",  # thread identity, or 0
         "busy",  # the owner is between `enter` and `leave`
         "gate",  # the heap's serial while the owner may enter
-        "solo_gate",  # the same, but only while no other thread is attached
-        "lock_gate",  # the same again, but open also during a recording
+        "lock_gate",  # the same, but only while it is alone, and also during a recording
         "held",
+        "tag",  # in the stamps of its pieces
+        "own_piece",  # tag | PIECE, or -1 if it has no tag
         "collision",  # address of the next record whose owner hashes to the same slot
-        "next",  # address of the next attached record
     ],
     # What an arena's fast paths use, for as long as the lease holds.
     ["lease", "mark_lease", "is_leased", "live_top", "live_end", "live_mark", "live_mark_top"],
@@ -138,7 +140,9 @@ THREAD = _record(
         "segment_end",
         "recorded_time",
         "unreported",  # bytes that the meter has counted on this thread
+        "next",  # address of the next attached record
     ],
+    ["epoch", "lost_tags"],
     [("heads", np.uint32, (CLASS_COUNT,))],
 )
 

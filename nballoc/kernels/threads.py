@@ -17,6 +17,7 @@ from nballoc.compiler.intrinsics import likely, unlikely
 from nballoc.compiler.processor import thread_identity
 from nballoc.kernels import tables
 from nballoc.kernels.tables import Heap, Thread, thread_at
+from nballoc.kernels.tags import renew_tag
 from nballoc.system.posix import calloc, python_thread_state
 
 SHUT = 0  # a gate that matches no serial
@@ -68,15 +69,8 @@ def enter(thread: Thread, serial: int) -> bool:
 
 
 @kernel
-def enter_alone(thread: Thread, serial: int) -> bool:
-    """`enter`, but only while no other thread is attached."""
-    _announce(thread)
-    return likely(atomic_load(thread, "solo_gate") == serial)
-
-
-@kernel
 def enter_recording(thread: Thread, serial: int) -> bool:
-    """`enter` during a recording, when the other two gates are shut."""
+    """`enter` during a recording, when the usual gate is shut."""
     _announce(thread)
     return atomic_load(thread, "recording_gate") == serial
 
@@ -107,7 +101,6 @@ def _set_gates(heap: Heap, gate: int) -> bool:
     while address != 0:
         thread = thread_at(address)
         atomic_store(thread, "gate", SHUT if heap.recording else gate)  # fast paths do not record
-        atomic_store(thread, "solo_gate", SHUT if heap.crowded | heap.recording else gate)
         atomic_store(thread, "lock_gate", SHUT if heap.crowded else gate)
         atomic_store(thread, "recording_gate", gate if heap.recording else SHUT)
         others |= thread.owner != thread_identity()
@@ -183,6 +176,8 @@ def _attach(heap: Heap, thread: Thread) -> Thread:
         halt_threads(heap)
     system.thread_record()
     thread.attached, thread.is_worker = 1, python_thread_state() == 0
+    thread.lost_tags = 0
+    renew_tag(heap, thread)
     heap.thread_count += 1
     if thread.owner != 0:
         thread.next, heap.threads = heap.threads, address_of(thread)

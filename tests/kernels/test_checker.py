@@ -16,7 +16,7 @@ def rows_of(allocator):
 
 def row_at(allocator, offset):
     rows = rows_of(allocator)
-    is_block = rows["stamp"] & tables.STATE_MASK != tables.SPARE
+    is_block = (rows["stamp"] & tables.STATE_MASK) != tables.SPARE
     return rows[np.flatnonzero(is_block & (rows["offset"] == offset))[0]]
 
 
@@ -44,7 +44,7 @@ def changed(record, field, value):
 
 
 def with_state(record, state):
-    return record, "stamp", record["stamp"] & ~tables.STATE_MASK | state
+    return record, "stamp", (record["stamp"] & ~tables.STATE_MASK) | state
 
 
 def wrong_count(allocator):
@@ -116,7 +116,7 @@ def test_a_cache_with_a_loop_or_a_wrong_count():
 def test_the_rules_of_a_pool_alone():
     pool = Pool()
     arrays = [pool.empty(1) for _ in range(17_000)]
-    slab = rows_of(pool)[rows_of(pool)["stamp"] & tables.STATE_MASK == tables.SLAB]["offset"][0]
+    slab = rows_of(pool)[(rows_of(pool)["stamp"] & tables.STATE_MASK) == tables.SLAB]["offset"][0]
     assert_breaks(pool, "shares", (pool._heap, "vacant", len(arrays)))
     assert_breaks(pool, "slabs", (row_at(pool, slab), "nbytes", 0))
     assert_breaks(
@@ -132,7 +132,7 @@ def test_a_top_outside_its_chunk():
 
 
 def test_every_rule_is_covered():
-    assert {rule for rule, _ in BREAKAGES} | {"order", "shares", "slabs", "sections"} == {
+    assert ({rule for rule, _ in BREAKAGES} | {"order", "shares", "slabs", "sections"}) == {
         r.split(":")[0] for r in checker.RULES[1:]
     }
 

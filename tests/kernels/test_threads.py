@@ -125,3 +125,13 @@ def test_an_error_lost_on_a_worker_is_a_warning_at_the_latest():
     """
     errors = python("-c", textwrap.dedent(code), NUMBA_NUM_THREADS="2").stderr
     assert re.findall(r"prange worker failed.*limit (. MiB)", errors) == ["2 MiB", "1 MiB"]
+
+
+def test_a_thread_that_frees_anothers_pieces_takes_its_tag_away():
+    pool = Pool()
+    for _ in range(40):  # more often than a thread gets a new tag
+        pieces = [pool.alloc(100).handle for _ in range(3)]
+        assert in_thread(lambda first=pieces[0]: pool.free(first))
+        assert list(map(pool.free, pieces)) == [False, True, True]
+    assert pool.stats().allocation_count == 0
+    pool.check()

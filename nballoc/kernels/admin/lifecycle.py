@@ -44,7 +44,7 @@ def detach(heap: Heap, thread: Thread) -> None:
     if heap.recording:
         catch_up(heap, False)
         end_segment(thread)
-    thread.gate = thread.solo_gate = thread.lock_gate = thread.recording_gate = SHUT
+    thread.gate = thread.lock_gate = thread.recording_gate = SHUT
     thread.attached = 0
     heap.thread_count -= 1
     if heap.threads == address_of(thread):

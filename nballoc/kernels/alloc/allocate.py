@@ -81,7 +81,7 @@ def _from_heap(heap: Heap, thread: Thread, nbytes: int, use: int) -> int:
     row = _find_block(heap, thread, nbytes, use)
     if unlikely(row == 0):
         return fail_request(heap, nbytes, use & TENTATIVE)
-    handle = _hand_out(row, block_at(heap, row), nbytes, use)
+    handle = _hand_out(thread, row, block_at(heap, row), nbytes, use)
     if unlikely((heap.recording | heap.debug) != 0):
         watch_allocation(heap, thread, row)
     return handle
@@ -156,14 +156,15 @@ def _from_cache(heap: Heap, thread: Thread, size_class: Row, nbytes: int, use: i
     block = block_at(heap, row)
     prefetch(block_at(heap, block.right))
     thread_cache.pop(thread, size_class, block)
-    return _hand_out(row, block, nbytes, use)
+    return _hand_out(thread, row, block, nbytes, use)
 
 
 @kernel
-def _hand_out(row: Row, block: Block, nbytes: int, use: int) -> int:
+def _hand_out(thread: Thread, row: Row, block: Block, nbytes: int, use: int) -> int:
     """Start the block's next generation. Returns its handle."""
     name = (block.stamp + tables.GENERATION_STEP) & tables.NAME_MASK
-    block.stamp = name | (use & (tables.STATE_MASK | tables.DETAIL_MASK))
+    tag = thread.tag if (use & tables.STATE_MASK) == tables.PIECE else 0
+    block.stamp = name | tag | (use & (tables.STATE_MASK | tables.DETAIL_MASK))
     block.nbytes = nbytes
     return name | row
 
