@@ -10,7 +10,6 @@ import timeit
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
 import numba
 import numpy as np
@@ -139,22 +138,35 @@ def _on_threads(executor, count, loop, slots, sizes, *allocator):
     list(executor.map(lambda own: loop(slots, sizes, own, *allocator), held))
 
 
-def threads():
+def _throughput(name, count):
+    """Millions of allocations a second."""
     slots, sizes = workloads.load(next(iter(workloads.CHURN)))
-    counts, rows = (1, os.cpu_count(), 4 * os.cpu_count(), 16 * os.cpu_count()), []
-    for name in ("glibc", *workloads.ALLOCATORS):
-        row = [name]
-        for count in counts:
-            if name == "glibc":
-                work = workloads.run_malloc, slots, sizes
-            else:
-                work = workloads.run_nballoc, slots, sizes, workloads.ALLOCATORS[name]()
-            with ThreadPoolExecutor(count) as executor:
-                seconds = warm_time(partial(_on_threads, executor, count, *work), 0.5)
-            row.append(f"{count * len(slots) / 2e6 / seconds:.1f}")
-        rows.append(row)
+    if name == "glibc":
+        work = workloads.run_malloc, slots, sizes
+    else:
+        work = workloads.run_nballoc, slots, sizes, workloads.ALLOCATORS[name]()
+    with ThreadPoolExecutor(count) as executor:
+        seconds = warm_time(partial(_on_threads, executor, count, *work), 0.3)
+    return count * len(slots) / 2e6 / seconds
+
+
+def threads():
+    counts, best = (1, 2, 4 * os.cpu_count(), 16 * os.cpu_count()), {}
+    with ExitStack() as stack:
+        workers = {
+            each: stack.enter_context(worker(each)) for each in ("glibc", *workloads.ALLOCATORS)
+        }
+        for count in counts + counts[:2] * 2:
+            for name, call in workers.items():
+                best[name, count] = max(best.get((name, count), 0), call(_throughput, name, count))
+    rows = [[name, *(f"{best[name, count]:.1f}" for count in counts)] for name in workers]
     header = ["allocator", *(f"{count} thread{'s' * (count > 1)}" for count in counts)]
     print_table("Millions of allocations a second, for all threads together", header, rows)
+    two = best["pool", 2]
+    row = [at_least(two / best["glibc", 2], 1.5), at_least(two / best["pool", 1], 1.7)]
+    print_table(
+        "`Pool` on two threads", ["speed / glibc (≥ 1.5)", "speed / one thread (≥ 1.7)"], [row]
+    )
 
 
 def _recorded(allocator, run):
@@ -186,8 +198,9 @@ def recording():
 
 def python_calls():
     scope = {"pool": nballoc.Pool(), "allocator": nballoc.Allocator(), "array": np.ones(3)}
-    scope["ignore"] = arrays.ignore
-    pairs = [("ignore(pool)", "ignore(array)", 3)]
+    scope |= {"ignore": arrays.ignore, "np": np}
+    pairs = [(f"pool.{call}", f"np.{call}", 2) for call in ("empty(8)", "zeros((3, 3))")]
+    pairs.append(("ignore(pool)", "ignore(array)", 3))
     labels = {"ignore(pool)": "passing a pool to `@njit`", "ignore(array)": "passing an array"}
     try:
         import pyarrow
@@ -209,28 +222,26 @@ def python_calls():
     print_table("Calls from Python", header, rows)
 
 
-_BASELINE = "import numba\n@numba.njit(cache=True)\ndef f(x): return x + 1\nf(1)\n"
-_FIRST_ALLOCATION = "import nballoc\nnballoc.Pool().alloc(1)\n"
+_START_UP = """
+import time, numba
+start = time.perf_counter()
+import nballoc
+nballoc.install()
+print(time.perf_counter() - start)
+"""
 
 
 def start_up():
+    """Python keeps its bytecode, as it does for an installed package."""
     with tempfile.TemporaryDirectory() as folder:
-
-        def seconds(code):
-            script = Path(folder, f"script_{len(code)}.py")
-            if not script.exists():
-                script.write_text(code)
-            start = time.perf_counter()
-            environment = os.environ | {"NUMBA_CACHE_DIR": folder}
-            subprocess.run([sys.executable, script], check=True, env=environment)
-            return time.perf_counter() - start
-
-        cold = seconds(_FIRST_ALLOCATION)
-        rounds = [(seconds(_BASELINE), seconds(_FIRST_ALLOCATION)) for _ in range(6)]
-    baseline, warm = np.min(rounds, axis=0)
+        environment = os.environ | {"NUMBA_CACHE_DIR": folder, "PYTHONPYCACHEPREFIX": folder}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        run = partial(subprocess.check_output, env=environment)
+        run([sys.executable, "-c", "import nballoc, numba; numba.njit(lambda: 1)()"])
+        cold, *warm = (float(run([sys.executable, "-c", _START_UP])) for _ in range(7))
     rows = [
-        ["import Numba and call a cached function", f"{baseline:.2f}", "", ""],
-        ["import nballoc and allocate once", f"{warm:.2f}", at_most(warm / baseline, 2), "≤ 2"],
-        ["the same, on the first run", f"{cold:.2f}", at_most(cold / baseline, 20), "≤ 20"],
+        [name, f"{seconds:.2f}" + " (missed)" * (seconds > target), f"≤ {target}"]
+        for name, seconds, target in (("the first run", cold, 6), ("later runs", min(warm), 0.3))
     ]
-    print_table("Start-up", ["process", "seconds", "time / first row", "target"], rows)
+    header = ["`import nballoc; nballoc.install()`", "seconds after `import numba`", "target"]
+    print_table("Start-up", header, rows)

@@ -5,6 +5,7 @@ import math
 import resource
 from contextlib import ExitStack
 from functools import partial
+from statistics import geometric_mean
 
 import numpy as np
 from numba import njit
@@ -61,8 +62,8 @@ def unchanged_code():
     with worker("nballoc") as call:  # fill the cache, so that no measured process compiles
         call(_prepare, jobs.njit_8, "nballoc")
     peers = installed_peers(["tcmalloc", "mimalloc"])
-    contenders = ["default", "nballoc", *peers]
-    figures, ratios = [], []
+    contenders = ["default", "tuned", "nballoc", *peers]
+    figures, ratios, over_tuned = [], [], {}
     for make_job, target in jobs.TARGETS.items():
         try:
             make_job()
@@ -73,11 +74,13 @@ def unchanged_code():
         cells = (f"{seconds[c] * 1e3:.1f} / {faults[c]:,} / {peak[c]:.0f}" for c in contenders)
         figures.append([make_job.__name__, *cells])
         best_peer = min((seconds[peer] for peer in peers), default=math.nan)
+        over_tuned[make_job] = seconds["tuned"] / seconds["nballoc"]
         ratios.append(
             [
                 make_job.__name__,
                 at_least(seconds["default"] / seconds["nballoc"], target),
                 f"≥ {target}",
+                f"{over_tuned[make_job]:.2f}x",
                 at_most(seconds["nballoc"] / best_peer, 1.1),
                 at_most(peak["nballoc"] / (allowed_mib(peak["default"])), 1),
             ]
@@ -88,10 +91,13 @@ def unchanged_code():
         "job",
         "nballoc speed / glibc",
         "target",
+        "nballoc speed / tuned glibc",
         "nballoc time / faster of tcmalloc and mimalloc (≤ 1.1)",
         "nballoc memory / (1.15 x glibc + 32 MiB) (≤ 1)",
     ]
     print_table("The same, as ratios", header, ratios)
+    mean = geometric_mean(map(over_tuned.get, jobs.ARRAY_WORKLOADS))
+    print(f"Speed / tuned glibc, geometric mean of the array workloads: {at_least(mean, 1.15)}\n")
 
 
 def _time_before_and_after_import():

@@ -15,6 +15,7 @@ PEERS = {"mimalloc": "mimalloc", "jemalloc": "jemalloc", "tcmalloc": "tcmalloc_m
 # What the tables call the allocators, traces and jobs, as docs/performance.md does.
 LABELS = {
     "default": "glibc",
+    "tuned": "tuned glibc",
     "pool": "`Pool`",
     "good_fit": "`Allocator`, good fit",
     "best_fit": "`Allocator`, best fit",
@@ -26,6 +27,7 @@ LABELS = {
     "njit_8": "`@njit` loop, 8 elements",
     "njit_million": "`@njit` loop, a million elements",
     "stencil": "NumPy stencil, 512 x 512",
+    "large_stencil": "NumPy stencil, 2,560 x 2,560",
     "tiny_numpy": "NumPy operations, 8 elements",
 }
 
@@ -58,7 +60,16 @@ def peer_library(name):
     return ctypes.util.find_library(PEERS[name])
 
 
-def _serve(connection, library):
+def _tune_glibc():
+    """Keep freed pages, and map only what is above 32 MiB, the most that glibc allows."""
+    mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+    if not (mallopt(mmap_threshold, 32 << 20) and mallopt(trim_threshold, 2**31 - 1)):
+        raise RuntimeError("glibc refused the thresholds")
+
+
+def _serve(connection, library, is_tuned):
+    if is_tuned:
+        _tune_glibc()
     if library and library not in Path("/proc/self/maps").read_text():
         raise RuntimeError(f"{library} was not preloaded")
     while request := connection.recv():
@@ -68,10 +79,11 @@ def _serve(connection, library):
 
 @contextmanager
 def worker(contender):
-    """A function that calls functions in a fresh process, which has a peer preloaded."""
+    """A function that calls functions in a fresh process, which has a peer in effect."""
     library = peer_library(contender) if contender in PEERS else ""
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=_serve, args=(theirs, library))
+    arguments = theirs, library, contender == "tuned"
+    process = multiprocessing.get_context("spawn").Process(target=_serve, args=arguments)
     with mock.patch.dict(os.environ, LD_PRELOAD=library):
         process.start()
     theirs.close()

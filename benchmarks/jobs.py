@@ -26,17 +26,25 @@ def njit_million():
     return _temporaries(1_000_000, 10)
 
 
-def stencil():
-    start = np.random.default_rng(0).random((512, 512))
+def _stencil(side, steps):
+    start = np.random.default_rng(0).random((side, side))
 
     def job():
         u = start.copy()
-        for _ in range(20):
+        for _ in range(steps):
             around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
             u[1:-1, 1:-1] = u[1:-1, 1:-1] + 0.1 * (around - 4 * u[1:-1, 1:-1])
         return u
 
     return job
+
+
+def stencil():
+    return _stencil(512, 20)
+
+
+def large_stencil():
+    return _stencil(2560, 2)
 
 
 def tiny_numpy():
@@ -74,13 +82,11 @@ def skimage_denoise():
     return lambda: denoise_tv_chambolle(image, max_num_iter=10)
 
 
-# job: the speed-up that it should reach
+ARRAY_WORKLOADS = [njit_8, njit_million, tiny_numpy, stencil, large_stencil]
+WHOLE_JOBS = [scipy_ode, pandas_groupby, skimage_denoise]
+
+# job: the speed-up over the default allocator that it should reach
 TARGETS = {
-    njit_8: 1.5,
-    njit_million: 4,
-    stencil: 3,
-    tiny_numpy: 0.95,
-    scipy_ode: 0.95,
-    pandas_groupby: 0.95,
-    skimage_denoise: 0.95,
+    **{njit_8: 1.5, njit_million: 4, tiny_numpy: 0.95, stencil: 3, large_stencil: 1},
+    **dict.fromkeys(WHOLE_JOBS, 0.97),
 }

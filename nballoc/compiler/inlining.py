@@ -12,6 +12,8 @@ from nballoc.compiler.llvm import POINTER
 
 
 class _InlinedLibrary(codegen.JITCodeLibrary):
+    _final_module: Any
+
     def _optimize_final_module(self) -> None:
         pass
 

@@ -101,7 +101,7 @@ def _follow_observers() -> None:
         start(*args)
         _aim()
 
-    tracemalloc.start = _tracemalloc.start = start_and_aim  # type: ignore[assignment]
+    tracemalloc.start = _tracemalloc.start = start_and_aim
 
 
 def _aim() -> None:

@@ -70,7 +70,7 @@ class _Offsets(Device):
     """Room for any table, with no memory behind it."""
 
     def _open(self, limit: int | None, alignment: int) -> Region:
-        return Region(alignment, 2**62, has_bytes=False)
+        return Region(alignment, 2**62, 2**62, has_bytes=False)
 
     def _close(self, region: Region) -> None:
         pass
