@@ -72,6 +72,15 @@ def sparse_in_turn(scale=1):
         del array
 
 
+def dense_then_sparse(scale=1):
+    for _ in range(4):
+        filled(200 * MIB * scale)
+    arrays = [np.empty(MIB, np.uint8) for _ in range(int(200 * scale))]
+    for array in arrays:
+        array[0] = 1
+    filled(200 * MIB * scale)
+
+
 def mixed_sizes(scale=1):
     random = np.random.default_rng(0)
     live = [None] * int(200 * scale)
@@ -111,6 +120,6 @@ def tiny_compiled_arrays(scale=1):
 
 PROGRAMS = [
     *(concatenating, growing, growing_slowly, resizing, shrinking, sparse, sparse_in_turn),
-    *(mixed_sizes, small_then_large, arrays_then_objects),
+    *(dense_then_sparse, mixed_sizes, small_then_large, arrays_then_objects),
     *(tiny_arrays, small_arrays, medium_arrays, tiny_compiled_arrays),
 ]

@@ -219,7 +219,7 @@ HEAP = _record(
         "thread_count",
         "orphans",  # chunks of threads that have ended
     ],
-    ["grace", "stuck", "make_way_at", "refaulted", "purged_at", "busiest", "needed"],
+    ["grace", "stuck", "make_way_at", "refaulted", "purged_at", "busiest", "needed", "freed_sizes"],
     [
         "inherited",  # bytes in the blocks of a dead pool
         "vacant",  # bytes in the vacant slots of slabs

@@ -34,6 +34,15 @@ def test_an_exception_shows_only_the_programs_frames(tmp_path):
     assert result.returncode == 1
     assert "MemoryError" in result.stderr
     assert "run.py" not in result.stderr
+    assert "limit 1 MiB. Free some arrays or pieces, or raise `--limit`." in result.stderr
+
+
+def test_the_peak_counts_neither_cached_blocks_nor_rounding(tmp_path):
+    code = "import numpy as np\nfor n in (60_000, 80_000, 100_000, 70_000): np.empty(n)"
+    assert (
+        "arrays took 781.2 KiB at their peak (limit none)"
+        in run(tmp_path, code, "program.py").stderr
+    )
 
 
 def test_a_failure_on_a_worker_fails_the_run(tmp_path):

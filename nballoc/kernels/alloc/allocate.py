@@ -18,9 +18,9 @@ from nballoc.kernels.failures import BAD_SIZE, IS_CLOSED, NO_BYTES, fail
 from nballoc.kernels.heap.debugging import write_padding
 from nballoc.kernels.heap.directory import STRETCH
 from nballoc.kernels.heap.growth import fits_cap
-from nballoc.kernels.heap.large import LARGE, ask_for_huge_pages
+from nballoc.kernels.heap.large import ALWAYS_MAPPED, LARGE, ask_for_huge_pages
 from nballoc.kernels.heap.pages import touch
-from nballoc.kernels.heap.retention import discard_gaps, is_looping, make_way
+from nballoc.kernels.heap.retention import discard_gaps, is_looping, make_way, withhold_grace
 from nballoc.kernels.heap.rows import new_row
 from nballoc.kernels.heap.shortage import fail_request
 from nballoc.kernels.heap.sizes import class_of
@@ -110,10 +110,13 @@ def _find_block(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
     if row != 0:
         block, dirty = block_at(heap, row), heap.dirty
         thread_cache.give_class(heap, block, size_class)
+        if unlikely(heap.grace != 0) and size >= STRETCH:
+            withhold_grace(heap, block)
         if use & ZEROED:
             meminfo_at(heap, row).dtor_info = dirty_prefix(heap, block)
         touch(heap, block)
-        if unlikely(heap.dirty != dirty) and heap.sections:
+        is_clean = heap.dirty != dirty or ((use & ZEROED) != 0 and size >= ALWAYS_MAPPED)
+        if unlikely(is_clean) and heap.sections:
             _prepare_clean_pages(heap, block, use)
     return row
 

@@ -7,7 +7,7 @@ from nballoc.kernels.alloc.thread_cache import drop_class, fits, flush_cache, pu
 from nballoc.kernels.heap.coalesce import coalesce
 from nballoc.kernels.heap.debugging import inspect_and_poison
 from nballoc.kernels.heap.large import LARGE, retire_large_block
-from nballoc.kernels.heap.retention import limit_free_pages
+from nballoc.kernels.heap.retention import limit_free_pages, note_freed_size, relieve
 from nballoc.kernels.heap.rows import drop_row
 from nballoc.kernels.recording import record_block, record_block_rarely
 from nballoc.kernels.tables import INHERITED, Heap, Row, Thread, block_at, class_in, row_of
@@ -48,7 +48,9 @@ def deallocate_slowly(heap: Heap, thread: Thread, handle: int) -> None:
         return_block(heap, thread, row_of(handle))
     else:
         unpack(heap, handle)
-    limit_free_pages(heap)
+    if unlikely(limit_free_pages(heap)):  # cached blocks may be what keeps the gaps small
+        flush_cache(heap, thread, 0)
+        relieve(heap)
     unlock(heap, thread)
 
 
@@ -56,6 +58,7 @@ def deallocate_slowly(heap: Heap, thread: Thread, handle: int) -> None:
 def return_block(heap: Heap, thread: Thread, row: Row) -> None:
     """With the lock held, make room for the block in the cache, or coalesce it."""
     block = block_at(heap, row)
+    note_freed_size(heap, block)
     if unlikely((heap.recording | heap.debug) != 0):
         _watch_deallocation(heap, thread, row)
     if unlikely(block.size == 0):

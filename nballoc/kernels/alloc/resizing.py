@@ -4,7 +4,7 @@ from nballoc.compiler.decorators import routine
 from nballoc.kernels.alloc.allocate import watch_allocation
 from nballoc.kernels.alloc.thread_cache import drop_class
 from nballoc.kernels.heap.growth import extend, shorten
-from nballoc.kernels.heap.large import end_advice
+from nballoc.kernels.heap.large import LARGE, ask_for_huge_pages, end_advice
 from nballoc.kernels.heap.pages import touch
 from nballoc.kernels.heap.retention import limit_free_pages, make_way
 from nballoc.kernels.heap.sizes import class_of
@@ -29,6 +29,8 @@ def resize(heap: Heap, serial: int, row: Row, nbytes: int) -> int:
             if done:
                 shorten(heap, row, size)
                 touch(heap, block)
+                if size >= LARGE and heap.sections:
+                    ask_for_huge_pages(heap, block)
                 make_way(heap)
                 limit_free_pages(heap)
         if done:

@@ -9,11 +9,14 @@ Grace must not raise the peak memory of the process, so it has three ends.
 - Before the pool touches clean pages, it purges the idle ones that could not serve.
 - A thread watches the process, and purges when anything else in it grows.
 - That thread takes the grace back, and ends, once a second passes in which it was not needed.
+
+Grace is for the loop's own arrays. One of another size may be sparse, so it gets clean pages.
 """
 
 from nballoc import system
 from nballoc.compiler.addresses import address_of
 from nballoc.compiler.decorators import kernel, routine, routine_address
+from nballoc.compiler.intrinsics import highest_bit
 from nballoc.kernels.events import TRIM, post_event
 from nballoc.kernels.heap.bins import highest_bin
 from nballoc.kernels.heap.pages import COUNT, discard_pages, pages_up_to, visit_pages
@@ -91,6 +94,20 @@ def make_way(heap: Heap) -> None:
 
 
 @kernel
+def note_freed_size(heap: Heap, block: Block) -> None:
+    heap.freed_sizes |= 1 << highest_bit(block.size | 1)
+
+
+@routine
+def withhold_grace(heap: Heap, block: Block) -> None:
+    """Call this for a new block during a grace."""
+    is_of_the_loop = (heap.freed_sizes >> highest_bit(block.size)) & 1
+    if not is_of_the_loop and _idle(heap) > heap.allowance:
+        start, end = pages_up_to(block.offset) << PAGE_SHIFT, (block.offset + block.size) & -PAGE
+        system.discard(heap.base + start, max(0, end - start))
+
+
+@kernel
 def _watch_process(heap: Heap) -> None:
     """`needed` is the most resident bytes that the process has had without the idle ones."""
     resident = system.resident_bytes()
@@ -145,17 +162,19 @@ def relieve(heap: Heap) -> None:
     if _idle(heap) > heap.allowance + heap.grace:
         purge(heap, heap.allowance // 2 + heap.grace)
         if not heap.grace:
-            heap.busiest = heap.allocated
+            heap.busiest, heap.freed_sizes = heap.allocated, 0
 
 
 @kernel
-def limit_free_pages(heap: Heap) -> None:
-    """Call this under the lock, after blocks have become gaps."""
+def limit_free_pages(heap: Heap) -> bool:
+    """Call this under the lock, after blocks have become gaps. Says if a purge fell short."""
     if _idle(heap) - heap.grace > heap.allowance:
         if _idle(heap) > heap.stuck:
             relieve(heap)
+            return _idle(heap) - heap.grace > heap.allowance
     elif heap.stuck:
         heap.stuck = 0
+    return False
 
 
 @routine
