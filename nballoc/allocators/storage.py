@@ -136,13 +136,12 @@ class Storage:
 
     def _start_heap(self, **fields: Any) -> None:
         try:
-            self.address = _spare_heaps.pop()
+            address = _spare_heaps.pop()
         except IndexError:
             address = mapping.zeroed(tables.HEADER_BYTES)
             lifecycle.enlist(address)
-            self.address = address
-        view(self.address, np.dtype(np.uint8), HEAP.itemsize + THREAD.itemsize)[_KEPT_BYTES:] = 0
-        self.heap = view(self.address, HEAP)[0]
+        view(address, np.dtype(np.uint8), HEAP.itemsize + THREAD.itemsize)[_KEPT_BYTES:] = 0
+        self.heap, self.address = view(address, HEAP)[0], address
         for name, value in {**fields, "nrt_opaque": self.address}.items():
             self.heap[name] = value
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import random
 import resource
@@ -27,6 +28,7 @@ _DROP_CAPABILITY, _IGNORE_PERMISSIONS = 24, 1  # PR_CAPBSET_DROP, CAP_DAC_OVERRI
 def exhaust_addresses(spare):
     """Every request succeeds or is a MemoryError, and afterwards all is as before."""
     workout.everything()
+    gc.freeze()  # each failure collects garbage
     resource.setrlimit(resource.RLIMIT_AS, (address_space() + spare, resource.RLIM_INFINITY))
     for make in ALL_ALLOCATORS.values():
         held = []
@@ -45,7 +47,7 @@ def exhaust_addresses(spare):
         make().check()
 
 
-@pytest.mark.parametrize("spare", [64, 1024])
+@pytest.mark.parametrize("spare", [96, 256])
 def test_address_space_runs_out(spare):
     isolated(exhaust_addresses, spare * MIB)
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import nballoc
-from nballoc.allocators import storage
+from nballoc.allocators import lingering
 
 from ..support import ROOT, in_thread, isolated, meanwhile
 from . import workout
@@ -84,7 +84,7 @@ def assert_all_still_works(listener):
     in_thread(workout.everything)  # so no lock is left taken
     listener.seen.clear()
     gc.collect()
-    assert not storage._lingering
+    assert not (lingering._pools or lingering._others)
     nballoc.Pool().trim()
     assert listener.seen
 
