@@ -14,6 +14,8 @@ from numba.core import cgutils
 from nballoc.compiler.llvm import call, immortal
 
 _METH_FASTCALL, _METH_VARARGS_AND_KEYWORDS = 0x80, 0x03
+# Where both give a word, the first is the quicker for a number as large as an address.
+_TO_WORD = "PyLong_AsLong" if ctypes.sizeof(ctypes.c_long) == 8 else "PyLong_AsLongLong"
 
 
 def _begin(context: Any, function: Any, prototype: Any) -> tuple[Any, Any]:
@@ -47,7 +49,7 @@ def add_python_wrapper(context: Any, library: Any, function: Any, *_: Any) -> No
     for position, kind in enumerate(function.argtypes):
         argument = builder.load(builder.gep(builder.function.args[1], [cgutils.intp_t(position)]))
         if kind == types.int64:
-            values.append(call(builder, "PyLong_AsLong", cgutils.intp_t, argument))
+            values.append(call(builder, _TO_WORD, cgutils.intp_t, argument))
         else:
             values.append(api.to_native_value(kind, argument).value)
     with cgutils.if_unlikely(builder, api.c_api_error()):
