@@ -55,10 +55,10 @@ class Turn:
             claims.remove(claim)
 
 
-def _renew_mutexes() -> None:
+def renew_mutexes() -> None:
+    """For a forked child."""
     for mutex in _mutexes:
         mutex._lock = threading.RLock()
 
 
 _mutexes: weakref.WeakSet[Mutex] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_renew_mutexes)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from nballoc._files import require_folder_of
 from nballoc.cli.common import FAILED, INTERRUPTED, SUCCESS, exit_status_of
 from nballoc.hooks.notes import explain
-from nballoc.system.posix import replace_exit_status
+from nballoc.system import replace_exit_status
 
 
 class Program(NamedTuple):

@@ -5,6 +5,7 @@ import argparse
 from nballoc.cli.common import SUCCESS
 from nballoc.services.addresses import address_to_serve
 from nballoc.services.server import run_server
+from nballoc.system.shared_memory import require_shared_memory
 from nballoc.units import format_bytes
 
 
@@ -18,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    require_shared_memory()
     address = address_to_serve(arguments.address)
 
     def announce(limit: int) -> None:

@@ -90,8 +90,8 @@ def address_of(_: Any, record: Any) -> Any:
 
 @intrinsic
 def scratch(_: Any) -> Any:
-    """The address of four words on the stack, for a C function to write to."""
-    return lowered(types.int64(), lambda b: b.ptrtoint(cgutils.alloca_once(b, WORD, 4), WORD))
+    """The address of sixteen words on the stack, for a C function to write to."""
+    return lowered(types.int64(), lambda b: b.ptrtoint(cgutils.alloca_once(b, WORD, 16), WORD))
 
 
 @intrinsic

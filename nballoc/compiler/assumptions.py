@@ -8,16 +8,13 @@ import enum
 import functools
 import inspect
 import pkgutil
-import threading
 from collections.abc import Callable
 
 import numba
 import numpy as np
 
 from nballoc.compiler import meminfo, numpy_handler, objects, trampoline
-from nballoc.compiler.decorators import entry
 from nballoc.compiler.numpy_views import view_count
-from nballoc.compiler.processor import thread_identity
 
 
 class Assumption(enum.Enum):
@@ -29,16 +26,6 @@ class Assumption(enum.Enum):
     VIEW_COUNT = "the views of an array cannot be counted"
     LOWERING = "the parts of Numba's compiler that the optimizer joins have changed"
     CONTEXT_DEFAULT = "the default of a context variable cannot be replaced"
-
-
-@entry
-def _thread_identity() -> int:
-    return thread_identity()
-
-
-def _thread_pointer_is_near_its_thread() -> bool:
-    """The C library keeps the descriptor that `get_ident` names at, or beside, the pointer."""
-    return abs(_thread_identity.call() - threading.get_ident()) < (16 << 10)
 
 
 def _context_default_is_replaceable() -> bool:
@@ -71,12 +58,16 @@ _LOWERING = {
 }
 _TESTS: dict[Assumption, Callable[[], bool]] = {
     Assumption.MEMINFO: lambda: meminfo.has_known_layout() and objects.owner_is_one_pointer(),
-    Assumption.THREAD_POINTER: _thread_pointer_is_near_its_thread,
     Assumption.REDIRECTION: trampoline.is_in_place,
     Assumption.VIEW_COUNT: _views_are_counted,
     Assumption.LOWERING: _lowering_is_known,
     Assumption.CONTEXT_DEFAULT: _context_default_is_replaceable,
 }
+
+
+def tested_by(assumption: Assumption) -> Callable[[Callable[[], bool]], Callable[[], bool]]:
+    """Marks the test of an assumption that differs from system to system."""
+    return functools.partial(_TESTS.setdefault, assumption)
 
 
 @functools.cache

@@ -1,4 +1,8 @@
-"""Atomic operations on a named int64 field of a record, and a fence."""
+"""Atomic operations on a named int64 field of a record, and fences.
+
+A load acquires, a store releases, and the other two do both. docs/architecture.md has the
+argument that this is enough on a processor that reorders accesses.
+"""
 
 from typing import Any
 
@@ -51,6 +55,18 @@ def compare_and_swap(_: Any, record: Any, field: Any, old: Any, new: Any) -> Any
 def compiler_fence(_: Any) -> Any:
     """Stop the compiler, but not the processor, from moving memory accesses past this point."""
     return lowered(types.void(), _fence)
+
+
+@intrinsic
+def processor_fence(_: Any) -> Any:
+    """Stop both the compiler and the processor."""
+    return lowered(types.void(), lambda builder: builder.fence("seq_cst"))
+
+
+@intrinsic
+def acquire_release_fence(_: Any) -> Any:
+    """Like `processor_fence`, but a later load may pass an earlier store. It is free on x86."""
+    return lowered(types.void(), lambda builder: builder.fence("acq_rel"))
 
 
 class _SingleThreadFence(ir.Instruction):

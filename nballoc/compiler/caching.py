@@ -19,6 +19,12 @@ from nballoc.compiler.machine_code import MachineCode
 
 _PACKAGE = Path(__file__).parent.parent
 _CODE_KEY = "machine code"
+_circumstances: list[bytes] = []
+
+
+def compile_for(circumstance: str) -> None:
+    """Name something besides the sources that shapes the kernels, before any is compiled."""
+    _circumstances.append(circumstance.encode())
 
 
 def _digest(*parts: bytes) -> str:
@@ -38,7 +44,7 @@ def source_digest(*names: str) -> str:
     """Names the code in these files and folders of the package, with all their subfolders."""
     places = [_PACKAGE / name for name in names]
     files = [file for place in places for file in _sources_in(place)]
-    return _digest(*(file.read_bytes() for file in sorted(files)))
+    return _digest(*_circumstances, *(file.read_bytes() for file in sorted(files)))
 
 
 # What any kernel may inline, besides the rest of its own folder.

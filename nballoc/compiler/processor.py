@@ -1,7 +1,5 @@
-"""What compiled code reads from the processor: which thread it is on, and the time."""
+"""What compiled code can read from the processor's registers. `system/` picks what to use."""
 
-import platform
-import sys
 from typing import Any
 
 from llvmlite import binding, ir
@@ -10,38 +8,41 @@ from numba.extending import intrinsic
 
 from nballoc.compiler.llvm import POINTER, WORD, call, lowered
 
-_MACHINE = platform.machine() if sys.platform == "linux" else "other"
-_THREAD_SYMBOL, _FS = "nballoc.thread", 257  # LLVM's number for the segment's address space
-HAS_CYCLE_COUNTER = platform.machine() == "x86_64"  # elsewhere it may need privileges
+GS, FS = 256, 257  # LLVM's numbers for the address spaces of two segments of x86
+_SEGMENT_SYMBOL = "nballoc.thread"
+
+
+def segment_word(segment: int, offset: int) -> Any:
+    """Make the function that reads a word of the thread's segment, which must never change.
+
+    LLVM moves `llvm.thread.pointer` out of a loop only if every round calls it, and a constant
+    always. A symbol cannot have the address 0, so this one stands a word lower.
+    """
+
+    def emit(builder: Any) -> Any:
+        words = builder.module.globals.get(_SEGMENT_SYMBOL)
+        if words is None:
+            kind = ir.ArrayType(WORD, offset // 8 + 2)
+            words = ir.GlobalVariable(builder.module, kind, _SEGMENT_SYMBOL, segment)
+            words.global_constant, words.align = True, 8
+        return builder.load(builder.gep(words, [WORD(0), WORD(offset // 8 + 1)]), align=8)
+
+    @intrinsic
+    def read(_: Any) -> Any:
+        return lowered(types.int64(), emit)
+
+    return read
+
+
+binding.add_symbol(_SEGMENT_SYMBOL, 2**64 - 8)
 
 
 @intrinsic
-def thread_identity(_: Any) -> Any:
-    """A number, never 0, that no other living thread has."""
-
+def thread_pointer(_: Any) -> Any:
     def emit(builder: Any) -> Any:
-        if _MACHINE == "x86_64":
-            return _read_thread_segment(builder)
-        name = "llvm.thread.pointer" if _MACHINE == "aarch64" else "pthread_self"
-        return builder.ptrtoint(call(builder, name, POINTER), WORD)
+        return builder.ptrtoint(call(builder, "llvm.thread.pointer", POINTER), WORD)
 
     return lowered(types.int64(), emit)
-
-
-def _read_thread_segment(builder: Any) -> Any:
-    """The word at %fs:0, which is what `llvm.thread.pointer` reads.
-
-    LLVM moves that call out of a loop only if every round makes it, and a constant always. A
-    symbol cannot have the address 0, so this one stands a word lower.
-    """
-    words = builder.module.globals.get(_THREAD_SYMBOL)
-    if words is None:
-        words = ir.GlobalVariable(builder.module, ir.ArrayType(WORD, 2), _THREAD_SYMBOL, _FS)
-        words.global_constant, words.align = True, 8
-    return builder.load(builder.gep(words, [WORD(0), WORD(1)]), align=8)
-
-
-binding.add_symbol(_THREAD_SYMBOL, 2**64 - 8)
 
 
 @intrinsic

@@ -21,7 +21,7 @@ from nballoc.compiler.atomics import atomic_load, atomic_store, compare_and_swap
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import unlikely
 from nballoc.profiling.table import TABLE, clear, find, make_room, put, remove, table_at
-from nballoc.system.posix import free, realloc
+from nballoc.system import free, realloc
 
 ACCOUNT = np.dtype([(name, "i8") for name in ("count", "nbytes", "live", "at_peak", "peak_number")])
 _FIELDS = ("next", "accounts", "room", "live", "peak", "peak_number", "is_incomplete")

@@ -10,7 +10,7 @@ import numpy as np
 from nballoc.compiler.addresses import address_of, array_at, record_at
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import SCRAMBLE, unlikely
-from nballoc.system.posix import calloc, free
+from nballoc.system import calloc, free
 
 ENTRY = np.dtype([(name, np.int64) for name in ("key", "first", "second", "_")], align=True)
 TABLE = np.dtype([(name, np.int64) for name in ("entries", "room", "used")], align=True)

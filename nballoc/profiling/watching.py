@@ -26,7 +26,6 @@ from nballoc.optimizer.twins import substitution
 from nballoc.profiling import counters, places
 from nballoc.profiling.counters import count, forget
 from nballoc.profiling.places import IGNORED, PYTHON, UNMARKED, python_line
-from nballoc.system import posix
 
 _NAMES = ("malloc", "calloc", "realloc", "free")
 _NUMPY, _numpy = global_record("nballoc.numpy", np.dtype([(name, "i8") for name in _NAMES]))
@@ -146,7 +145,7 @@ def prepare() -> tuple[str, ...]:
     link(*_WATCHERS, _numba_made, _numba_allocate, counters.start, counters.stop, counters.discard)
     define_symbol(LINE_WORD, _line_word.link())
     _line_word()  # so that Python's way to call it is ready too
-    posix.at_fork(counters.before_fork.link(), *[counters.after_fork.link()] * 2)
+    system.at_fork(counters.before_fork.link(), *[counters.after_fork.link()] * 2)
     _NUMPY[0] = tuple(_numpy_functions())
     compilations.register(compilations.LOCK, _CompilerWatcher())
     if not holds(Assumption.REDIRECTION):

@@ -1,7 +1,6 @@
 """Unix socket addresses: who may use one, and when one may be taken over."""
 
 import errno
-import fcntl
 import os
 import secrets
 import socket
@@ -13,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeAlias
 
+from nballoc import system
 from nballoc.units import require_type
 
 Address: TypeAlias = str | os.PathLike[str]
@@ -95,7 +95,7 @@ def _locking_folder_of(address: str) -> Iterator[None]:
             stack.callback(os.close, folder)
             for _ in range(100):
                 with suppress(BlockingIOError):
-                    fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    system.native.lock_file(folder)
                     break
                 time.sleep(0.01)
         yield

@@ -1,7 +1,6 @@
 """A background thread that is absent during a fork, so that `os.fork` has none to warn of."""
 
 import _thread
-import os
 import queue
 import sys
 import threading
@@ -11,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
+from nballoc import system
 from nballoc._locks import call_holding
 
 T = TypeVar("T")
@@ -129,5 +129,7 @@ def _end_fork() -> None:
         fork_lock.release()
 
 
-os.register_at_fork(before=fork_lock.acquire, after_in_parent=_end_fork, after_in_child=_end_fork)
-os.register_at_fork(before=_stop_all, after_in_child=_instances.clear)
+system.register_at_fork(
+    before=fork_lock.acquire, after_in_parent=_end_fork, after_in_child=_end_fork
+)
+system.register_at_fork(before=_stop_all, after_in_child=_instances.clear)

@@ -4,11 +4,11 @@ A background thread does all the talking, and everyone else only adds to its que
 finalizer nor a signal can come between a request and its reply.
 """
 
-import os
 import threading
 import weakref
 from typing import TypeAlias
 
+from nballoc import system
 from nballoc._locks import call_holding
 from nballoc.errors import ServiceError
 from nballoc.services.background import BackgroundThread, fork_lock
@@ -166,4 +166,4 @@ def _leave_to_parent() -> None:
         connection._end("this belongs to the parent process")
 
 
-os.register_at_fork(after_in_child=_leave_to_parent)
+system.register_at_fork(after_in_child=_leave_to_parent)

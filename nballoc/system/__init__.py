@@ -1,24 +1,23 @@
-"""Every call of the operating system for memory and threads.
+"""Every call of the operating system for memory and threads, and every test of the platform.
 
-`posix.py` has what both systems share, and `linux.py` and `macos.py` the rest. Kernels call the
-routines named here, and the C functions in `posix.py`. Python reserves addresses in `mapping.py`.
+`current.py` picks this system's file. Kernels call the functions that are named here, and Python
+reserves addresses in `mapping.py`.
 """
 
-import sys
+from nballoc.system import forks, threads
+from nballoc.system.current import family, native as native
 
-if sys.platform not in ("linux", "darwin") or sys.maxsize < 2**32:
-    raise ImportError(f"nballoc needs 64-bit Linux or macOS, and this is {sys.platform}")
+commit, decommit, discard = native.commit, native.decommit, native.discard
+advise_huge_pages = native.advise_huge_pages
+resident_bytes, is_resident = native.resident_bytes, native.is_resident
+calloc, realloc, free = family.calloc, family.realloc, family.free
+writable_parts = native.writable_parts
 
-from nballoc.system import posix
+thread_identity, thread_record = native.thread_identity, threads.thread_record
+python_thread_state, order_accesses = threads.python_thread_state, threads.order_accesses
+fence, barrier, enable_barrier = native.fence, native.barrier, native.enable_barrier
+clock, ticks, pause, sleep = family.clock, threads.ticks, threads.pause, threads.sleep
+start_thread, at_thread_exit = family.start_thread, threads.at_thread_exit
 
-if sys.platform == "linux":
-    from nballoc.system import linux as _native
-else:
-    from nballoc.system import macos as _native
-
-native, barrier = _native, _native.barrier
-commit, decommit, discard = _native.commit, _native.decommit, _native.discard
-advise_huge_pages = _native.advise_huge_pages
-resident_bytes, is_resident = _native.resident_bytes, _native.is_resident
-clock, pause, sleep = posix.clock, posix.pause, posix.sleep
-start_thread, thread_record = posix.start_thread, posix.thread_record
+at_fork, register_at_fork = family.at_fork, forks.register_at_fork
+replace_exit_status, require_support = family.replace_exit_status, threads.require_support

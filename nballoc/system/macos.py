@@ -1,14 +1,28 @@
-"""What is particular to macOS. It offers the same names as `linux.py`."""
+"""What is particular to macOS. `linux.py` says what each name does."""
 
-from typing import Any
+import resource
+from collections.abc import Iterator
 
+from numba import types
+
+from nballoc.compiler.addresses import scratch, words_at
+from nballoc.compiler.atomics import processor_fence
 from nballoc.compiler.decorators import routine
+from nballoc.compiler.llvm import c_function
+from nballoc.system import posix
 from nballoc.system.posix import FIXED, PRIVATE, READ_WRITE, libc, map_pages
 from nballoc.units import round_up
 
-NO_RESERVE = 0
-RESIDENT_UNIT = 1
+REFUSAL = None
+HAS_SHARED_MEMORY = False
 ADDRESS_BUDGET = 1 << 46
+
+_WORD, _INT = types.int64, types.int32
+_getpid = c_function("getpid", _INT)
+_proc_pidinfo = c_function("proc_pidinfo", _INT, _INT, _INT, _WORD, _WORD, _INT)
+_PROC_PIDTASKINFO, _TASKINFO_BYTES = 4, 96  # the second word is `pti_resident_size`
+
+# Memory.
 
 
 def reserve(nbytes: int, alignment: int) -> int:
@@ -26,6 +40,10 @@ def release(address: int, nbytes: int) -> None:
     libc.munmap(address, nbytes)
 
 
+def zeroed(nbytes: int) -> int:
+    return max(libc.mmap(0, nbytes, READ_WRITE, PRIVATE, -1, 0), 0)
+
+
 @routine
 def commit(address: int, nbytes: int) -> int:
     return map_pages(address, nbytes, READ_WRITE, PRIVATE | FIXED, -1, 0) == address
@@ -37,15 +55,7 @@ def decommit(address: int, nbytes: int) -> int:
 
 
 discard = commit  # `madvise` does not promise zeros here, so map new pages over the old
-
-
-@routine
-def barrier() -> None:
-    """Never needed, since without `enable_barrier` every call takes the lock."""
-
-
-def enable_barrier() -> bool:
-    return False
+is_resident = posix.is_resident
 
 
 @routine
@@ -53,26 +63,46 @@ def advise_huge_pages(address: int, nbytes: int, wanted: int) -> None:
     """There is no such advice."""
 
 
-@routine
-def is_resident(address: int) -> int:
-    return 1
+def let_malloc_keep_pages() -> None:
+    """Only glibc needs that."""
+
+
+# Limits and usage.
 
 
 @routine
 def resident_bytes() -> int:
-    return 0
+    info = scratch()
+    filled = _proc_pidinfo(_getpid(), _PROC_PIDTASKINFO, 0, info, _TASKINFO_BYTES)
+    return words_at(info, 2)[1] if filled == _TASKINFO_BYTES else 0
+
+
+def process_usage() -> tuple[int, int]:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_maxrss, usage.ru_minflt + usage.ru_majflt
+
+
+def largest_request() -> int | None:
+    return None
 
 
 def explain_refusal(nbytes: int) -> str | None:
     return None
 
 
-def refuses_huge_requests() -> bool:
-    return False
+def writable_parts(address: int) -> Iterator[range]:
+    raise OSError("nballoc does not read the headers of libraries on macOS")
 
 
-def _unknown(*_: int) -> Any:
-    raise OSError("macOS does not tell")
+# Threads. No call makes other threads execute a fence, so each side executes its own.
+
+thread_identity, fence = posix.pthread_self, processor_fence
 
 
-swap_bytes = spare_bytes = mapped_bytes = writable_parts = _unknown
+@routine
+def barrier() -> None:
+    processor_fence()
+
+
+def enable_barrier() -> bool:
+    return True

@@ -1,15 +1,11 @@
 """Reserve and return address space."""
 
-import ctypes
 import functools
-import mmap
 import os
-import resource
 from contextlib import suppress
 
 from nballoc.errors import AllocationError
-from nballoc.system import native
-from nballoc.system.posix import PRIVATE, READ_WRITE, libc
+from nballoc.system.current import family, native
 from nballoc.units import round_up
 
 HUGE_PAGE = 2 << 20
@@ -18,22 +14,14 @@ _ADDRESS_BUDGET = 1 << 46  # half of what a process has
 _reserved: dict[int, int] = {}
 _total = [0]  # of `_reserved`. A race makes it inexact, which does no harm.
 
-
-def machine_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
-
-
-def process_usage() -> tuple[int, int]:
-    """The peak resident bytes of this process, and its page faults."""
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    return usage.ru_maxrss * native.RESIDENT_UNIT, usage.ru_minflt + usage.ru_majflt
+machine_memory, process_usage = family.machine_memory, native.process_usage
+let_malloc_keep_pages = functools.cache(native.let_malloc_keep_pages)
 
 
 def largest_request() -> int:
     """The most that the system grants at once, as it would to `np.empty`."""
     with suppress(OSError, KeyError):
-        if native.refuses_huge_requests():
-            return machine_memory() + native.swap_bytes()
+        return native.largest_request() or _ADDRESS_BUDGET
     return _ADDRESS_BUDGET
 
 
@@ -46,12 +34,8 @@ def spare_memory() -> int:
 
 def spare_addresses() -> int:
     """How many more bytes `ulimit -v` lets this process map."""
-    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
-    if limit == resource.RLIM_INFINITY:
-        return _ADDRESS_BUDGET
-    with suppress(OSError, KeyError):
-        limit -= native.mapped_bytes()
-    return max(limit, 0)
+    spare = native.spare_addresses()
+    return _ADDRESS_BUDGET if spare is None else spare
 
 
 def explain_refusal(nbytes: int) -> str:
@@ -98,18 +82,6 @@ def release(address: int, committed: int = 0) -> None:
 
 def zeroed(nbytes: int) -> int:
     """Memory for good, which is usable at once and costs only the pages that get touched."""
-    address: int = libc.mmap(0, nbytes, READ_WRITE, PRIVATE | native.NO_RESERVE, -1, 0)
-    if address == -1:
+    if not (address := native.zeroed(nbytes)):
         raise AllocationError(nbytes, 0, 0, nbytes, "system")._explained(explain_refusal(nbytes))
     return address
-
-
-@functools.cache
-def let_malloc_keep_pages() -> None:
-    """Do to glibc what freeing one large array does.
-
-    It maps and unmaps every block that is larger than any it has seen freed, up to 32 MiB. Once
-    the arrays go elsewhere it sees none, and C libraries would fault their pages in at each call.
-    """
-    libc.malloc.restype = ctypes.c_void_p
-    libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(31 << 20))))

@@ -1,55 +1,57 @@
-"""The calls of the C library and the interpreter that Linux and macOS share."""
+"""The calls that Linux and macOS share."""
 
 import ctypes
 import mmap
+import os
+import platform
+import threading
 import time
 from typing import Any
 
-import numpy as np
 from numba import types
 
-from nballoc.compiler.addresses import global_record, scratch, words_at
-from nballoc.compiler.decorators import routine
-from nballoc.compiler.llvm import c_function, immortal
+from nballoc.compiler.addresses import bytes_at, scratch, words_at
+from nballoc.compiler.decorators import kernel, routine
+from nballoc.compiler.llvm import c_function
 
-_WORD, _INT = types.int64, types.int32
-
-calloc = c_function("calloc", _WORD, _WORD, _WORD)
-realloc = c_function("realloc", _WORD, _WORD, _WORD)
-free = c_function("free", types.void, _WORD)
-
-# 0 on a thread that Python did not start. Needs no GIL.
-python_thread_state = c_function("PyGILState_GetThisThreadState", _WORD)
+HAS_CYCLE_COUNTER = platform.machine() == "x86_64"  # elsewhere it may need privileges
 READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
 FIXED = 0x10
-THREAD_RECORD_BYTES = 128
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.restype = ctypes.c_int64
 libc.mmap.argtypes = [ctypes.c_int64] * 2 + [ctypes.c_int] * 3 + [ctypes.c_int64]
 libc.munmap.argtypes = [ctypes.c_int64] * 2
 
+_WORD, _INT = types.int64, types.int32
+calloc = c_function("calloc", _WORD, _WORD, _WORD)
+realloc = c_function("realloc", _WORD, _WORD, _WORD)
+free = c_function("free", types.void, _WORD)
 map_pages = c_function("mmap", *[_WORD] * 3, *[_INT] * 3, _WORD)
 unmap_pages = c_function("munmap", _INT, _WORD, _WORD)
-_sched_yield = c_function("sched_yield", _INT)
-_usleep = c_function("usleep", _INT, _INT)
-_clock_gettime = c_function("clock_gettime", _INT, _INT, _WORD)
+pthread_self = c_function("pthread_self", _WORD)
+yield_processor = c_function("sched_yield", _INT)
+sleep_microseconds = c_function("usleep", _INT, _INT)
+get_thread_value = c_function("pthread_getspecific", _WORD, _WORD)
+_pthread_setspecific = c_function("pthread_setspecific", _INT, _WORD, _WORD)
 _pthread_create = c_function("pthread_create", _INT, _WORD, _WORD, _WORD, _WORD)
 _pthread_detach = c_function("pthread_detach", _INT, _WORD)
-_pthread_getspecific = c_function("pthread_getspecific", _WORD, _WORD)
-_pthread_setspecific = c_function("pthread_setspecific", _INT, _WORD, _WORD)
+_clock_gettime = c_function("clock_gettime", _INT, _INT, _WORD)
+_mincore = c_function("mincore", _INT, _WORD, _WORD, _WORD)
 
-_CLOCK_MONOTONIC = time.CLOCK_MONOTONIC
+_PAGE, _CLOCK_MONOTONIC = mmap.PAGESIZE, time.CLOCK_MONOTONIC
 
-# A lock is held for tens of nanoseconds, so spin first, for twice as long each time: its holder
-# then makes many calls in a row with the tables in its own cache. If that fails, the holder is
-# probably not running, and waiting threads must get out of its way.
-_SPINS, _YIELDS, _FIRST_SPIN_NS = 6, 22, 256
 
-# The key of the threads' records, and the record of those that cannot get their own.
-_THREADS, _threads = global_record("nballoc.threads", np.dtype([("key", "i8"), ("spare", "i8")]))
-_THREADS["spare"] = immortal(np.zeros(THREAD_RECORD_BYTES, np.uint8)).ctypes.data
+def machine_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+@routine
+def is_resident(address: int) -> int:
+    """Whether this address's page is in memory, or 1 if that is unknown."""
+    answer = scratch()
+    return _mincore(address & -_PAGE, 1, answer) != 0 or (bytes_at(answer, 1)[0] & 1) != 0
 
 
 @routine
@@ -62,24 +64,6 @@ def clock() -> int:
 
 
 @routine
-def pause(attempt: int) -> None:
-    """Wait for another thread, the longer the more attempts have failed."""
-    if attempt > _YIELDS:
-        _usleep(min(attempt - _YIELDS, 20) * 50)
-    elif attempt > _SPINS:
-        _sched_yield()
-    else:
-        end = clock() + (_FIRST_SPIN_NS << attempt)
-        while clock() < end:
-            pass
-
-
-@routine
-def sleep(milliseconds: int) -> None:
-    _usleep(milliseconds * 1000)
-
-
-@routine
 def start_thread(function: int, argument: int) -> int:
     """Run a routine on a detached thread. Returns 0 if the system refuses."""
     address = scratch()
@@ -89,24 +73,21 @@ def start_thread(function: int, argument: int) -> int:
     return 1
 
 
-@routine
-def thread_record() -> int:
-    """The address of THREAD_RECORD_BYTES, zero at first, that belong to the calling thread."""
-    address = _pthread_getspecific(_threads().key)
-    if address == 0:
-        address = calloc(1, THREAD_RECORD_BYTES)
-        if address == 0 or _pthread_setspecific(_threads().key, address) != 0:
-            free(address)
-            return _threads().spare
-    return address
+def describes_this_thread(identity: int) -> bool:
+    """The C library keeps the descriptor that `get_ident` names at, or beside, that address."""
+    return abs(identity - threading.get_ident()) < (16 << 10)
 
 
-def at_thread_exit(function: int) -> None:
-    """Have each thread that has a record call `function(record)` as it ends. Call this once."""
+def new_thread_key(at_exit: int) -> int | None:
+    """Each thread that has set a value under the key calls `at_exit(value)` as it ends."""
     key = ctypes.c_ulong()
-    if libc.pthread_key_create(ctypes.byref(key), ctypes.c_void_p(function)) != 0:
-        raise RuntimeError("nballoc needs one thread key, and this process has none left")
-    _THREADS["key"] = key.value
+    failed = libc.pthread_key_create(ctypes.byref(key), ctypes.c_void_p(at_exit))
+    return None if failed else key.value
+
+
+@kernel
+def set_thread_value(key: int, value: int) -> bool:
+    return _pthread_setspecific(key, value) == 0
 
 
 def at_fork(before: int, in_parent: int, in_child: int) -> None:
