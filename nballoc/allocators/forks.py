@@ -7,12 +7,12 @@ The other thread may in turn be waiting for the one that forks. So the fork goes
 work has stalled, and the child then abandons it.
 """
 
-import os
 import sys
 import threading
 import time
 from contextlib import suppress
 
+from nballoc import system
 from nballoc.compiler import locks
 
 # If it were first imported while a fork waits, its handlers would release a lock they never took.
@@ -68,6 +68,6 @@ def _recover_in_child() -> None:
     locks.free_short_locks()
 
 
-os.register_at_fork(
+system.register_at_fork(
     before=_wait_for_turn, after_in_parent=_end_turn, after_in_child=_recover_in_child
 )

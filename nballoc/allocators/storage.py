@@ -29,7 +29,7 @@ from nballoc.kernels.admin import inheritance, lifecycle, maintenance
 from nballoc.kernels.alloc import references
 from nballoc.kernels.heap import directory, growth, rows
 from nballoc.kernels.tables import BLOCK, HEAP, PROCESS_TABLE, THREAD, view
-from nballoc.system import mapping, posix
+from nballoc.system import mapping
 from nballoc.units import INT64_MAX
 
 _KEPT_BYTES = tables.CACHE_LINE  # the fields of a heap record that outlive an allocator
@@ -237,14 +237,16 @@ def storage_for(device: Device, limit: int | None, alignment: int, **settings: i
 def prepare_process() -> None:
     global _is_prepared
     if not _is_prepared:
-        require(Assumption.MEMINFO, Assumption.THREAD_POINTER)
+        system.require_support()
+        require(Assumption.MEMINFO)
         # A finalizer must never compile.
         link(lifecycle.close, lifecycle.is_idle, lifecycle.vacate, system.decommit)
+        system.order_accesses.call()
         fork_handlers = lifecycle.before_fork, lifecycle.after_fork, lifecycle.after_fork_in_child
         with deferring_ctrl_c(), compile_lock:  # a second set of fork handlers would deadlock
             if not _is_prepared:
-                posix.at_thread_exit(lifecycle.on_thread_exit.link())
-                PROCESS_TABLE["has_barrier"] = system.native.enable_barrier()
-                posix.at_fork(*(handler.link() for handler in fork_handlers))
+                system.at_thread_exit(lifecycle.on_thread_exit.link())
+                PROCESS_TABLE["has_barrier"] = system.enable_barrier()
+                system.at_fork(*(handler.link() for handler in fork_handlers))
                 gc.callbacks.append(lingering.reap_after_collection)
                 _is_prepared = True

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, islice
 
+from nballoc import system
 from nballoc.devices.base import Device, Region
 from nballoc.system import mapping, shared_memory
 from nballoc.units import round_up
@@ -39,7 +40,7 @@ class SharedDevice(Device):
         address = mapping.reserve(length, alignment)
         region = Region(address, limit, length, limit, largest_request=mapping.largest_request())
         try:
-            self._descriptor = shared_memory.map_new_file(address, length)
+            self._descriptor = system.native.map_new_file(address, length)
         except BaseException:
             mapping.release(address)
             raise
@@ -59,7 +60,7 @@ class SharedDevice(Device):
             raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
         try:
             for start, length in _runs(missing):
-                shared_memory.obtain_pages(self._descriptor, start, length)
+                system.native.obtain_pages(self._descriptor, start, length)
         except OSError:
             self._punch(missing)
             raise
@@ -86,7 +87,7 @@ class SharedDevice(Device):
 
     def _punch(self, stripes: list[int]) -> None:
         for start, length in _runs(stripes):
-            shared_memory.return_pages(self._descriptor, start, length)
+            system.native.return_pages(self._descriptor, start, length)
 
 
 def _stripes(offset: int, nbytes: int) -> range:

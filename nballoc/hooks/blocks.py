@@ -6,12 +6,12 @@ matters. The rest is tidying, and waits for a moment at which it is safe.
 """
 
 import gc
-import os
 import threading
 from contextlib import suppress
 from contextvars import Token
 from typing import Any, Self
 
+from nballoc import system
 from nballoc._locks import Mutex
 from nballoc.compiler.numpy_handler import replace_default, variable_and_default
 from nballoc.compiler.trampoline import INSTALLED, SWITCH
@@ -170,4 +170,4 @@ def _after_fork_in_child() -> None:
             end(block)
 
 
-os.register_at_fork(after_in_child=_after_fork_in_child)
+system.register_at_fork(after_in_child=_after_fork_in_child)

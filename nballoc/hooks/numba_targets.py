@@ -16,7 +16,7 @@ from nballoc.compiler.objects import drop_reference
 from nballoc.compiler.trampoline import NESTING, SWITCH, switch
 from nballoc.hooks.targets import NUMBA, in_effect, innermost, target_at
 from nballoc.kernels.tables import failure_at
-from nballoc.system.posix import python_thread_state
+from nballoc.system import python_thread_state
 
 # The bits of the switch's `contested`: open blocks belong to several threads, or one to a task.
 BY_THREAD, BY_TASK = 1, 2

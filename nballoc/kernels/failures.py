@@ -9,7 +9,7 @@ from nballoc.compiler.addresses import address_of, move_bytes
 from nballoc.compiler.atomics import compare_and_swap
 from nballoc.compiler.decorators import routine
 from nballoc.kernels.tables import FAILURE_FIELDS, PENDING_OFFSET, Heap, failure_at
-from nballoc.system.posix import python_thread_state
+from nballoc.system import python_thread_state
 
 LIMIT, FRAGMENTATION, GROWTH_DISABLED, SYSTEM = range(1, 5)  # there was no memory
 IS_CLOSED, STALE, READ_ONLY, NO_BYTES = range(5, 9)  # the allocator or piece cannot do that

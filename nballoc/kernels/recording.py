@@ -12,7 +12,6 @@ from nballoc.compiler.addresses import address_of, record_at
 from nballoc.compiler.atomics import atomic_add, atomic_load, atomic_store, compare_and_swap
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import likely
-from nballoc.compiler.processor import HAS_CYCLE_COUNTER, cycles
 from nballoc.kernels.ranges import commit_range
 from nballoc.kernels.tables import RECORDING, Heap, Row, Thread, meminfo_at, thread_at
 from nballoc.kernels.threads import guest
@@ -75,13 +74,8 @@ def catch_up(heap: Heap, end_segments: int) -> None:
 
 
 @kernel
-def _now() -> int:
-    return cycles() if HAS_CYCLE_COUNTER else system.clock()
-
-
-@kernel
 def _time_after(heap: Heap, thread: Thread, earlier: int) -> int:
-    time = max(_now(), max(earlier, heap.recorded_time, thread.recorded_time) + 1)
+    time = max(system.ticks(), max(earlier, heap.recorded_time, thread.recorded_time) + 1)
     if likely(thread.owner != 0):
         thread.recorded_time = time
     else:  # the guest holds the lock

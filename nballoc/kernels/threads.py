@@ -11,14 +11,13 @@ since a second thread has to `stop` the first in order to attach.
 
 from nballoc import system
 from nballoc.compiler.addresses import address_of
-from nballoc.compiler.atomics import atomic_load, atomic_store, compare_and_swap, compiler_fence
+from nballoc.compiler.atomics import atomic_load, atomic_store, compare_and_swap
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import likely, unlikely
-from nballoc.compiler.processor import thread_identity
 from nballoc.kernels import tables
 from nballoc.kernels.tables import Heap, Thread, thread_at
 from nballoc.kernels.tags import renew_tag
-from nballoc.system.posix import calloc, python_thread_state
+from nballoc.system import calloc, python_thread_state, thread_identity
 
 SHUT = 0  # a gate that matches no serial
 _LEAST_SHARE = 256 << 10
@@ -58,7 +57,7 @@ def leave(thread: Thread) -> None:
 @kernel
 def _announce(thread: Thread) -> None:
     atomic_store(thread, "busy", 1)
-    compiler_fence()
+    system.fence()
 
 
 @kernel

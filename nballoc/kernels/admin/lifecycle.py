@@ -15,7 +15,7 @@ from nballoc.kernels.heap.sections import decommit_sections
 from nballoc.kernels.recording import catch_up, end_segment
 from nballoc.kernels.tables import Heap, Thread, block_at, heap_at, process, thread_at
 from nballoc.kernels.threads import SHUT, guest, resume, stop, this_thread
-from nballoc.system.posix import free
+from nballoc.system import free
 
 
 @kernel

@@ -10,11 +10,11 @@ The marks form a stack, and a mark's name holds its position there. That tells a
 foreign mark in O(1).
 """
 
+from nballoc import system
 from nballoc.compiler.addresses import fill_bytes
-from nballoc.compiler.atomics import atomic_load, atomic_store, compiler_fence
+from nballoc.compiler.atomics import atomic_load, atomic_store
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import SCRAMBLE, below, index, likely
-from nballoc.compiler.processor import thread_identity
 from nballoc.kernels import threads
 from nballoc.kernels.alloc.allocate import TENTATIVE, ZEROED
 from nballoc.kernels.arena.stacks import end_lease, grow_stack, poison_above_mark, unwind
@@ -23,7 +23,7 @@ from nballoc.kernels.heap.shortage import fail_request
 from nballoc.kernels.recording import record_stack
 from nballoc.kernels.tables import MARK_BYTES, Heap, Thread, aligned, marks_at
 from nballoc.kernels.threads import home_slot, lock, this_thread, unlock
-from nballoc.system.posix import realloc
+from nballoc.system import realloc, thread_identity
 
 _STEP, _COUNTER_MASK = 2**32, 2**63 - 2**32  # a name is counter << 32 | position + 1
 POSITION_MASK = _STEP - 1
@@ -43,7 +43,7 @@ def _holds_lease(thread: Thread, serial: int) -> bool:
 @kernel
 def _move_top(thread: Thread, serial: int, top: int) -> bool:
     atomic_store(thread, "live_top", top)
-    compiler_fence()
+    system.fence()
     return _holds_lease(thread, serial)
 
 

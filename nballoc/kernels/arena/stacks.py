@@ -5,10 +5,9 @@ lone thread's stack is one run of bytes. All here needs the lock; `bump.py` has 
 """
 
 from nballoc import system
-from nballoc.compiler.atomics import atomic_store
+from nballoc.compiler.atomics import atomic_load, atomic_store
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import index
-from nballoc.compiler.processor import thread_identity
 from nballoc.kernels import tables
 from nballoc.kernels.alloc.carving import carve_rarely
 from nballoc.kernels.heap.coalesce import coalesce_rarely
@@ -18,6 +17,7 @@ from nballoc.kernels.heap.pages import touch
 from nballoc.kernels.recording import record_stack
 from nballoc.kernels.tables import Heap, Row, Thread, block_at, marks_at, thread_at
 from nballoc.kernels.threads import admit_others, exclude_others
+from nballoc.system import thread_identity
 
 _FIRST_CHUNK = 64 << 10
 
@@ -38,7 +38,7 @@ def settle_chunk(heap: Heap, thread: Thread) -> None:
 def end_lease(thread: Thread) -> None:
     """Take over the top from the fast paths. Only the owner may do so without a barrier."""
     if thread.is_leased:
-        thread.top = thread.live_top
+        thread.top = atomic_load(thread, "live_top")
     thread.lease = thread.mark_lease = thread.is_leased = 0
 
 

@@ -16,7 +16,7 @@ from nballoc.compiler.atomics import atomic_load, compare_and_swap
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import index, likely, unlikely
 from nballoc.kernels.tables import ROW_BYTES, Heap, Row
-from nballoc.system.posix import calloc, free
+from nballoc.system import calloc, free
 
 STRETCH_SHIFT = 16
 STRETCH = 1 << STRETCH_SHIFT  # an array of this size is large
