@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 
+from nballoc import system
 from nballoc._locks import Turn
 from nballoc.activity import bus
 from nballoc.activity.records import AllocatorActivity
@@ -34,9 +35,11 @@ class EventQueue:
     @unhooked
     def _move_events(self) -> None:
         first, end = int(self._heap["delivered"]), int(self._heap["queued"])
+        system.order_accesses.call()
         for number in range(first, end):
             event, nbytes = self._slots[2 * (number % QUEUE_LENGTH) :][:2].tolist()
             self.add(EVENTS[event], nbytes)
+        system.order_accesses.call()
         self._heap["delivered"] = end
         for event, total in enumerate(self._heap["overflow"].tolist()):
             if total != self._reported[event]:

@@ -88,9 +88,10 @@ def reach_early_code() -> bool:
     if not trampoline.HAS_EARLY_CODE:
         return True
     with suppress(LookupError, OSError):
-        table = memory_system.find_table(system.native.writable_parts)
+        table = memory_system.find_table(system.writable_parts)
         _STATE["malloc"], _STATE["free"] = OWN_FUNCTIONS[MALLOC], OWN_FUNCTIONS[FREE]
         probe, malloc, free = _probe.link(), _malloc.link(), _free.link()
+        system.barrier()  # the runtime's loads of these pointers do not acquire
         try:
             table[MALLOC] = probe
             callers = _callers()
@@ -98,7 +99,9 @@ def reach_early_code() -> bool:
             table[MALLOC] = OWN_FUNCTIONS[MALLOC]
         if len(set(callers)) == 2:
             _STATE["array_caller"] = callers[0]
-            table[FREE], table[MALLOC] = free, malloc
+            table[FREE] = free
+            system.barrier()
+            table[MALLOC] = malloc
             return True
     return False
 

@@ -127,5 +127,6 @@ def intercept(function: int) -> None:
 def switch_to(*, everyone: int, this_thread: int, contested: int) -> None:
     """Set the targets, by address; 0 is none."""
     view(system.thread_record(), FAILURE)["target"].data[0] = this_thread  # allocates nothing
+    system.order_accesses.call()
     SWITCH[trampoline.CONTESTED], SWITCH[trampoline.TARGET] = contested, everyone
     _aim()

@@ -83,6 +83,7 @@ class Target:
         record.flags = 0 if allocator._is_capped else TENTATIVE
         record.has_strays = record.has_guessed = 0
         record.serves = serves
+        system.order_accesses.call()  # before any other thread can find the record
 
     def nest_in(self, outer: "Target | None") -> None:
         """Passes over the targets that have ended, so that chains stay short."""
