@@ -9,8 +9,26 @@ from pathlib import Path
 
 import pytest
 
+from nballoc import system
+
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 ROOT = Path(__file__).parent.parent
+
+IS_LINUX, IS_WINDOWS = sys.platform == "linux", sys.platform == "win32"
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+needs_shared_memory = pytest.mark.skipif(not IS_LINUX, reason="the server needs Linux")
+needs_proc = pytest.mark.skipif(not IS_LINUX, reason="only Linux has /proc")
+needs_ulimit = pytest.mark.skipif(not IS_LINUX, reason="only Linux enforces ulimit -v")
+
+
+def _words_for_a_missing_file():
+    try:
+        os.stat(ROOT / "missing")
+    except FileNotFoundError as error:
+        return error.strerror
+
+
+NO_SUCH_FILE = _words_for_a_missing_file()
 
 
 def gap(size):
@@ -36,7 +54,15 @@ def address_space():
 
 
 def resident():
-    return _bytes_in_statm(1)
+    return _bytes_in_statm(1) if IS_LINUX else system.resident_bytes()
+
+
+def allow_only(option, nbytes):
+    """Set `ulimit -v` or `ulimit -d` to so many bytes more than this process uses."""
+    import resource  # which Windows lacks
+
+    kind, column = {"-v": (resource.RLIMIT_AS, 0), "-d": (resource.RLIMIT_DATA, 5)}[option]
+    resource.setrlimit(kind, (_bytes_in_statm(column) + nbytes, resource.RLIM_INFINITY))
 
 
 def in_threads(function, count):

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from .support import ROOT, python
+from .support import IS_LINUX, ROOT, python
 
 LAYERS = [
     "compiler",
@@ -29,7 +29,7 @@ SOURCES = sorted((ROOT / "nballoc").rglob("*.py"))
 PAGES = [
     page
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
-    if "```python" in page.read_text()
+    if "```python" in page.read_text("utf-8")
 ]
 
 
@@ -41,7 +41,7 @@ def imports():
     }
     graph = {module: set() for module in paths}
     for module, path in paths.items():
-        for node in ast.walk(ast.parse(path.read_text())):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Import):
                 graph[module] |= {alias.name for alias in node.names} & set(paths)
             elif isinstance(node, ast.ImportFrom) and node.module in paths:
@@ -72,7 +72,17 @@ def test_a_folder_imports_only_from_those_above_it():
 def test_only_the_compiler_folder_knows_private_parts():
     private = re.compile(r"\b(numba\.(core|np|cpython|parfors)|llvmlite|pythonapi|getrefcount)\b")
     outside = [path for path in SOURCES if not {"compiler", "optimizer"} & set(path.parts)]
-    assert not [path.name for path in outside if private.search(path.read_text())]
+    assert not [path.name for path in outside if private.search(path.read_text("utf-8"))]
+
+
+def test_only_the_system_folder_tests_the_platform():
+    telling = re.compile(
+        r"\b(sys\.(platform|maxsize)|os\.(name|uname|register_at_fork)|get_platform|CDLL|WinDLL"
+        r"|(import|from) (platform|fcntl|resource|msvcrt|winreg)|(has|get)attr\((os|signal|socket)"
+        r"|system\.(linux|macos|posix|windows|current))\b"
+    )
+    outside = [path for path in SOURCES if path.parent.name != "system"]
+    assert not [path.name for path in outside if telling.search(path.read_text("utf-8"))]
 
 
 def test_no_expression_relies_on_the_precedence_of_bit_operators():
@@ -90,7 +100,9 @@ def test_no_expression_relies_on_the_precedence_of_bit_operators():
 
     for path in SOURCES:
         lines = path.read_bytes().splitlines()
-        for operand in (n for node in ast.walk(ast.parse(path.read_text())) for n in unclear(node)):
+        for operand in (
+            n for node in ast.walk(ast.parse(path.read_text("utf-8"))) for n in unclear(node)
+        ):
             row, column = operand.lineno - 1, operand.col_offset
             before = b"".join([*lines[:row], lines[row][:column]])
             assert before.rstrip().endswith(b"("), f"{path}:{operand.lineno}"
@@ -107,7 +119,9 @@ def test_the_import_loads_only_the_core():
 @pytest.mark.slow
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_the_code_in_the_manual_runs(page, tmp_path):
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    (tmp_path / "page.py").write_text(code)
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    if "nballoc.serve(" in code and not IS_LINUX:
+        pytest.skip("the server needs Linux")
+    (tmp_path / "page.py").write_text(code, "utf-8")
     result = python("page.py", cwd=tmp_path, MPLBACKEND="agg")
     assert result.returncode == 0, result.stderr

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from nballoc import AllocationError, Arena, Pool
-from tests.support import GIB, MIB, resident, run_script
+from tests.support import GIB, MIB, needs_ulimit, resident, run_script
 
 
 @pytest.mark.parametrize("shape", [0, 5, (), (2, 0, 3), [3, 4], np.int8(2)])
@@ -130,6 +130,7 @@ def test_memory_goes_back_with_the_last_array():
     assert before - resident() > 60 * MIB
 
 
+@needs_ulimit
 @pytest.mark.slow
 def test_pools_take_no_addresses_before_they_need_them():
     code = """

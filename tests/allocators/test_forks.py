@@ -15,9 +15,9 @@ from numba.core.compiler_lock import global_compiler_lock
 import nballoc
 from nballoc._locks import Turn
 from nballoc.allocators import forks
-from tests.support import isolated
+from tests.support import isolated, needs_fork
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, needs_fork]
 
 
 def succeeds_in_a_child(function):

@@ -1,8 +1,9 @@
 import json
+import os
 
 import pytest
 
-from tests.support import python
+from tests.support import NO_SUCH_FILE, needs_fork, python
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +38,7 @@ def test_a_program_that_ends_badly_keeps_its_status(tmp_path, code, status):
     result = profile(tmp_path, code, "--json", "a.json", "program.py")
     assert result.returncode == status
     assert SUMMARY in result.stderr
-    assert "cli/" not in result.stderr
+    assert f"cli{os.sep}" not in result.stderr
     assert (tmp_path / "a.json").exists()
 
 
@@ -70,10 +71,10 @@ verdicts.explain_types = lambda *_: signal.raise_signal(signal.SIGINT)
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ("--html missing/a.html program.py", "missing: No such file or directory"),
+        ("--html missing/a.html program.py", f"missing: {NO_SUCH_FILE}"),
         ("--json program.py/a.json program.py", "program.py: Not a directory"),
         ("--json . program.py", "Is a directory"),
-        ("missing.py", "missing.py: No such file or directory"),
+        ("missing.py", f"missing.py: {NO_SUCH_FILE}"),
         ("", "profile needs a script"),
     ],
 )
@@ -88,11 +89,12 @@ def test_a_file_that_fails_late_costs_nothing_else(tmp_path, own, final):
     code = f"os.mkdir('a.json'); sys.exit({own})"
     result = profile(tmp_path, code, "--json", "a.json", "--html", "a.html", "program.py")
     assert result.returncode == final
-    assert "Is a directory" in result.stderr
+    assert "a.json: " in result.stderr
     assert SUMMARY in result.stderr
     assert (tmp_path / "a.html").exists()
 
 
+@needs_fork
 def test_a_forked_child_does_not_report(tmp_path):
     code = "if os.fork(): os.wait(); print(os.path.exists('a.json'))"
     result = profile(tmp_path, code, "--json", "a.json", "program.py")

@@ -3,7 +3,7 @@ import zipapp
 import pytest
 
 from nballoc import Lifetimes
-from tests.support import python
+from tests.support import NO_SUCH_FILE, needs_fork, python
 
 pytestmark = pytest.mark.slow
 
@@ -67,7 +67,7 @@ def test_a_missing_script(tmp_path):
     result = run(tmp_path, "", "missing.py")
     assert (result.returncode, result.stderr) == (
         2,
-        "nballoc: missing.py: No such file or directory\n",
+        f"nballoc: missing.py: {NO_SUCH_FILE}\n",
     )
 
 
@@ -81,8 +81,10 @@ if __name__ == "__main__":
     print(sys.argv, sys.path[0], __file__, __package__, __spec__ and __spec__.name)
     print(type(__loader__).__name__, type(__builtins__).__name__)
     method = "fork" if __file__.endswith("__main__.py") else "spawn"  # spawn skips that file
-    with multiprocessing.get_context(method).Pool(1) as workers:
-        print(workers.map(square, [3]))
+    if method in multiprocessing.get_all_start_methods():
+        with multiprocessing.get_context(method).Pool(1) as workers:
+            assert workers.map(square, [3]) == [9]
+    print("mapped")
     atexit.register(lambda: print(pickle.loads(pickle.dumps(square))(4), sys.argv[0]))
     sys.exit("the end")
 """
@@ -98,7 +100,7 @@ def test_a_program_sees_what_the_interpreter_shows_it(tmp_path, command):
     zipapp.create_archive(tmp_path / "app", tmp_path / "app.pyz")
     plain = python(*command.split(), "x", cwd=tmp_path)
     ours = run(tmp_path, "", *command.split(), "x")
-    assert "[9]\n16" in plain.stdout
+    assert "mapped\n16" in plain.stdout
     assert (ours.returncode, ours.stdout) == (1, plain.stdout)
     assert "the end\nnballoc: arrays took" in ours.stderr
 
@@ -134,7 +136,7 @@ def test_a_late_failure_sets_the_status_and_loses_no_output(tmp_path):
     code = "import os; os.mkdir('out.csv'); file = open('unflushed', 'w'); file.write('kept')"
     result = run(tmp_path, code, "--record", "out.csv", "program.py")
     assert result.returncode == 2
-    assert "Is a directory" in result.stderr
+    assert "out.csv: " in result.stderr
     assert (tmp_path / "unflushed").read_text() == "kept"
 
 
@@ -144,6 +146,7 @@ def test_ctrl_c_keeps_the_recording(tmp_path):
     assert Lifetimes.read_csv(tmp_path / "out.csv").size.tolist() == [7992]
 
 
+@needs_fork
 def test_a_forked_child_does_not_report(tmp_path):
     result = run(tmp_path, "import os; os.fork() and os.wait()", "--record", "a.csv", "program.py")
     assert (result.returncode, len(result.stderr.splitlines())) == (0, 1)

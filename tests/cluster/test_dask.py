@@ -247,7 +247,9 @@ def test_a_worker_is_lost_and_another_joins(client, service):
     doomed, kept, unreleased = (service.put([i]) for i in (1, 2, 3))  # on each worker in turn
     before, home = homes(client), doomed.handle.home
     array = service.get(doomed.handle)
-    os.kill(run_on(client, home, hold, service, kept.handle), signal.SIGKILL)
+    os.kill(
+        run_on(client, home, hold, service, kept.handle), getattr(signal, "SIGKILL", signal.SIGTERM)
+    )
 
     for call in (service.get, service.acquire):
         with pytest.raises(ServiceError, match=home):

@@ -27,11 +27,12 @@ def test_it_holds_here(assumption):
         ("meminfo.MEMINFO_FIELDS = meminfo.MEMINFO_FIELDS[::-1]", Assumption.MEMINFO),
         ("meminfo.ALLOCATOR_FIELDS = 'free', 'malloc', 'realloc', 'opaque'", Assumption.MEMINFO),
         ("del meminfo._nrt_python.c_helpers['MemInfo_release']", Assumption.MEMINFO),
-        ("assumptions._thread_identity.call = lambda: 0", Assumption.THREAD_POINTER),
+        ("threads._thread_identity.call = lambda: 0", Assumption.THREAD_POINTER),
     ],
 )
 def test_every_user_is_refused(sabotage, assumption):
-    code = f"from nballoc.compiler import assumptions, meminfo\n{sabotage}\n{USERS}"
+    imports = "from nballoc.compiler import meminfo; from nballoc.system import threads"
+    code = f"{imports}\n{sabotage}\n{USERS}"
     assert run_script(code).count(assumption.value) == 4
 
 

@@ -6,6 +6,7 @@ import pytest
 import nballoc
 from nballoc import Allocator, Buffer, BufferKind, Lifetimes, Plan
 from nballoc.cli.main import main
+from tests.support import NO_SUCH_FILE
 
 pytestmark = pytest.mark.slow
 
@@ -142,7 +143,7 @@ def test_commands_refuse_before_they_read(command, tmp_path, capsys, monkeypatch
         return capsys.readouterr().err
 
     assert "must end in one of" in complaint("a.txt")
-    assert "nowhere: No such file" in complaint("nowhere/a.png")
+    assert f"nowhere: {NO_SUCH_FILE}" in complaint("nowhere/a.png")
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     assert "pip install 'nballoc[plot]'" in complaint("a.png")
 

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.support import python
+from tests.support import needs_shared_memory, python
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, needs_shared_memory]
 
 
 def test_the_pipeline_agrees_with_pickling():

@@ -28,7 +28,7 @@ def test_the_tour_is_stored_without_outputs():
 
 def test_the_tour_runs(tmp_path):
     for module in "nbclient", "ipykernel", "matplotlib":
-        pytest.importorskip(module)
+        pytest.importorskip(module, exc_type=ImportError)  # Wine lacks a DLL that one needs
     executed = tmp_path / "tour.ipynb"
     environment = {
         "IPYTHONDIR": str(tmp_path),

@@ -9,7 +9,7 @@ import pytest
 import nballoc
 from nballoc import AllocationError, Pool, use
 from tests.hooks.support import MAKERS, compiled_bytes, numpy_bytes
-from tests.support import GIB, KIB, MIB, address_space, resident
+from tests.support import GIB, IS_WINDOWS, KIB, MIB, address_space, needs_proc, resident
 
 
 def random_program(random, cap):
@@ -70,6 +70,7 @@ def capped_results(count):
     return kept
 
 
+@needs_proc
 @pytest.mark.slow
 def test_what_outlives_a_capped_block_holds_only_its_own_pages():
     first = capped_results(50)
@@ -125,7 +126,8 @@ def test_the_error_of_resize_has_its_note_when_it_leaves_the_block():
 def test_without_a_cap_the_note_blames_the_machine(make):
     with use(Pool()), pytest.raises(MemoryError) as caught:
         make(2**55)
-    assert "limit none. That is more than this machine's memory" in caught.value.__notes__[0]
+    blame = "Windows can commit" if IS_WINDOWS else "That is more than this machine's memory"
+    assert f"limit none. {blame}" in caught.value.__notes__[0]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 import nballoc
 from benchmarks import footprints
-from tests.support import isolated, resident
+from tests.support import isolated, needs_proc, resident
 
 
 def print_growth(name, is_hooked):
@@ -24,6 +24,7 @@ def print_growth(name, is_hooked):
 @pytest.mark.parametrize(
     "name", ["concatenating", "sparse", "mixed_sizes", "arrays_then_objects", "small_arrays"]
 )
+@needs_proc
 def test_a_pool_does_not_swell(name):
     default, hooked = (int(isolated(print_growth, name, each)) / 2**20 for each in (False, True))
     assert hooked <= 1.15 * default + 32

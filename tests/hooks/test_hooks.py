@@ -13,7 +13,7 @@ from numpy._core.multiarray import get_handler_name
 import nballoc
 from nballoc import AllocationError, Allocator, Arena, ExternalDevice, Pool, use
 from tests.devices.test_devices import FakeCudaArray
-from tests.support import GIB, MIB, in_thread, in_threads, python, resident, run_script
+from tests.support import GIB, IS_LINUX, MIB, in_thread, in_threads, python, resident, run_script
 
 
 @njit(nogil=True)
@@ -135,7 +135,7 @@ def test_a_failure_in_prange_is_never_silent(position, error):
 
 
 def test_without_a_cap_the_system_takes_over(monkeypatch):
-    monkeypatch.setattr("nballoc.system.mapping.machine_memory", lambda: 4 * MIB)
+    monkeypatch.setattr("nballoc.system.mapping.largest_request", lambda: 4 * MIB)
     with use(Pool()) as pool:
         small, large = np.arange(9.0), [np.ones(MIB), np.zeros(MIB), doubled(MIB)]
         assert not any(map(pool.owns, large))
@@ -280,6 +280,7 @@ def test_unexpected_numba_internals_are_reported():
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not IS_LINUX, reason="this is about glibc")
 def test_other_libraries_keep_their_pages(monkeypatch):
     """Without the arrays to learn from, glibc would unmap such a block at every free."""
     monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # a Dask cluster leaves it set

@@ -1,27 +1,18 @@
 """Under `ulimit -v` and `ulimit -d`, a pool goes as far as plain NumPy does."""
 
-import resource
-
 import numpy as np
 import pytest
 
 import nballoc
 from nballoc import AllocationError, Arena, Pool, use
-from tests.support import GIB, MIB, isolated
+from tests.support import GIB, MIB, allow_only, isolated, needs_ulimit
 
-pytestmark = pytest.mark.slow
-LIMITS = {"-v": (resource.RLIMIT_AS, 0), "-d": (resource.RLIMIT_DATA, 5)}
-
-
-def allow(option, nbytes):
-    kind, column = LIMITS[option]
-    with open("/proc/self/statm") as file:
-        used = int(file.read().split()[column]) * resource.getpagesize()
-    resource.setrlimit(kind, (used + nbytes, resource.RLIM_INFINITY))
+pytestmark = [pytest.mark.slow, needs_ulimit]
+LIMITS = ("-v", "-d")
 
 
 def live_within(option):
-    allow(option, GIB)
+    allow_only(option, GIB)
     kept = []
     with use(limit="2 GiB"):
         for step in range(1, 350):
@@ -42,7 +33,7 @@ def live_within(option):
 
 def run_out_of(option):
     pool = nballoc.install(Pool())
-    allow(option, 400 * MIB)
+    allow_only(option, 400 * MIB)
     held = []
     for take in (lambda: pool.alloc(MIB), Pool):
         with pytest.raises(AllocationError, match=f"raise `ulimit {option}`") as caught:

@@ -1,15 +1,15 @@
-import resource
 import time
 
 import numpy as np
 import pytest
 
 from nballoc import Pool, use
+from nballoc.system.mapping import process_usage
 from tests.support import KIB, MIB, resident
 
 
 def faults():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    return process_usage()[1]
 
 
 def test_free_pages_above_retain_go_back_without_a_call():

@@ -1,5 +1,4 @@
 import dataclasses
-import os
 import signal
 import threading
 
@@ -53,7 +52,7 @@ def test_ctrl_c_ends_an_endless_search():
     plan(perfect_packing(0))
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # it may be ignored
     try:
-        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
         with pytest.raises(KeyboardInterrupt):
             plan(random_table(3000), timeout=float("inf"))
     finally:

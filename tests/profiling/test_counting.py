@@ -11,7 +11,7 @@ import pytest
 
 import nballoc
 from tests.optimizer.support import counting
-from tests.support import MIB, in_threads, python, resident
+from tests.support import MIB, in_threads, needs_fork, python, resident
 
 pytestmark = pytest.mark.slow
 
@@ -228,6 +228,7 @@ def test_memory_does_not_grow_with_the_allocations(request):
     assert profile.count == count
 
 
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_fork_while_another_thread_counts():
     with nballoc.profile():

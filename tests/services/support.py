@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import pytest
 
 from nballoc.services.server import run_server
-from tests.support import MIB
+from tests.support import IS_LINUX, MIB
 
 # Threads of the test runner, or of other tests, may make Python warn.
 MAY_FORK = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
-FORK = multiprocessing.get_context("fork")
+FORK = multiprocessing.get_context("fork" if IS_LINUX else None)  # elsewhere nothing uses it
 LIMIT = 512 * MIB
 
 

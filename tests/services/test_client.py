@@ -8,6 +8,9 @@ import pytest
 
 from nballoc import ServiceError, connect
 from tests.services.service_contract import eventually, held
+from tests.support import needs_shared_memory
+
+pytestmark = needs_shared_memory
 
 
 def test_a_client_that_cannot_start_its_thread(server):

@@ -14,7 +14,9 @@ import nballoc
 from nballoc import GlobalData, ServiceError, connect, serve
 from nballoc.services.addresses import address_to_serve
 from tests.services.service_contract import eventually, held
-from tests.support import MIB, ROOT, python
+from tests.support import MIB, ROOT, needs_shared_memory, python
+
+pytestmark = needs_shared_memory
 
 
 def has_ended(pid):

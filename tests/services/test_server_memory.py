@@ -11,9 +11,9 @@ from nballoc import AllocationError, connect
 from nballoc.system import headroom, mapping
 from tests.services.service_contract import held
 from tests.services.support import LIMIT, MAY_FORK, patched_server
-from tests.support import MIB
+from tests.support import MIB, needs_shared_memory
 
-pytestmark = MAY_FORK
+pytestmark = [MAY_FORK, needs_shared_memory]
 
 
 def test_a_full_store_refuses_and_evicts_nothing(service):

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import resource
 import socket
 import stat
 from contextlib import contextmanager
@@ -16,9 +15,9 @@ from nballoc.services import protocol
 from nballoc.services.protocol import HEADER, Kind, message, pack
 from tests.services.service_contract import held
 from tests.services.support import MAY_FORK, forked, patched_server
-from tests.support import KIB
+from tests.support import KIB, needs_shared_memory
 
-pytestmark = MAY_FORK
+pytestmark = [MAY_FORK, needs_shared_memory]
 
 
 @contextmanager
@@ -86,6 +85,8 @@ def test_stalled_clients_delay_nobody_and_are_dropped(address):
 
 
 def few_descriptors():
+    import resource  # which Windows lacks
+
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import nballoc
 from tests.services.service_contract import ServiceContract, eventually, held
-from tests.support import MIB
+from tests.support import MIB, needs_shared_memory
 
 
 class TestLocalService(ServiceContract):
@@ -44,6 +44,7 @@ def server():
         yield server
 
 
+@needs_shared_memory
 class TestSharedService(ServiceContract):
     @pytest.fixture
     def service(self, server):
@@ -58,6 +59,7 @@ def test_an_arena_cannot_hold_data(arena):
         nballoc.LocalService(arena)
 
 
+@needs_shared_memory
 def test_an_allocator_on_a_shared_device(monkeypatch):
     monkeypatch.delattr("os.memfd_create", raising=False)  # as in conda's Python
     with nballoc.Allocator(limit=MIB, device=nballoc.SharedDevice()) as allocator:

@@ -12,9 +12,9 @@ import nballoc
 from nballoc import GlobalData, connect
 from tests.services.service_contract import eventually, held
 from tests.services.support import FORK, LIMIT, MAY_FORK, forked
-from tests.support import MIB, run_script
+from tests.support import MIB, needs_shared_memory, run_script
 
-pytestmark = MAY_FORK
+pytestmark = [MAY_FORK, needs_shared_memory]
 
 
 def double(service, handle):

@@ -3,9 +3,9 @@
 import contextlib
 import ctypes
 import gc
+import mmap
 import os
 import random
-import resource
 import shutil
 import subprocess
 import sys
@@ -17,19 +17,20 @@ import pytest
 import nballoc
 
 from ..conftest import ALL_ALLOCATORS
-from ..support import MIB, ROOT, address_space, call_of, isolated, python
+from ..support import IS_LINUX, MIB, ROOT, allow_only, call_of, isolated, needs_ulimit, python
 from . import traffic, workout
 
 pytestmark = pytest.mark.slow
 
 _DROP_CAPABILITY, _IGNORE_PERMISSIONS = 24, 1  # PR_CAPBSET_DROP, CAP_DAC_OVERRIDE
+needs_prctl = pytest.mark.skipif(not IS_LINUX, reason="the test drops privileges as Linux does")
 
 
 def exhaust_addresses(spare):
     """Every request succeeds or is a MemoryError, and afterwards all is as before."""
     workout.everything()
     gc.freeze()  # each failure collects garbage
-    resource.setrlimit(resource.RLIMIT_AS, (address_space() + spare, resource.RLIM_INFINITY))
+    allow_only("-v", spare)
     for make in ALL_ALLOCATORS.values():
         held = []
         with pytest.raises(MemoryError):  # noqa: PT012
@@ -47,15 +48,17 @@ def exhaust_addresses(spare):
         make().check()
 
 
+@needs_ulimit
 @pytest.mark.parametrize("spare", [96, 256])
 def test_address_space_runs_out(spare):
     isolated(exhaust_addresses, spare * MIB)
 
 
+@needs_ulimit
 def test_a_start_under_a_low_ulimit():
     """The limit leaves 512 MiB more than a Numba program needs."""
     code = "import numba; numba.njit(lambda: 1)(); print(open('/proc/self/statm').read())"
-    needed = int(python("-c", code).stdout.split()[0]) * resource.getpagesize()
+    needed = int(python("-c", code).stdout.split()[0]) * mmap.PAGESIZE
     isolated(workout.everything)  # so that what follows need not compile
     limit = f"import resource; resource.setrlimit(resource.RLIMIT_AS, ({needed + 512 * MIB},) * 2)"
     result = python("-c", f"{limit}; {call_of(workout.everything)}")
@@ -78,7 +81,8 @@ def install(tmp_path, effort, seed):
 
 def start(folder, function, **options):
     """A process that imports nballoc from `folder`, and has no home."""
-    kept = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
+    needed = "PATH", "LD_LIBRARY_PATH", "SYSTEMROOT"
+    kept = {name: os.environ[name] for name in needed if name in os.environ}
     environment = kept | {"PYTHONPATH": str(ROOT), "HOME": os.devnull}
     command = [sys.executable, "-c", call_of(function)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -114,6 +118,7 @@ def run_read_only(folder, function):
     return output
 
 
+@needs_prctl
 def test_a_read_only_install_with_no_home(install):
     assert run_read_only(install, work_from_the_copy) == ""
 
@@ -124,6 +129,7 @@ def count_compilations():
     print(sum(isinstance(each, nballoc.JitCompilationActivity) for each in listener.seen))
 
 
+@needs_prctl
 def test_a_read_only_install_uses_the_kernels_beside_it(tmp_path):
     isolated(workout.outlive_allocators)
     shutil.copytree(ROOT / "nballoc", tmp_path / "nballoc")

@@ -138,6 +138,7 @@ def interrupt_by_timer(count, seed):
     assert_all_still_works(listener)
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="this system has no timer signal")
 def test_ctrl_c_by_timer(effort, seed):
     isolated(interrupt_by_timer, effort(700, 100_000), seed)
 

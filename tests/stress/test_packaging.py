@@ -9,7 +9,7 @@ import pytest
 
 import nballoc
 
-from ..support import ROOT, python
+from ..support import IS_WINDOWS, ROOT, python
 
 pytestmark = pytest.mark.slow
 
@@ -26,7 +26,7 @@ def test_the_wheel_holds_the_package_and_nothing_else(wheel, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         names = {name for name in archive.namelist() if ".dist-info/" not in name}
         archive.extractall(tmp_path)
-    sources = {str(path.relative_to(ROOT)) for path in (ROOT / "nballoc").rglob("*.py")}
+    sources = {path.relative_to(ROOT).as_posix() for path in (ROOT / "nballoc").rglob("*.py")}
     assert names == sources | {"nballoc/py.typed", "_nballoc_pytest.py"}
     result = python("-m", "nballoc", "--version", cwd=tmp_path, PYTHONPATH="")
     assert result.stdout == f"nballoc {nballoc.__version__}\n"
@@ -53,10 +53,11 @@ def test_the_demo_runs_in_a_new_environment(source, wheel, tmp_path, effort):
     if effort(True, False):
         pytest.skip("only the long form downloads packages")
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    scripts = tmp_path / "env" / ("Scripts" if IS_WINDOWS else "bin")
     for command in (
         [sys.executable, "-m", "venv", "env"],
-        ["env/bin/pip", "install", wheel if source == "wheel" else f"git+{ROOT.as_uri()}"],
-        ["env/bin/nballoc", "demo"],
+        [scripts / "pip", "install", wheel if source == "wheel" else f"git+{ROOT.as_uri()}"],
+        [scripts / "nballoc", "demo"],
     ):
         result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True)
         assert result.returncode == 0, result.stderr

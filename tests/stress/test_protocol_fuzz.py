@@ -1,6 +1,7 @@
 """Bad requests to a real server, and bad replies to a real client."""
 
 import collections
+import ctypes
 import gc
 import json
 import os
@@ -21,11 +22,10 @@ from nballoc.services.layouts import Layout
 from nballoc.services.protocol import HEADER, Kind, message, pack, unpack
 from nballoc.services.records import Handle
 from nballoc.services.shared_store import SharedStore
-from nballoc.system.posix import libc
 from tests.services.service_contract import ARRAYS, eventually
-from tests.support import MIB, ROOT
+from tests.support import MIB, ROOT, needs_shared_memory
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, needs_shared_memory]
 
 LIMIT = 8 * MIB
 DOCUMENTED = {
@@ -282,7 +282,7 @@ class BadServer:
         elif luck < 0.06:
             kind, body = Kind.ERROR, damage_json(rng, protocol.encode_error(rng.choice(ERRORS)))
         elif luck < 0.15 and request == Kind.HELLO:
-            with open(libc.memfd_create(b"unsealed", 0), "wb") as file:
+            with open(ctypes.CDLL(None).memfd_create(b"unsealed", 0), "wb") as file:
                 file.truncate(rng.choice([0, LIMIT]))
                 memory = rng.choice(
                     [[], [file.fileno()], [file.fileno(), *memory], [peer.fileno()]]

@@ -12,9 +12,10 @@ import pytest
 from numba import njit
 
 import nballoc
+from nballoc.system import mapping
 
 from ..conftest import ALL_ALLOCATORS
-from ..support import GIB, KIB, MIB, address_space, isolated, resident
+from ..support import GIB, IS_LINUX, KIB, MIB, address_space, isolated, resident
 from . import workout
 
 pytestmark = pytest.mark.slow
@@ -30,12 +31,17 @@ def first_free_thread_key():
 # name: (how to read it, the growth that is only noise)
 GAUGES = {
     "memory": (resident, 2 * MIB),
+    "objects": (lambda: len(gc.get_objects()), 50),
+    "reservations": (lambda: len(mapping._reserved), 0),
+}
+LINUX_GAUGES = {
     "address space": (address_space, 256 * MIB),  # the C library's arenas and cached stacks
     "mappings": (lambda: Path("/proc/self/maps").read_text().count("\n"), 12),
     "descriptors": (lambda: len(os.listdir("/proc/self/fd")), 0),
     "thread keys": (first_free_thread_key, 0),
-    "objects": (lambda: len(gc.get_objects()), 50),
 }
+if IS_LINUX:
+    GAUGES |= LINUX_GAUGES
 
 
 def read_gauges():

@@ -18,7 +18,7 @@ from nballoc import GlobalData, ServiceStats
 from nballoc.services import background
 from nballoc.services.protocol import Kind
 from tests.services.service_contract import eventually, held
-from tests.support import MIB, in_thread, in_threads
+from tests.support import MIB, in_thread, in_threads, needs_shared_memory
 
 pytestmark = pytest.mark.slow
 
@@ -44,7 +44,7 @@ def shared(server):
             sweeper.unregister(replace(last, _serial=each + 1) for each in range(last._serial))
 
 
-@pytest.fixture(params=["shared", "local"])
+@pytest.fixture(params=[pytest.param("shared", marks=needs_shared_memory), "local"])
 def service(request):
     if request.param == "shared":
         return request.getfixturevalue("shared")
@@ -119,6 +119,7 @@ def test_an_interrupt_at_each_point(service, effort, seed):
         assert_usable(service)
 
 
+@needs_shared_memory
 @pytest.mark.usefixtures("quiet_finalizers")
 def test_real_signals_at_random_times(shared, effort, seed):
     rng, is_armed, interrupts = random.Random(seed), False, 0
@@ -152,6 +153,7 @@ def test_real_signals_at_random_times(shared, effort, seed):
     assert_usable(shared)
 
 
+@needs_shared_memory
 @pytest.mark.parametrize("call", ["put", "get", "acquire", "adopt"])
 def test_an_abandoned_request_is_undone(shared, call):
     channel, is_interrupted = shared._session().connection._channel, threading.Event()
@@ -220,6 +222,7 @@ def test_collection_at_every_allocation(service, effort, caplog):
     assert caplog.text == ""
 
 
+@needs_shared_memory
 def test_a_finalizer_on_a_thread_that_has_not_begun_its_work(shared):
     run, instances = background.BackgroundThread._run, [shared.put([1])]
 

@@ -5,7 +5,9 @@ import os
 import pytest
 
 from nballoc.system import headroom
-from tests.support import MIB, run_script
+from tests.support import MIB, needs_proc, run_script
+
+pytestmark = needs_proc
 
 
 @pytest.mark.slow

@@ -1,0 +1,133 @@
+"""What the file of every system promises."""
+
+import ctypes
+import mmap
+import threading
+import time
+
+import numpy as np
+import pytest
+from numba import njit
+from numba.core.runtime import _nrt_python
+
+import nballoc
+from nballoc import system
+from nballoc.system import mapping, thread_identity
+from tests.support import GIB, IS_LINUX, IS_WINDOWS, MIB, in_threads, run_script
+
+PAGE, LENGTH = mmap.PAGESIZE, 64 * MIB
+
+
+@pytest.fixture
+def pages():
+    address = mapping.reserve(GIB, 16 * MIB)
+    assert address % (16 * MIB) == 0
+    assert system.commit(address, LENGTH)
+    yield np.ctypeslib.as_array((ctypes.c_uint8 * LENGTH).from_address(address))
+    mapping.release(address, LENGTH)
+
+
+@pytest.mark.parametrize("nbytes", [0, PAGE, 40 * MIB])
+def test_discard_zeroes_its_pages_and_no_others(pages, nbytes):
+    pages[:] = 1
+    system.discard(pages.ctypes.data + PAGE, nbytes)
+    assert not pages[PAGE : PAGE + nbytes].any()
+    assert np.count_nonzero(pages) == LENGTH - nbytes
+
+
+def test_pages_that_are_committed_again_are_zero(pages):
+    pages[:] = 1
+    assert system.decommit(pages.ctypes.data + PAGE, 2 * PAGE)
+    assert system.commit(pages.ctypes.data + PAGE, 2 * PAGE)
+    assert pages[: 4 * PAGE : PAGE].tolist() == [1, 0, 0, 1]
+
+
+def test_only_the_pages_that_are_touched_are_resident(pages):
+    before, address = system.resident_bytes(), pages.ctypes.data
+    pages[: LENGTH // 2] = 1
+    assert (system.is_resident(address + 1), system.is_resident(address + LENGTH - 1)) == (1, 0)
+    assert LENGTH // 4 < system.resident_bytes() - before < LENGTH
+    peak, _ = mapping.process_usage()
+    assert LENGTH // 2 < peak < mapping.machine_memory()
+
+
+def test_the_clock_counts_nanoseconds():
+    system.clock(), system.sleep(0)
+    outer, inner = time.perf_counter_ns(), system.clock()
+    system.sleep(40)
+    inner, outer = system.clock() - inner, time.perf_counter_ns() - outer
+    assert 20_000_000 < inner < outer * 1.01
+
+
+def test_living_threads_have_identities_and_records_of_their_own(pool):
+    identity, together = njit(lambda: thread_identity()), threading.Barrier(8)
+
+    def look(_):
+        found = identity(), system.thread_record()
+        together.wait()
+        assert found == (identity(), system.thread_record())
+        return found
+
+    assert len({0, *np.ravel(in_threads(look, 8))}) == 1 + 2 * 8
+
+
+def test_the_fast_paths_take_no_lock(any_allocator):
+    assert any_allocator._heap["gates_open"]
+
+
+@pytest.mark.skipif(not (IS_LINUX or IS_WINDOWS), reason="nballoc reads no Mach-O headers")
+def test_a_librarys_data_is_writable_and_its_code_is_not():
+    code = _nrt_python.c_helpers["MemInfo_release"]
+    parts = list(system.writable_parts(code))
+    assert any(id(_nrt_python._MemInfo) in part for part in parts)
+    assert not any(code in part for part in parts)
+
+
+@njit
+def mark_the_ends(allocator, nbytes):
+    array = allocator.empty(nbytes, np.uint8)
+    array[0], array[-1] = 1, 2
+    return array
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nbytes", [2 * GIB + 1, 4 * GIB + 1])
+def test_sizes_past_32_bits(any_allocator, nbytes):
+    first, second = any_allocator.zeros(nbytes, np.uint8), mark_the_ends(any_allocator, nbytes)
+    assert (first.size, first[0], first[-1]) == (nbytes, 0, 0)
+    assert (second.size, second[0], second[-1]) == (nbytes, 1, 2)
+    assert abs(first.ctypes.data - second.ctypes.data) >= nbytes
+    assert any_allocator.stats().used_bytes >= 2 * nbytes
+
+
+@pytest.mark.slow
+def test_sizes_past_32_bits_in_unchanged_code(pool):
+    nbytes, empty = 4 * GIB + 1, njit(lambda n: np.empty(n, np.uint8))
+    empty(1)
+    with nballoc.use(pool), nballoc.record(pool) as recording, nballoc.profile() as profile:
+        arrays = [np.zeros(nbytes, np.uint8), empty(nbytes)]
+    for array in arrays:
+        array[-1] = 1
+        assert pool.owns(array)
+    assert recording.lifetimes.size.tolist().count(nbytes) == 2
+    assert profile.peak_bytes == 2 * nbytes
+
+
+@pytest.mark.slow
+def test_the_process_ends_although_a_lost_thread_holds_the_lock():
+    code = """
+        import threading, numba, nballoc
+        from nballoc.kernels import tables, threads
+
+        @numba.njit(nogil=True)
+        def hold(address):
+            threads.acquire(tables.heap_at(address))
+
+        pool = nballoc.Pool()
+        pool.empty(1)
+        nballoc.compiler.llvm.immortal(pool)
+        (thread := threading.Thread(target=hold, args=[pool._address])).start()
+        thread.join()
+        print("ending")
+    """
+    assert run_script(code) == "ending\n"
