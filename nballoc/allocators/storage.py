@@ -25,7 +25,7 @@ from nballoc.devices.base import Device, Region
 from nballoc.devices.host import PoolDevice
 from nballoc.errors import AllocationError
 from nballoc.kernels import tables
-from nballoc.kernels.admin import inheritance, lifecycle, maintenance
+from nballoc.kernels.admin import inheritance, lifecycle, maintenance, statistics
 from nballoc.kernels.alloc import references
 from nballoc.kernels.heap import directory, growth, rows
 from nballoc.kernels.tables import BLOCK, HEAP, PROCESS_TABLE, THREAD, view
@@ -242,6 +242,7 @@ def prepare_process() -> None:
         # A finalizer must never compile.
         link(lifecycle.close, lifecycle.is_idle, lifecycle.vacate, system.decommit)
         system.order_accesses.call()
+        link(statistics.count_blocks)  # wanted most when there is no memory left to compile it
         fork_handlers = lifecycle.before_fork, lifecycle.after_fork, lifecycle.after_fork_in_child
         with deferring_ctrl_c(), compile_lock:  # a second set of fork handlers would deadlock
             if not _is_prepared:

@@ -13,6 +13,8 @@ to compile, and reaches the rest through a named symbol, which keeps it cacheabl
 import ctypes
 import functools
 import inspect
+import mmap
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FunctionType
@@ -83,6 +85,18 @@ def _compiling() -> Iterator[None]:
             config.DISABLE_JIT = was_disabled
 
 
+def _require_room() -> None:
+    """LLVM aborts the process if it runs out of memory. The first compilation needs the most."""
+    nbytes = (48 if "numba.np.arraymath" in sys.modules else 256) << 20
+    try:
+        mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY).close()
+    except OSError as error:
+        raise MemoryError(
+            f"nballoc has to compile part of itself, which needs {nbytes >> 20} MiB more than this "
+            "process may have. Free some memory, or raise its `ulimit`."
+        ) from error
+
+
 class _Compiled:
     pipeline: ClassVar[Any] = compiler.Compiler
 
@@ -98,6 +112,7 @@ class _Compiled:
         return _numba_type(declared.return_annotation)(*arguments)
 
     def _compile(self, cache: Any = None) -> Any:
+        _require_room()
         options = _OPTIONS | {"no_cfunc_wrapper": isinstance(self, kernel)}
         dispatcher = CPUDispatcher(self.source, {}, options, self.pipeline)
         dispatcher._cache = cache or dispatcher._cache

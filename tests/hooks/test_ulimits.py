@@ -1,10 +1,13 @@
 """Under `ulimit -v` and `ulimit -d`, a pool goes as far as plain NumPy does."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
 import nballoc
 from nballoc import AllocationError, Arena, Pool, use
+from nballoc.compiler.decorators import routine
 from tests.support import GIB, MIB, allow_only, isolated, needs_ulimit
 
 pytestmark = [pytest.mark.slow, needs_ulimit]
@@ -12,6 +15,8 @@ LIMITS = ("-v", "-d")
 
 
 def live_within(option):
+    with use(limit=MIB), Arena() as arena:  # so that nothing is left to compile
+        arena.empty(1)
     allow_only(option, GIB)
     kept = []
     with use(limit="2 GiB"):
@@ -33,6 +38,7 @@ def live_within(option):
 
 def run_out_of(option):
     pool = nballoc.install(Pool())
+    pool.alloc(1)
     allow_only(option, 400 * MIB)
     held = []
     for take in (lambda: pool.alloc(MIB), Pool):
@@ -40,6 +46,9 @@ def run_out_of(option):
             held.extend(take() for _ in range(10_000))
         assert "allocate 0 B" not in str(caught.value)
     assert pool.stats().used_bytes > 300 * MIB
+    exec("def never_cached(value: int) -> int: return value", scope := {"__name__": "new"})
+    with contextlib.suppress(MemoryError):
+        assert routine(scope["never_cached"])(1) == 1
     with pytest.raises(MemoryError) as caught:
         np.empty(GIB, np.uint8)
     assert f"`ulimit {option}` allows" in caught.value.__notes__[0]
@@ -51,5 +60,5 @@ def test_a_program_that_fits_the_limit_runs(option):
 
 
 @pytest.mark.parametrize("option", LIMITS)
-def test_running_out_names_the_limit_and_leaves_room_for_the_compiler(option):
+def test_running_out_names_the_limit_and_never_aborts_the_compiler(option):
     assert isolated(run_out_of, option) == ""

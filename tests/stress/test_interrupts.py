@@ -84,7 +84,7 @@ def assert_all_still_works(listener):
     in_thread(workout.everything)  # so no lock is left taken
     listener.seen.clear()
     gc.collect()
-    assert not (lingering._pools or lingering._others)
+    assert lingering._pools == lingering._others == {}
     nballoc.Pool().trim()
     assert listener.seen
 
