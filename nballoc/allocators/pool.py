@@ -4,10 +4,12 @@ from nballoc.allocators.pieces import PieceAllocator
 from nballoc.devices.host import PoolDevice
 from nballoc.errors import AllocationError
 from nballoc.kernels.tables import SECTION
+from nballoc.system import mapping
 from nballoc.units import INT64_MAX, parse_bytes
 
 # By default the free bytes stay well within the 32 MiB that a pool may add to a program's peak.
 _DEFAULT_IDLE, _DEFAULT_CACHES = 8 << 20, 16 << 20
+_GRACE_UNDER_ULIMIT = 32 << 20  # retained pages count there, and `malloc` cannot reclaim them
 _LARGEST_CACHED = 4 << 20
 _LEAST_CACHE, _MOST_CACHE = 256 << 10, 32 << 20  # for each thread
 _STAGGER = 9 * 64  # an odd number of cache lines
@@ -53,6 +55,7 @@ class Pool(PieceAllocator):
             cache_limit=cache,
             shared_cache_limit=all_caches,
             allowance=INT64_MAX if debug else idle,  # poison must stay
+            most_grace=_GRACE_UNDER_ULIMIT if mapping.has_ulimit() else INT64_MAX,
             adaptive=retain is None and not debug,
         )
         largest = min(_LARGEST_CACHED, cache // 4, self._limit // 64)

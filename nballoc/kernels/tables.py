@@ -219,7 +219,19 @@ HEAP = _record(
         "thread_count",
         "orphans",  # chunks of threads that have ended
     ],
-    ["grace", "stuck", "make_way_at", "refaulted", "purged_at", "busiest", "needed", "freed_sizes"],
+    # For `heap/retention.py`.
+    [
+        "grace",
+        "most_grace",
+        "busiest",  # the most and the fewest bytes that were allocated lately
+        "calmest",
+        "needed",  # the most resident bytes that the process has had without the idle ones
+        "refaulted",  # bytes that were made dirty again since the last purge
+        "purged_at",  # a time
+        "stuck",  # no purge pays before more bytes than this are idle
+        "make_way_at",  # or before more than this are dirty
+        "freed_sizes",  # a bit for each doubling of size in which a block was freed
+    ],
     [
         "inherited",  # bytes in the blocks of a dead pool
         "vacant",  # bytes in the vacant slots of slabs

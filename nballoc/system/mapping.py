@@ -38,6 +38,12 @@ def spare_addresses() -> int:
     return _ADDRESS_BUDGET if spare is None else spare
 
 
+def has_ulimit() -> bool:
+    """Whether committed pages count against a limit of this process, even while they are free."""
+    kinds = resource.RLIMIT_AS, resource.RLIMIT_DATA
+    return any(resource.getrlimit(kind)[0] != resource.RLIM_INFINITY for kind in kinds)
+
+
 def explain_refusal(nbytes: int) -> str:
     """Why the system has refused so many bytes, and what the user can do."""
     with suppress(OSError, KeyError):

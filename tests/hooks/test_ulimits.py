@@ -28,6 +28,10 @@ def live_within(option):
         del small
         assert len(np.empty(750 * MIB, np.uint8))
     assert len(bytes(750 * MIB))  # the pool has left the addresses to others
+    with use(Pool()):
+        for _ in range(5):
+            np.ones(300 * MIB, np.uint8)
+        assert len(bytes(750 * MIB))  # also straight after a loop
     for _ in range(500):
         with use(limit=MIB):
             kept.append(np.ones(100))

@@ -81,7 +81,7 @@ def push(thread: Thread, row: Row, block: Block, name: int) -> None:
     """`name` is the block's stamp, or its handle, which is at hand sooner."""
     size_class, held = class_in(name), thread.held + block.size
     block.right = thread.heads[size_class]
-    block.stamp = (name & tables.NAME_MASK) | tables.CACHED
+    block.stamp = (name & ~tables.ROW_MASK) | tables.CACHED
     thread.heads[size_class] = row
     thread.held = held
 

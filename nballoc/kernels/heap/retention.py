@@ -109,7 +109,6 @@ def withhold_grace(heap: Heap, block: Block) -> None:
 
 @kernel
 def _watch_process(heap: Heap) -> None:
-    """`needed` is the most resident bytes that the process has had without the idle ones."""
     resident = system.resident_bytes()
     heap.needed = max(heap.needed, resident - max(0, _idle(heap)))
     excess = resident - heap.needed
@@ -126,8 +125,8 @@ def _take_grace_back(heap: Heap) -> bool:
     """Returns whether any is left."""
     stop(heap)
     if heap.grace:
-        heap.grace = min(heap.grace, max(0, heap.busiest - heap.allocated))
-        heap.busiest = heap.allocated
+        heap.grace = min(heap.grace, max(0, heap.busiest - heap.calmest))
+        heap.busiest = heap.calmest = heap.allocated
         if _idle(heap) > heap.allowance + heap.grace:
             purge(heap, heap.allowance // 2 + heap.grace)
     is_left = heap.grace != 0
@@ -157,17 +156,19 @@ def relieve(heap: Heap) -> None:
         if heap.sweeping:
             unneeded = max(0, heap.dirty - heap.busiest)
             heap.needed = max(heap.needed, system.resident_bytes() - unneeded)
-            heap.grace += heap.refaulted
+            heap.grace = min(heap.grace + heap.refaulted, heap.most_grace)
             heap.refaulted = 0
     if _idle(heap) > heap.allowance + heap.grace:
         purge(heap, heap.allowance // 2 + heap.grace)
         if not heap.grace:
-            heap.busiest, heap.freed_sizes = heap.allocated, 0
+            heap.busiest = heap.calmest = heap.allocated
+            heap.freed_sizes = 0
 
 
 @kernel
 def limit_free_pages(heap: Heap) -> bool:
     """Call this under the lock, after blocks have become gaps. Says if a purge fell short."""
+    heap.calmest = min(heap.calmest, heap.allocated)
     if _idle(heap) - heap.grace > heap.allowance:
         if _idle(heap) > heap.stuck:
             relieve(heap)
