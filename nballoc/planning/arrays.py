@@ -6,6 +6,7 @@ import numpy as np
 from numba import types
 
 Ints = Annotated[np.ndarray[Any, Any], types.int64[::1]]  # contiguous; nothing checks that
+Floats = Annotated[np.ndarray[Any, Any], np.dtype(np.float64)]  # as a field of a `Struct`
 Rows = np.ndarray[Any, Any]  # of a structured dtype
 
 

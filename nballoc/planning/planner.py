@@ -16,9 +16,9 @@ from nballoc.planning import displays
 from nballoc.planning.arrays import Ints, frozen, ints
 from nballoc.planning.io.csv_writer import write_table
 from nballoc.planning.lifetimes import Lifetimes
-from nballoc.planning.packing.base import INFINITY
+from nballoc.planning.packing.base import INFINITY, Step
 from nballoc.planning.packing.problem import Problem
-from nballoc.planning.packing.solver import Solver, compile_planner
+from nballoc.planning.packing.solver import Solver, compile_greedy, compile_search
 from nballoc.units import as_count, check_timeout, format_bytes, parse_bytes, require_type
 
 GREEDY_SECONDS = 0.5  # that the portfolio may take, however short a timeout is
@@ -123,21 +123,26 @@ def make_plan(
     check_timeout(timeout)
     capacity = None if capacity is None else min(parse_bytes(capacity, "capacity"), INFINITY - 1)
     seed = as_count(seed, "seed")
-    compile_planner(timeout)
+    compile_greedy()
     start = time.monotonic()
     problem = Problem(lifetimes)
     solver = Solver(problem, capacity, seed)
 
-    def run(steps: Iterator[None], seconds: float) -> None:
-        while not solver.is_finished:
-            is_late = solver.peak != INFINITY and time.monotonic() - start >= seconds
-            if is_late or next(steps, True):
-                return
+    def is_over(seconds: float) -> bool:
+        is_late = solver.peak != INFINITY and time.monotonic() - start >= seconds
+        return solver.is_finished or is_late
+
+    def run(steps: Iterator[Step], seconds: float) -> None:
+        while not is_over(seconds) and next(steps, None):
             if solver.peak != INFINITY:
                 progress(solver.peak, solver.bound)
 
     run(solver.greedy_steps(), max(timeout, greedy_seconds) if timeout else math.inf)
-    run(solver.search_steps(), timeout)
+    if not is_over(timeout):
+        spent = time.monotonic() - start
+        compile_search()
+        start = time.monotonic() - spent
+        run(solver.search_steps(), timeout)
     if capacity is not None and solver.peak > capacity:
         raise _no_plan(lifetimes, solver, capacity, timeout)
     is_optimal = solver.peak <= solver.bound and lifetimes._table.gaps is None

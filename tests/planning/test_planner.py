@@ -38,7 +38,7 @@ def test_the_first_plan_takes_one_slice_of_work_on_any_problem(pins):
     result = make_plan(table, None, 1e-9, 0, lambda peak, _: peaks.append(peak), greedy_seconds=0)
     result.validate()
     assert peaks == [result.peak]
-    assert next(portfolio(Problem(table), lambda: 0)) is not None
+    assert next(portfolio(Problem(table), lambda: 0)).offsets is not None
     assert pins > 10 or result.peak < 1.2 * result.lower_bound
 
 

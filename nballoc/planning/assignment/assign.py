@@ -17,7 +17,7 @@ from nballoc.planning.assignment.groups import Group, columns, make_groups, span
 from nballoc.planning.assignment.reuse import Vacancy, fill_vacancies, match_parameters
 from nballoc.planning.assignment.stats import make_overview
 from nballoc.planning.lifetimes import Lifetimes
-from nballoc.planning.packing.solver import compile_planner
+from nballoc.planning.packing.solver import compile_greedy, compile_search
 from nballoc.planning.planner import GREEDY_SECONDS, make_plan
 from nballoc.units import as_alignment, check_timeout, require_type, round_up
 
@@ -115,7 +115,9 @@ def _pack(colors: list[list[Group]], alignment_of: Callable[[int], int], timeout
     """Plan each colour's temporaries. Small sets go first, and pass on the time that they leave."""
     colors = sorted((groups for groups in colors if len(groups) > 1), key=len)
     if colors:
-        compile_planner(timeout)
+        compile_greedy()
+    if colors and timeout:
+        compile_search()
     deadline = time.monotonic() + timeout
     least = math.ulp(0) if timeout else 0  # to `plan`, 0 means the whole portfolio, however slow
     for done, groups in enumerate(colors):

@@ -4,6 +4,8 @@ Each runs for one slice of work and returns, with all its state in a struct. Bet
 Python looks at the clock, answers Ctrl-C, and grows arrays.
 """
 
+from typing import NamedTuple
+
 from nballoc.compiler.decorators import kernel
 from nballoc.compiler.structs import Struct
 from nballoc.planning.arrays import Ints, zeros
@@ -12,6 +14,13 @@ from nballoc.planning.packing.problem import Problem
 INFINITY = 2**62
 SLICE = 5_000_000  # elementary steps: some milliseconds
 DONE, PAUSED, NEEDS_ROOM = range(3)
+
+
+class Step(NamedTuple):
+    """What a method yields after each slice of work."""
+
+    work: int  # elementary steps, of about a nanosecond each
+    offsets: Ints | None = None  # a plan, if it has just found one
 
 
 class Packing(Struct):

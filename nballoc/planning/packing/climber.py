@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nballoc.planning.arrays import Ints, ranks
+from nballoc.planning.packing.base import Step
 from nballoc.planning.packing.problem import Problem
 from nballoc.planning.packing.search import Outcome, Search
 
@@ -29,7 +30,8 @@ def base_ranks(problem: Problem) -> Iterator[Ints]:
         (problem.fullest_crossed(), duration, bulk),
         (duration, bulk),
     ]
-    return (ranks(problem.by_descending(*keys)) for keys in orders)
+    for keys in orders:
+        yield ranks(problem.by_descending(*keys))
 
 
 class Climber:
@@ -50,8 +52,8 @@ class Climber:
     def is_stalled(self) -> bool:
         return self._stalled_for >= _STALL
 
-    def attempt(self, capacity: int) -> Iterator[Ints | None]:
-        """Yield None after each slice of work, and then offsets if this attempt finds any."""
+    def attempt(self, capacity: int) -> Iterator[Step]:
+        """The last step has the offsets, if this attempt finds any."""
         count = min(self._problem.count, 500)
         if self._openings:
             yield from self.search.attempt(capacity, *self._openings.pop(), count)
@@ -64,9 +66,9 @@ class Climber:
         rank = self._rank if self._best is None else self._mutate(self._best)
         patience = self._climbs & (-self._climbs)  # 1, 2, 1, 4, 1, 2, 1, 8, ...
         failures = int(_FAILURES_PER_BUFFER * count * patience) + 16
-        for offsets in self.search.attempt(capacity, rank, True, failures):
-            yield offsets
-        if offsets is not None:
+        for step in self.search.attempt(capacity, rank, True, failures):
+            yield step
+        if step.offsets is not None:
             self._rank, self._stalled_for = rank, 0
             return
         outcome = self.search.outcome()

@@ -13,7 +13,16 @@ import numpy as np
 from nballoc.compiler.addresses import address_of, move_bytes
 from nballoc.compiler.decorators import entry, kernel
 from nballoc.planning.arrays import Ints, Rows, doubled
-from nballoc.planning.packing.base import DONE, INFINITY, NEEDS_ROOM, PAUSED, SLICE, Packing, align
+from nballoc.planning.packing.base import (
+    DONE,
+    INFINITY,
+    NEEDS_ROOM,
+    PAUSED,
+    SLICE,
+    Packing,
+    Step,
+    align,
+)
 from nballoc.planning.packing.problem import Problem
 
 _THROUGHOUT, _AT_TIMES = 0, 1
@@ -173,13 +182,12 @@ def advance(fit: Fit) -> int:
 
 def place_in_order(
     problem: Problem, order: Ints, tightest: bool, give_up_at: int
-) -> Iterator[Ints | None]:
-    """Yield None after each slice of work, and then the offsets unless they pass `give_up_at`."""
+) -> Iterator[Step]:
+    """The last step has the offsets, unless they pass `give_up_at`."""
     pins_first = order[np.argsort(problem.pin[order] < 0, kind="stable")]
     fit = Fit(problem, pins_first, tightest, give_up_at)
     while (status := advance.call(fit.address)) != DONE:
         if status == NEEDS_ROOM:
             fit.ranges = doubled(fit.ranges)
-        yield None
-    if fit.top <= give_up_at:
-        yield fit.offset
+        yield Step(fit.work)
+    yield Step(fit.work, fit.offset if fit.top <= give_up_at else None)

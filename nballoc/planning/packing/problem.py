@@ -37,7 +37,7 @@ class Problem:
         self.unit = _unit(self.nbytes, alignment, pin[pin >= 0])
         self.size, self.alignment = -(-self.nbytes // self.unit), -(-alignment // self.unit)
         self.pin = pin // self.unit  # -1 stays -1
-        self.load = self._sum_by_section(self.size)
+        self.load = self.sum_by_section(self.size)
         lowest_tops = np.maximum(lifetimes.offset, 0) + lifetimes.size
         self.bound = max(self._least_peak(), int(lowest_tops.max(initial=0)))
 
@@ -60,7 +60,7 @@ class Problem:
             window, width = np.maximum(window[:-width], window[width:]), 2 * width
         return result
 
-    def _sum_by_section(self, values: Ints) -> Ints:
+    def sum_by_section(self, values: Ints) -> Ints:
         change = np.zeros(self.sections + 1, np.int64)
         np.add.at(change, self.first, values)
         np.subtract.at(change, self.end, values)
@@ -73,7 +73,7 @@ class Problem:
         fullest = self.load.argmax()
         padding = (self.size * self.unit - self.nbytes)[self.crosses(fullest)]
         return max(
-            int(self._sum_by_section(self.nbytes).max()),
+            int(self.sum_by_section(self.nbytes).max()),
             int(self.load[fullest] * self.unit - padding.max()),
         )
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nballoc.planning.arrays import Ints, doubled, zeros
 from nballoc.planning.packing import branching
-from nballoc.planning.packing.base import DONE, NEEDS_ROOM, PAUSED
+from nballoc.planning.packing.base import DONE, NEEDS_ROOM, PAUSED, Step
 from nballoc.planning.packing.problem import Problem
 from nballoc.planning.packing.state import State
 
@@ -35,7 +35,7 @@ class Search:
         state = self._state
         return Outcome(state.most_progress, state.furthest.copy(), state.overflows, state.capacity)
 
-    def _start_over(self, capacity: int) -> Iterator[None]:
+    def _start_over(self, capacity: int) -> Iterator[Step]:
         problem, state = self._problem, self._state
         state.ceiling = (capacity - problem.nbytes) // problem.unit
         tops = state.ceiling + problem.size
@@ -46,13 +46,11 @@ class Search:
         state.unplaced, state.low, state.high = problem.load.copy(), 0, problem.count
         state.part_count = state.depth = state.path_length = state.progress = settled = 0
         while (settled := branching.settle.call(state.address, settled)) < problem.count:
-            yield
+            yield Step(state.work)
         self.capacity, self.is_refuted, self._is_complete = capacity, False, True
 
-    def attempt(
-        self, capacity: int, rank: Ints, by_section: bool, failures: int
-    ) -> Iterator[Ints | None]:
-        """Yield None after each slice of work, and then offsets if this attempt finds any."""
+    def attempt(self, capacity: int, rank: Ints, by_section: bool, failures: int) -> Iterator[Step]:
+        """The last step has the offsets, if this attempt finds any."""
         state = self._state
         if capacity != self.capacity or not self._is_complete:
             yield from self._start_over(capacity)
@@ -64,6 +62,6 @@ class Search:
             elif status == NEEDS_ROOM:
                 self._is_complete = False
                 state.parts["depth"] = state.depth = 0
-            yield None
+            yield Step(state.work)
         self.is_refuted = status == branching.EXHAUSTED and self._is_complete
-        yield state.offset.copy() if status == DONE else None
+        yield Step(state.work, state.offset.copy() if status == DONE else None)

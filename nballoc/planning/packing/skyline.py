@@ -14,7 +14,7 @@ import numpy as np
 
 from nballoc.compiler.decorators import entry, kernel
 from nballoc.planning.arrays import Ints, Rows, ranks, stable_order, zeros
-from nballoc.planning.packing.base import DONE, INFINITY, PAUSED, SLICE, Packing, align
+from nballoc.planning.packing.base import DONE, INFINITY, PAUSED, SLICE, Packing, Step, align
 from nballoc.planning.packing.problem import Problem
 
 _NONE = 2**31 - 1
@@ -141,9 +141,9 @@ def advance(sky: Skyline) -> int:
     return PAUSED if sky.unplaced_count else DONE
 
 
-def fill_upwards(problem: Problem, order: Ints) -> Iterator[Ints | None]:
-    """Yield None after each slice of work, and then the offsets."""
+def fill_upwards(problem: Problem, order: Ints) -> Iterator[Step]:
+    """The last step has the offsets."""
     sky = Skyline(problem, order)
     while advance.call(sky.address) != DONE:
-        yield None
-    yield sky.offset
+        yield Step(sky.work)
+    yield Step(sky.work, sky.offset)

@@ -13,7 +13,7 @@ import numpy as np
 from nballoc.compiler.decorators import entry, kernel
 from nballoc.compiler.intrinsics import highest_bit, lowest_bit
 from nballoc.planning.arrays import Ints, Rows, stable_order, zeros
-from nballoc.planning.packing.base import DONE, INFINITY, PAUSED, SLICE, Packing, align
+from nballoc.planning.packing.base import DONE, INFINITY, PAUSED, SLICE, Packing, Step, align
 from nballoc.planning.packing.problem import Problem
 
 _STEP_BITS = 5  # 32 bins for each doubling
@@ -148,13 +148,13 @@ def advance(sweep: Sweep) -> int:
     return PAUSED if sweep.placed_count < sweep.count else DONE
 
 
-def place_in_time(problem: Problem) -> Iterator[Ints | None]:
-    """Yield None after each slice of work, and then the offsets."""
+def place_in_time(problem: Problem) -> Iterator[Step]:
+    """The last step has the offsets."""
     free = np.flatnonzero(problem.pin < 0)[::-1]  # of those that start together, the longest first
     order = free[stable_order(problem.first[free])]
     sweep = Sweep(problem, order)
     while advance.call(sweep.address) != DONE:
-        yield None
+        yield Step(sweep.work)
     offsets = problem.pin.copy()
     offsets[order] = sweep.offset
-    yield offsets
+    yield Step(sweep.work, offsets)
