@@ -10,10 +10,10 @@ import numpy as np
 
 import nballoc
 from nballoc.planning.packing.problem import Problem
-from nballoc.planning.packing.solver import portfolio
+from nballoc.planning.packing.solver import compile_greedy, compile_search, portfolio
 
 from .harness import at_least, at_most, print_table
-from .problems import mirrored, short_lived
+from .problems import long_lived, mirrored, short_lived
 from .workloads import data_files
 
 _TIMEOUT = 10
@@ -59,7 +59,8 @@ def _on_one_core(section):
     def run():
         cores = os.sched_getaffinity(0)
         os.sched_setaffinity(0, {min(cores)})
-        nballoc.plan(short_lived(100), timeout=0.1)
+        compile_greedy()
+        compile_search()
         try:
             section()
         finally:
@@ -155,3 +156,11 @@ def scaling():
         )
     header = ["measure", "60,000 buffers", "600,000 buffers", "ratio", "target"]
     print_table("How the greedy methods scale", header, rows)
+    rows = [
+        [
+            f"{count:,}",
+            *(_cell(_ours(make(count), timeout=1)) for make in (short_lived, long_lived)),
+        ]
+        for count in (1000, 10_000, 200_000, 1_000_000)
+    ]
+    print_table("With a timeout of 1 s", ["buffers", "short-lived", "long-lived"], rows)

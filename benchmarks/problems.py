@@ -12,6 +12,12 @@ def short_lived(count):
     return nballoc.Lifetimes(lower, lower + random.integers(1, 30, count), size)
 
 
+def long_lived(count):
+    random = np.random.default_rng(0)
+    lower, size = random.integers(0, count, count), random.integers(1, 10**6, count)
+    return nballoc.Lifetimes(lower, lower + random.integers(1, count // 2, count), size)
+
+
 def mirrored(lifetimes):
     """The same problem, with time reversed and the rows shuffled."""
     rows = np.random.default_rng(0).permutation(len(lifetimes))

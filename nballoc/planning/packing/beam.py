@@ -6,14 +6,15 @@ drafts that have placed the same buffers, only one is kept. A small reward for e
 between drafts that waste about as much.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator
 
 import numpy as np
 
 from nballoc.compiler.decorators import entry, kernel
 from nballoc.compiler.intrinsics import lowest_bit
+from nballoc.planning.arrays import Ints, zeros
 from nballoc.planning.packing import drafts as moves
-from nballoc.planning.packing.base import DONE, PAUSED, SLICE, Step
+from nballoc.planning.packing.base import SLICE, Step
 from nballoc.planning.packing.drafts import Beam
 
 _VALLEYS = 3  # that a draft tries, by giving up one after another
@@ -124,50 +125,41 @@ def _adopt(beam: Beam, slot: int, draft: int) -> None:
     beam.drafts[draft].cost, beam.drafts[draft].hash = child.cost, child.hash
 
 
-@kernel
-def _run_round(beam: Beam, most_reward: float) -> None:
+@entry
+def choose_children(beam: Beam, most_reward: float) -> None:
     width = beam.width
+    if beam.round == 0:
+        moves.settle(beam, 0, 0, 0, beam.sections)
     for node in range(2 * width - 1, 0, -1):
         beam.dearest[node] = node - width if node >= width else beam.dearest[2 * node]
     for slot in range(width):
         beam.children[slot].cost, beam.children[slot].hash = np.inf, -1
-    old = (beam.round & 1) * width
-    for parent in range(old, old + width):
+    for slot in range(width):
+        parent = (beam.round & 1) * width + slot
         if beam.drafts[parent].cost < np.inf:
             _try_children(beam, parent, most_reward)
-    for slot in range(width):
-        _adopt(beam, slot, width - old + slot)
-    beam.round += 1
-
-
-@kernel
-def _trace_back(beam: Beam) -> None:
-    """The last round has one child, since all drafts have placed the same buffers by then."""
-    slot = 0
-    for each in range(beam.width):
-        slot = each if beam.children[each].cost < beam.children[slot].cost else slot
-    for each in range(len(beam.order) - 1, -1, -1):
-        step = beam.steps[each * beam.width + slot]
-        beam.order[each], slot = step.buffer, step.parent
 
 
 @entry
-def advance(beam: Beam) -> int:
-    beam.work, most_reward = 0, 0.0
-    for buffer in range(beam.count):
-        most_reward = max(most_reward, beam.reward[buffer])
-    if beam.round == 0:
-        moves.settle(beam, 0, 0, 0, beam.sections)
-    while beam.round < len(beam.order) and beam.work < SLICE:
-        _run_round(beam, most_reward)
-    if beam.round < len(beam.order):
-        return PAUSED
-    _trace_back(beam)
-    return DONE
+def adopt_children(beam: Beam) -> int:
+    """Make them the next generation. Returns the work of this slice so far."""
+    for slot in range(beam.width):
+        _adopt(beam, slot, (1 - (beam.round & 1)) * beam.width + slot)
+    beam.round += 1
+    return beam.work
 
 
-def fill_order(beam: Beam) -> Iterator[Step]:
-    """Call it after `beam.start`."""
-    while advance.call(beam.address) != DONE:
-        yield Step(beam.work)
+def best_order(beam: Beam) -> Generator[Step, None, Ints]:
+    """After `beam.start`, the order in which to drop the buffers that have a reward."""
+    order, most_reward = zeros(int((beam.reward > 0).sum())), float(beam.reward.max())
+    beam.work = 0
+    for _ in range(len(order)):
+        choose_children.call(beam.address, most_reward)
+        if adopt_children.call(beam.address) >= SLICE:
+            yield Step(beam.work)
+            beam.work = 0
     yield Step(beam.work)
+    slot, steps = beam.children["cost"].argmin(), beam.steps.reshape(-1, beam.width)
+    for each in reversed(range(len(order))):
+        slot, order[each] = steps.item(each, slot)
+    return order

@@ -50,7 +50,6 @@ class Beam(Packing):
     reward: Floats
     round: int
     steps: Annotated[Rows, _STEP]  # by round and child
-    order: Ints  # the result, with a buffer for each round
 
     # A row for each draft.
     drafts: Annotated[Rows, _DRAFT]
@@ -84,7 +83,7 @@ class Beam(Packing):
     def start(self, floor: Ints, load: Ints, reward: Floats, softness: int) -> None:
         """Begin with one draft, which has yet to place the buffers that have a reward."""
         self.softness, self.growth = softness, np.exp(self.size / softness)
-        self.reward, self.order, self.round = reward, zeros(int((reward > 0).sum())), 0
+        self.reward, self.round = reward, 0
         pressure = self.pressure[: self.sections] = np.exp(load / softness)
         self.unplaced[: self.words] = _as_sets(reward[None] > 0)
         firsts = np.flatnonzero(np.diff(floor, prepend=-1))
@@ -141,6 +140,7 @@ def _can_be_filled(beam: Beam, owner: int, at: int) -> bool:
     found = 0
     for word in range(low >> 6, (high + 63) >> 6):
         found |= within(beam, owner, at, word)
+    beam.work += (high - low) >> 6
     return found != 0
 
 

@@ -15,16 +15,16 @@ import numpy as np
 from nballoc.compiler.decorators import entry
 from nballoc.planning.arrays import Floats, Ints, ints, stable_order, zeros
 from nballoc.planning.packing.base import Packing, Step, align
-from nballoc.planning.packing.beam import fill_order
+from nballoc.planning.packing.beam import best_order
 from nballoc.planning.packing.drafts import Beam
 from nballoc.planning.packing.problem import Problem
 
-_MOST_CELLS = 1 << 26  # buffers times sections, which a beam's time and tables grow with
+_MOST_CELLS = 1 << 26
 _WIDTHS = (1, 2, 4)  # in turn, as multiples of the first
 _OPENINGS = 10  # searches from nothing, of which the best is improved
 _STALL = 25  # rebuilds without progress
-_LEAST_SHARE = 0.15  # of the buffers, that a rebuild places
-_SOFTNESS = 0.01, 0.05  # as shares of the bound
+_LEAST_SHARE = 0.1  # of the buffers, that a rebuild places
+_SOFTNESS = 0.008, 0.035  # as shares of the bound
 _STRAIN_SOFTNESS = 0.005
 _GENEROSITY = 0.005  # all rewards together, as a share of the cost if every section were full
 
@@ -34,8 +34,13 @@ class _Stack(NamedTuple):
     order: Ints  # in which to drop the buffers
 
 
+def _cells(problem: Problem) -> int:
+    """A beam's time and tables grow with this: each round looks at sections and at buffers."""
+    return problem.count * max(problem.sections, problem.count // 3)
+
+
 def can_rebuild(problem: Problem) -> bool:
-    return bool(problem.count * problem.sections <= _MOST_CELLS and (problem.pin < 0).all())
+    return bool(0 < _cells(problem) <= _MOST_CELLS and (problem.pin < 0).all())
 
 
 @entry
@@ -59,10 +64,9 @@ class Rebuilder:
 
     def steps(self) -> Iterator[Step]:
         """They never end."""
-        problem = self._problem
-        least_width = min(math.isqrt(4 * _MOST_CELLS // (problem.count * problem.sections)), 32)
+        least_width = min(math.isqrt(4 * _MOST_CELLS // _cells(self._problem)), 32)
         for factor in itertools.cycle(_WIDTHS):
-            yield from self._climb(Beam(problem, factor * least_width, self._random))
+            yield from self._climb(Beam(self._problem, factor * least_width, self._random))
 
     def _climb(self, beam: Beam) -> Iterator[Step]:
         openings = []
@@ -87,8 +91,7 @@ class Rebuilder:
         softness = math.ceil(self._random.uniform(*_SOFTNESS) * self._bound)
         reward = self._rewards(kept, problem.sections * math.exp(self._bound / softness))
         beam.start(floor, problem.sum_by_section(problem.size * (reward > 0)), reward, softness)
-        yield from fill_order(beam)
-        order = np.concatenate([kept, beam.order])
+        order = np.concatenate([kept, (yield from best_order(beam))])
         offsets = self._dropped(order)
         yield Step(int(problem.span.sum()), offsets)
         return _Stack(self._strain(offsets + problem.size + self._dropped(order[::-1])), order)

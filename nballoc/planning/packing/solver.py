@@ -53,7 +53,8 @@ def compile_greedy() -> None:
 
 
 def compile_search() -> None:
-    for function in (branching.advance, branching.settle, beam.advance, rebuilder.drop):
+    rebuilding = beam.choose_children, beam.adopt_children, rebuilder.drop
+    for function in (branching.advance, branching.settle, *rebuilding):
         function.wrapper_address()
 
 

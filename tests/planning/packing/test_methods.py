@@ -78,9 +78,9 @@ def test_a_core_is_a_small_part_and_decides_the_peak(options):
         counts.append(core.count)
         return Solver(problem, None, 0)._solve_core(core, capacity)
 
-    peak = min(itertools.islice(checked_peaks(problem, grow_cores(problem, solve)), 3))
+    peak = next(checked_peaks(problem, grow_cores(problem, solve)))
     assert peak < plan(table, timeout=0).peak
-    assert max(counts) < 700
+    assert counts[0] < len(table) / 10
 
 
 @pytest.mark.parametrize("seed", range(4))
