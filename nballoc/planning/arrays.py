@@ -56,8 +56,13 @@ def stable_order(values: Ints) -> Ints:
 
 def order_by(*keys: Ints) -> Ints:
     """A stable `argsort` by the first key, then the next; several times faster than `lexsort`."""
-    order = np.arange(len(keys[0]))
-    for key in reversed(keys):
-        if (key != key[:1]).any():
-            order = order[stable_order(key[order])]
+    order = stable_order(keys[0])
+    if len(keys) > 1:  # only the rows that tie need the other keys
+        first = keys[0][order]
+        is_same = first[1:] == first[:-1]
+        tied = np.flatnonzero(np.append(False, is_same) | np.append(is_same, False))
+        if len(tied):
+            rows = order[tied]
+            by_rest = order_by(*(key[rows] for key in keys[1:]))
+            order[tied] = rows[by_rest[stable_order(first[tied][by_rest])]]
     return order

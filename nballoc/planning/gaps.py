@@ -30,6 +30,10 @@ class Stretches(NamedTuple):
         return np.where(offsets < 0, -1, offsets + self.start)
 
 
+def whole_stretches(lower: Ints, upper: Ints, size: Ints) -> Stretches:
+    return Stretches(np.arange(len(size)), lower, upper, zeros(len(size)), size)
+
+
 def stretches_of(
     lower: Ints,
     upper: Ints,
@@ -38,7 +42,7 @@ def stretches_of(
     only: NDArray[np.bool_],
 ) -> Stretches:
     """Cut the buffers for which `only` is true at their gaps, and leave the others whole."""
-    whole = Stretches(np.arange(len(size)), lower, upper, zeros(len(size)), size)
+    whole = whole_stretches(lower, upper, size)
     cut = [row for row, text in enumerate(gaps or ()) if text and only[row]]
     if gaps is None or not cut:
         return whole

@@ -101,7 +101,7 @@ class Lifetimes:
     def lower_bound(self) -> int:
         """The most bytes that are live at once. No placement has a lower peak."""
         if self._lower_bound is None:
-            used = self._table.stretches() if self._table.shares_gaps else self._table
+            used = self._table.cut or self._table
             self._lower_bound = most_live(used.lower, used.upper, used.size)
         return self._lower_bound
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nballoc.planning.arrays import Ints, frozen
 from nballoc.planning.events import find_overlap
-from nballoc.planning.gaps import Stretches, stretches_of
+from nballoc.planning.gaps import Stretches, stretches_of, whole_stretches
 from nballoc.units import INT64_MAX
 
 TOTAL_LIMIT = 2**61  # leaves the planner room to add any two offsets
@@ -27,21 +27,26 @@ class Table(NamedTuple):
     ids: list[str] | None  # None where they are the row numbers
     gaps: list[str] | None
     hint: Ints | None = None  # MiniMalloc's wish for each offset, which is only passed on
-    shares_gaps: bool = False  # some pinned buffer lies in the gap of another
+    cut: Stretches | None = None  # only where some pinned buffer lies in the gap of another
 
     def name_of(self, row: int) -> str:
         return str(row) if self.ids is None else self.ids[row]
 
     def stretches(self) -> Stretches:
         """The buffers as they count as live: whole, unless the pins need their gaps."""
-        gaps = self.gaps if self.shares_gaps else None
-        return stretches_of(self.lower, self.upper, self.size, gaps, only=self.offset >= 0)
+        return self.cut or whole_stretches(self.lower, self.upper, self.size)
 
     def find_clash(self, offsets: Ints) -> list[int]:
         """Two rows that use the same bytes at once, if any do. One at -1 is left out."""
-        used = stretches_of(self.lower, self.upper, self.size, self.gaps, only=offsets >= 0)
-        clash = find_overlap(used.lower, used.upper, used.size, used.offsets(offsets))
-        return sorted(int(used.row[each]) for each in clash or ())
+        return _clash(self._cut_where(offsets), offsets)
+
+    def _cut_where(self, offsets: Ints) -> Stretches:
+        return stretches_of(self.lower, self.upper, self.size, self.gaps, only=offsets >= 0)
+
+
+def _clash(used: Stretches, offsets: Ints) -> list[int]:
+    clash = find_overlap(used.lower, used.upper, used.size, used.offsets(offsets))
+    return sorted(int(used.row[each]) for each in clash or ())
 
 
 def checked_table(
@@ -61,11 +66,12 @@ def checked_table(
     _check_rows(table, refusal)
     if find_overlap(lower, upper, size, offset) is None:
         return table
-    if clash := table.find_clash(offset):
+    cut = table._cut_where(offset)
+    if clash := _clash(cut, offset):
         first, second = map(table.name_of, clash)
         cause = f"pinned buffers {first!r} and {second!r} overlap while both are live"
         raise refusal(clash[1], cause)
-    return table._replace(shares_gaps=True)
+    return table._replace(cut=cut)
 
 
 def recorded_table(lower: Ints, upper: Ints, size: Ints) -> Table:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nballoc import Lifetimes
-from nballoc.planning.arrays import stable_order
+from nballoc.planning.arrays import order_by, stable_order
 from nballoc.planning.events import live_bytes
 
 
@@ -63,3 +63,9 @@ def test_clashing_pins_agree_with_brute_force():
             assert len(set(cells)) < len(cells)
         else:
             assert len(set(cells)) == len(cells)
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 500])
+def test_an_order_by_several_keys(count):
+    keys = np.random.default_rng(0).integers(-4, 4, (3, count)) * [[1], [2**60], [3]]
+    assert order_by(*keys).tolist() == np.lexsort(keys[::-1]).tolist()

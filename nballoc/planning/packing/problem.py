@@ -27,7 +27,7 @@ class Problem:
         alignment[np.maximum(pin, 0) % alignment != 0] = 1  # the window of a gap
         traits = nbytes, alignment, pin, duration.view(np.int64)
         first, end = _facing_forwards(*_sections(lower, upper), traits)
-        order = order_by(first, end, *traits)
+        order = order_by(first * (end.max(initial=0) + 1) + end, *traits)
         self.rows, self.first, self.end = rows[order], first[order], end[order]
         self.count, self.sections = len(rows), int(self.end.max(initial=0))
         self.span, self.nbytes = self.end - self.first, nbytes[order]
