@@ -26,6 +26,21 @@ GREEDY_SECONDS = 0.5  # that the portfolio may take, however short a timeout is
 Progress = Callable[[int, int], None]  # the best peak so far, and the bound
 
 
+class Clock:
+    """Seconds, which stand still while kernels compile."""
+
+    def __init__(self) -> None:
+        self._skipped = 0.0
+
+    def now(self) -> float:
+        return time.monotonic() - self._skipped
+
+    def skip(self, work: Callable[[], None]) -> None:
+        start = time.monotonic()
+        work()
+        self._skipped += time.monotonic() - start
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
     """An offset for each buffer, such that no two share bytes while both are live."""
@@ -118,18 +133,20 @@ def make_plan(
     seed: int,
     progress: Progress = lambda *_: None,
     greedy_seconds: float = GREEDY_SECONDS,
+    clock: Clock | None = None,
 ) -> Plan:
     require_type(lifetimes, Lifetimes, "plan needs Lifetimes")
     check_timeout(timeout)
     capacity = None if capacity is None else min(parse_bytes(capacity, "capacity"), INFINITY - 1)
     seed = as_count(seed, "seed")
-    compile_greedy()
-    start = time.monotonic()
+    clock = clock or Clock()
+    clock.skip(compile_greedy)
+    start = clock.now()
     problem = Problem(lifetimes)
     solver = Solver(problem, capacity, seed)
 
     def is_over(seconds: float) -> bool:
-        is_late = solver.peak != INFINITY and time.monotonic() - start >= seconds
+        is_late = solver.peak != INFINITY and clock.now() - start >= seconds
         return solver.is_finished or is_late
 
     def run(steps: Iterator[Step], seconds: float) -> None:
@@ -139,9 +156,7 @@ def make_plan(
 
     run(solver.greedy_steps(), max(timeout, greedy_seconds) if timeout else math.inf)
     if not is_over(timeout):
-        spent = time.monotonic() - start
-        compile_search()
-        start = time.monotonic() - spent
+        clock.skip(compile_search)
         run(solver.search_steps(), timeout)
     if capacity is not None and solver.peak > capacity:
         raise _no_plan(lifetimes, solver, capacity, timeout)

@@ -42,6 +42,16 @@ def test_the_first_plan_takes_one_slice_of_work_on_any_problem(pins):
     assert pins > 10 or result.peak < 1.2 * result.lower_bound
 
 
+def test_compiling_does_not_count_against_the_timeout(monkeypatch):
+    table = next(t for t in map(perfect_packing, range(99)) if not plan(t, timeout=0).optimal)
+    hours = []
+    monkeypatch.setattr("time.monotonic", lambda: 3600 * len(hours))
+    for name in ("compile_greedy", "compile_search"):
+        monkeypatch.setattr(f"nballoc.planning.planner.{name}", lambda: hours.append(1))
+    assert plan(table).optimal
+    assert len(hours) == 2
+
+
 def test_long_lifetimes_cost_the_skyline_little_work():
     problem = Problem(random_table(50_000))
     order = problem.by_descending(problem.duration, problem.size)

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import functools
 import math
-import time
 from collections.abc import Callable, Iterable
 
 from nballoc.activity import bus
@@ -17,8 +16,7 @@ from nballoc.planning.assignment.groups import Group, columns, make_groups, span
 from nballoc.planning.assignment.reuse import Vacancy, fill_vacancies, match_parameters
 from nballoc.planning.assignment.stats import make_overview
 from nballoc.planning.lifetimes import Lifetimes
-from nballoc.planning.packing.solver import compile_greedy, compile_search
-from nballoc.planning.planner import GREEDY_SECONDS, make_plan
+from nballoc.planning.planner import GREEDY_SECONDS, Clock, make_plan
 from nballoc.units import as_alignment, check_timeout, require_type, round_up
 
 _LEAST_GREEDY_SECONDS = 0.05  # for one colour of many, while there is any time left
@@ -114,11 +112,8 @@ def _coloured(buffer: Buffer, colorer: Callable[[Buffer], int] | None) -> Buffer
 def _pack(colors: list[list[Group]], alignment_of: Callable[[int], int], timeout: float) -> None:
     """Plan each colour's temporaries. Small sets go first, and pass on the time that they leave."""
     colors = sorted((groups for groups in colors if len(groups) > 1), key=len)
-    if colors:
-        compile_greedy()
-    if colors and timeout:
-        compile_search()
-    deadline = time.monotonic() + timeout
+    clock = Clock()
+    deadline = clock.now() + timeout
     least = math.ulp(0) if timeout else 0  # to `plan`, 0 means the whole portfolio, however slow
     for done, groups in enumerate(colors):
         lower, upper, _ = columns(groups)
@@ -126,10 +121,11 @@ def _pack(colors: list[list[Group]], alignment_of: Callable[[int], int], timeout
         unit = alignment_of(groups[0].root.color)
         size = [round_up(group.root.size, unit) for group in groups]
         lifetimes = Lifetimes(lower, upper, size, alignment=[group.alignment for group in groups])
-        left, waiting = deadline - time.monotonic(), len(colors) - done
+        left, waiting = deadline - clock.now(), len(colors) - done
         grace = left + GREEDY_SECONDS  # all colours share what one call of `plan` would get
         greedy = min(max(grace / waiting, _LEAST_GREEDY_SECONDS), grace, GREEDY_SECONDS)
-        plan = make_plan(lifetimes, None, max(left / waiting, least), 0, greedy_seconds=greedy)
+        share = max(left / waiting, least)
+        plan = make_plan(lifetimes, None, share, 0, greedy_seconds=greedy, clock=clock)
         for group, offset in zip(groups, plan.offsets.tolist(), strict=True):
             group.offset = offset
 

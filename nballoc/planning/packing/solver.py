@@ -47,7 +47,6 @@ def portfolio(problem: Problem, best_peak: Callable[[], int]) -> Iterator[Step]:
 
 
 def compile_greedy() -> None:
-    """Do it ahead, so that it does not count against the timeout."""
     for function in (sweep.advance, skyline.advance, fit.advance):
         function.wrapper_address()
 

@@ -189,7 +189,7 @@ def test_all_colours_share_one_timeout(monkeypatch):
     buffers = [Buffer(f"{c}.{n}", *row, color=c) for c in range(20) for n, row in rows]
     monkeypatch.setattr("time.monotonic", lambda: next(steps) / 20)
     assign(buffers, timeout=0.1)
-    assert next(steps) < 20 * 8
+    assert next(steps) < 20 * 10
 
 
 def test_validate_finds_an_overlap():
