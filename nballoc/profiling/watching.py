@@ -9,7 +9,7 @@ import numba
 import numpy as np
 
 from nballoc import system
-from nballoc.allocators.storage import prepare_process
+from nballoc.allocators.process import prepare_process
 from nballoc.compiler import compilations, numpy_handler
 from nballoc.compiler.addresses import call_pointer, global_record
 from nballoc.compiler.assumptions import Assumption, holds

@@ -152,6 +152,12 @@ def process_usage() -> tuple[int, int]:
     return usage.ru_maxrss * 1024, usage.ru_minflt + usage.ru_majflt
 
 
+def has_ulimit() -> bool:
+    """Whether committed pages count against a limit of this process, even while they are free."""
+    kinds = resource.RLIMIT_AS, resource.RLIMIT_DATA
+    return any(resource.getrlimit(kind)[0] != resource.RLIM_INFINITY for kind in kinds)
+
+
 def explain_refusal(nbytes: int) -> str | None:
     """Which of the process's limits leaves no room for so many more bytes, if one does."""
     for option, kind, field in (

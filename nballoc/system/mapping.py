@@ -15,6 +15,7 @@ _reserved: dict[int, int] = {}
 _total = [0]  # of `_reserved`. A race makes it inexact, which does no harm.
 
 machine_memory, process_usage = family.machine_memory, native.process_usage
+has_ulimit = native.has_ulimit
 let_malloc_keep_pages = functools.cache(native.let_malloc_keep_pages)
 
 
@@ -36,12 +37,6 @@ def spare_addresses() -> int:
     """How many more bytes `ulimit -v` lets this process map."""
     spare = native.spare_addresses()
     return _ADDRESS_BUDGET if spare is None else spare
-
-
-def has_ulimit() -> bool:
-    """Whether committed pages count against a limit of this process, even while they are free."""
-    kinds = resource.RLIMIT_AS, resource.RLIMIT_DATA
-    return any(resource.getrlimit(kind)[0] != resource.RLIM_INFINITY for kind in kinds)
 
 
 def explain_refusal(nbytes: int) -> str:

@@ -182,6 +182,10 @@ def largest_request() -> int | None:
     return status.commit_limit + 3 * status.physical
 
 
+def has_ulimit() -> bool:
+    return False
+
+
 def explain_refusal(nbytes: int) -> str | None:
     status = _memory_status()
     if nbytes <= status.spare_commit:

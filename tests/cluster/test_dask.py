@@ -123,11 +123,11 @@ def test_an_idle_worker_is_trimmed(client):
         return int(nballoc.get_allocator()._heap["dirty"])
 
     def churn():
-        np.ones(BIG)
+        np.ones(3 * BIG, np.uint8)
         return dirty()
 
     home = homes(client)[0]
-    assert run_on(client, home, churn) >= 8 * BIG
+    assert run_on(client, home, churn) >= 3 * BIG
     eventually(lambda: client.run(dirty, workers=[home])[home] < BIG)
 
 

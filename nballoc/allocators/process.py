@@ -1,0 +1,32 @@
+"""What is done once in each process, before its first allocator is made."""
+
+import gc
+
+from nballoc import system
+from nballoc._interrupts import deferring_ctrl_c
+from nballoc.allocators import lingering
+from nballoc.compiler.assumptions import Assumption, require
+from nballoc.compiler.decorators import compile_lock, link
+from nballoc.kernels.admin import lifecycle, statistics
+from nballoc.kernels.tables import PROCESS_TABLE
+
+_is_prepared = False
+
+
+def prepare_process() -> None:
+    global _is_prepared
+    if not _is_prepared:
+        system.require_support()
+        require(Assumption.MEMINFO)
+        # A finalizer must never compile.
+        link(lifecycle.close, lifecycle.is_idle, lifecycle.vacate, system.decommit)
+        system.order_accesses.call()
+        link(statistics.count_blocks)  # wanted most when there is no memory left to compile it
+        fork_handlers = lifecycle.before_fork, lifecycle.after_fork, lifecycle.after_fork_in_child
+        with deferring_ctrl_c(), compile_lock:  # a second set of fork handlers would deadlock
+            if not _is_prepared:
+                system.at_thread_exit(lifecycle.on_thread_exit.link())
+                PROCESS_TABLE["has_barrier"] = system.enable_barrier()
+                system.at_fork(*(handler.link() for handler in fork_handlers))
+                gc.callbacks.append(lingering.reap_after_collection)
+                _is_prepared = True
