@@ -64,6 +64,7 @@ class HeapRecord:
             self.heap[name] = value
 
     def reserve(self, which: int, nbytes: int) -> int:
+        self.take_committed(which)  # Ctrl-C may have cut the release of an earlier one short
         self._ranges[which] = address = mapping.reserve(nbytes)
         return address
 

@@ -7,6 +7,7 @@ from nballoc.devices.base import Device, Region
 from nballoc.system import mapping
 from nballoc.units import round_up
 
+_LEFT = 128 << 20
 _SPAN_PER_BYTE, _LEAST_SPAN = 256, 16 << 30
 
 
@@ -20,8 +21,11 @@ class HostDevice(Device):
         return "HostDevice()"
 
     def _open(self, limit: int | None, alignment: int) -> Region:
-        if limit is None:
-            limit = min(mapping.machine_memory(), mapping.fair_share())
+        if limit is None:  # low enough under `ulimit -v` that the last step of growth still fits
+            spare = mapping.spare_addresses()
+            limit = min(
+                mapping.machine_memory(), mapping.fair_share(), max(spare - _LEFT, spare // 4)
+            )
         limit -= limit % alignment
         return self._reserve(limit, alignment)._replace(
             limit=limit, span=limit, owns_pages=True, largest_request=mapping.largest_request()
