@@ -63,6 +63,7 @@ def _find_quiet_addresses() -> range:
 _QUIET = _find_quiet_addresses()
 _claims = Claims(_QUIET)
 ADDRESS_BUDGET, reserve, release = len(_QUIET), _claims.claim, _claims.give_back
+LARGEST_SHARE = ADDRESS_BUDGET  # for a reservation whose length the user has not chosen
 is_resident = posix.is_resident
 
 

@@ -15,7 +15,7 @@ from nballoc.units import round_up
 
 REFUSAL = None
 HAS_SHARED_MEMORY = False
-ADDRESS_BUDGET = 1 << 46
+ADDRESS_BUDGET = LARGEST_SHARE = 1 << 46
 
 _WORD, _INT = types.int64, types.int32
 _getpid = c_function("getpid", _INT)

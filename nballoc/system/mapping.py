@@ -56,7 +56,7 @@ def wants_huge_pages() -> bool:
 def fair_share() -> int:
     """The addresses that one reservation may take, so that thousands more still find room."""
     share = (native.ADDRESS_BUDGET - _total[0]) // (32 + len(_reserved) // 3)
-    return max(share, HUGE_PAGE) // HUGE_PAGE * HUGE_PAGE
+    return max(min(share, native.LARGEST_SHARE), HUGE_PAGE) // HUGE_PAGE * HUGE_PAGE
 
 
 def reserve(nbytes: int, alignment: int = 1) -> int:

@@ -19,6 +19,7 @@ from nballoc.units import format_bytes, round_up
 REFUSAL = None
 HAS_SHARED_MEMORY = False
 HAS_CYCLE_COUNTER = True
+ADDRESS_BUDGET = 1 << 46
 
 _kernel32, _ntdll, _runtime = map(ctypes.CDLL, ("kernel32", "ntdll", "ucrtbase"))
 _WORD, _INT = types.int64, types.int32
@@ -158,8 +159,8 @@ def machine_memory() -> int:
     return _memory_status().physical
 
 
-# The commit limit is a few times the memory, so more addresses than these would only lie idle.
-ADDRESS_BUDGET = min(512 * machine_memory(), 1 << 46)
+# The commit limit is a few times the memory, so more addresses for one pool would only lie idle.
+LARGEST_SHARE = 16 * machine_memory()
 
 
 @routine

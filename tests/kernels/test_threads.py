@@ -9,7 +9,7 @@ import pytest
 from numba import njit
 
 from nballoc import Pool
-from tests.support import MIB, in_thread, in_threads, python, run_script
+from tests.support import MIB, in_thread, in_threads, needs_fork, python, run_script
 
 
 @njit(nogil=True)
@@ -79,6 +79,7 @@ def test_closing_under_running_threads_is_an_error_and_no_crash(make):
         assert in_threads(work, 3) == [None] * 3
 
 
+@needs_fork
 @pytest.mark.slow
 def test_fork_while_another_thread_allocates():
     code = """

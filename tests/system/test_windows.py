@@ -40,7 +40,7 @@ def test_an_allocator_commits_only_what_it_has_grown_to(kind):
         with ALL_ALLOCATORS[kind](limit=16 * GIB) as allocator:
             assert committed_bytes() - before < 4 * MIB
             use(allocator)
-            assert committed_bytes() - before < allocator.size + 8 * MIB
+            assert committed_bytes() - before < allocator.stats().size + 8 * MIB
 
 
 def test_a_pool_gives_its_commit_back(pool):
