@@ -141,7 +141,7 @@ def _own_line() -> Any:
 def prepare() -> tuple[str, ...]:
     """Do all that is slow or can fail. Returns what cannot be watched. Hold `preparing`."""
     prepare_process()
-    numba.typeof(_NUMPY)  # the first time, that imports `numpy.ma`, which makes arrays
+    numpy_handler.unhooked(numba.typeof)(_NUMPY)  # that imports `numpy.ma`, which makes arrays
     link(*_WATCHERS, _numba_made, _numba_allocate, counters.start, counters.stop, counters.discard)
     define_symbol(LINE_WORD, _line_word.link())
     _line_word()  # so that Python's way to call it is ready too
