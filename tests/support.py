@@ -18,6 +18,9 @@ IS_LINUX, IS_WINDOWS = sys.platform == "linux", sys.platform == "win32"
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 needs_shared_memory = pytest.mark.skipif(not IS_LINUX, reason="the server needs Linux")
 needs_proc = pytest.mark.skipif(not IS_LINUX, reason="only Linux has /proc")
+needs_own_memory = pytest.mark.skipif(
+    "UNDER_QEMU" in os.environ, reason="QEMU's tables grow with each mapping, and count as resident"
+)
 needs_ulimit = pytest.mark.skipif(not IS_LINUX, reason="only Linux enforces ulimit -v")
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from nballoc import AllocationError, Arena, Pool
-from tests.support import GIB, MIB, needs_ulimit, resident, run_script
+from tests.support import GIB, MIB, needs_own_memory, needs_ulimit, resident, run_script
 
 
 @pytest.mark.parametrize("shape", [0, 5, (), (2, 0, 3), [3, 4], np.int8(2)])
@@ -67,6 +67,7 @@ def test_zeros_on_recycled_memory(allocator, nbytes):
     assert before.all()
 
 
+@needs_own_memory
 def test_zeros_leaves_fresh_pages_alone(allocator):
     before = resident()
     arrays = [allocator.zeros(8 * MIB + 100, np.uint8) for _ in range(100)]

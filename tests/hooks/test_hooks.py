@@ -13,7 +13,17 @@ from numpy._core.multiarray import get_handler_name
 import nballoc
 from nballoc import AllocationError, Allocator, Arena, ExternalDevice, Pool, use
 from tests.devices.test_devices import FakeCudaArray
-from tests.support import GIB, IS_LINUX, MIB, in_thread, in_threads, python, resident, run_script
+from tests.support import (
+    GIB,
+    IS_LINUX,
+    MIB,
+    in_thread,
+    in_threads,
+    needs_own_memory,
+    python,
+    resident,
+    run_script,
+)
 
 
 @njit(nogil=True)
@@ -172,6 +182,7 @@ def test_odd_ways_to_make_arrays(make):
     assert allocator.stats().allocation_count == 0
 
 
+@needs_own_memory
 def test_zeros_is_right_and_stays_sparse(pool):
     with use(pool):
         np.ones(MIB)

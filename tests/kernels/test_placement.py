@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nballoc import AllocationError, Allocator, Pool
+from nballoc.system import native
 from tests.support import GIB, MIB, gap, layout, used
 
 
@@ -86,6 +87,7 @@ def test_each_cause_of_failure():
     assert failure_of(fixed, 2000)[0] == "growth disabled"
 
 
+@pytest.mark.skipif(native.ADDRESS_BUDGET < 16384 * GIB, reason="this process has few addresses")
 def test_what_numpy_refuses_is_refused(make):
     try:
         np.empty(4096 * GIB, np.uint8)

@@ -5,13 +5,14 @@ import pytest
 
 from nballoc import Pool, use
 from nballoc.system.mapping import process_usage
-from tests.support import KIB, MIB, resident
+from tests.support import KIB, MIB, needs_own_memory, resident
 
 
 def faults():
     return process_usage()[1]
 
 
+@needs_own_memory
 def test_free_pages_above_retain_go_back_without_a_call():
     with use(Pool(retain="16 MiB")):
         before = resident()
