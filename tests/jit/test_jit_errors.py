@@ -1,5 +1,7 @@
 """A mistake in compiled code is named, with what to write instead, in the error's first lines."""
 
+import re
+
 import numpy as np
 import pytest
 from numba import TypingError, njit, parallel_chunksize, prange
@@ -81,6 +83,7 @@ def refusal(function, *arguments, kind=TypingError, **options):
 def test_a_mistake_and_its_remedy(pool, arena, code, fault, remedy):
     function = eval(f"lambda pool, arena, piece, array, text, n: {code}")
     message = refusal(function, pool, arena, pool.alloc(8), np.ones(2), "F", 2)
+    message = re.sub(r"\x1b\[\d+m", "", message)  # Numba's colours, where colorama is installed
     assert fault in message
     assert remedy in message
 

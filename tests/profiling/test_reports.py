@@ -8,6 +8,7 @@ import pytest
 
 import nballoc
 from nballoc.profiling import verdicts
+from tests.support import IS_WINDOWS
 
 pytestmark = pytest.mark.slow
 
@@ -128,6 +129,7 @@ def test_what_was_not_watched_comes_first():
         assert text.index("missing from these figures: some <code>.") < text.index("most often")
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="Windows allows no such name for a file")
 def test_names_and_source_stay_text(tmp_path):
     code = 'x = np.empty(1)  # </div><script>é & "\x1b[2J\x07\u202e\n'
     profile = profile_of_file(tmp_path / "<img src=a>\x1b\n.py", code)

@@ -125,6 +125,7 @@ def allocators_at_once(count):
     assert_no_growth(make_all, 2, warm_up=2)
 
 
+@pytest.mark.skipif("UNDER_WINE" in os.environ, reason="Wine spends a byte on each reserved page")
 def test_allocators_at_once(effort):
     isolated(allocators_at_once, effort(200, 1000))
 
