@@ -86,6 +86,10 @@ def largest_request() -> int | None:
     return None
 
 
+def spare_addresses() -> int | None:
+    return None
+
+
 def has_ulimit() -> bool:
     return False
 

@@ -183,6 +183,10 @@ def largest_request() -> int | None:
     return status.commit_limit + 3 * status.physical
 
 
+def spare_addresses() -> int | None:
+    return None
+
+
 def has_ulimit() -> bool:
     return False
 
