@@ -27,7 +27,10 @@ class AllocationError(MemoryError):
         self.largest_gap = largest_gap
         self.limit = limit
         self.cause = cause
-        self._explained(f"{self._figures()}. {_ADVICE[cause]}")
+        self._explained(f"{self._figures()}. {self._general_advice()}")
+
+    def _general_advice(self) -> str:
+        return _ADVICE[self.cause]
 
     def _figures(self) -> str:
         return (

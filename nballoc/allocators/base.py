@@ -264,7 +264,7 @@ class BaseAllocator(ctypes.Structure):
         if error.cause == "system":
             advice = mapping.explain_refusal(error.requested)
         elif error.cause == "growth disabled":
-            advice = "Call `reserve()` with more bytes, or turn `throw_at_reallocation` off."
+            advice = error._general_advice()
         elif error.cause == "limit":
             advice = f"{self._how_to_free}, or {self._how_to_grow()}."
         else:

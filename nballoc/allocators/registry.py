@@ -107,9 +107,8 @@ class _DefaultRegistry(AllocatorRegistry):
         super().__init__()
         self._loading = Mutex()
         self._has_plugins = False
-        self._loader = (
-            0  # the process that began to load them; a child forked meanwhile starts again
-        )
+        # The process that began to load them. A child that was forked meanwhile starts again.
+        self._loader = 0
         self.register("pool", 100, partial(Pool, name="pool"))
         self.register("good_fit", 50, partial(Allocator, policy="good_fit", name="good_fit"))
         self.register("best_fit", 10, partial(Allocator, name="best_fit"))

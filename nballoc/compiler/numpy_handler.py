@@ -26,13 +26,16 @@ set_capsule_context = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.p
 )
 
 
+def api_address(slot: int) -> int:
+    """The address of a function of NumPy's C API."""
+    core = importlib.import_module("numpy._core._multiarray_umath")
+    return ctypes.c_int64.from_address(capsule_pointer(core._ARRAY_API, None) + slot * _WORD).value
+
+
 @functools.cache
 def variable_and_default() -> tuple[contextvars.ContextVar[Any], Any]:
     """NumPy does not export the variable, but setting a handler in an empty context shows it."""
-    core = importlib.import_module("numpy._core._multiarray_umath")
-    table = capsule_pointer(core._ARRAY_API, None)
-    address = ctypes.c_int64.from_address(table + _SET_HANDLER_SLOT * _WORD).value
-    context = contextvars.Context()
+    address, context = api_address(_SET_HANDLER_SLOT), contextvars.Context()
     context.run(ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)(address), None)
     ((variable, default),) = context.items()
     return variable, default

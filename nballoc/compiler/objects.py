@@ -1,7 +1,5 @@
 """Python's objects by address, for compiled code that holds the GIL and makes NumPy arrays."""
 
-import ctypes
-import importlib
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from numba.extending import NativeValue, box, models, register_model, unbox
 from nballoc.compiler.addresses import global_record, words_at
 from nballoc.compiler.decorators import kernel
 from nballoc.compiler.llvm import WORD, c_function, define_symbol
-from nballoc.compiler.numpy_handler import capsule_pointer
+from nballoc.compiler.numpy_handler import api_address
 
 
 class _ObjectAddress(types.Integer):
@@ -51,9 +49,7 @@ _WORD, _INT = types.int64, types.int32
 
 
 def _numpy_function(slot: int, *signature: Any) -> Any:
-    core = importlib.import_module("numpy._core._multiarray_umath")
-    address = ctypes.c_int64.from_address(capsule_pointer(core._ARRAY_API, None) + 8 * slot).value
-    define_symbol(f"nballoc.numpy_api.{slot}", address)
+    define_symbol(f"nballoc.numpy_api.{slot}", api_address(slot))
     return c_function(f"nballoc.numpy_api.{slot}", *signature)
 
 

@@ -1,6 +1,5 @@
 """`use`, `install` and `uninstall`: which allocator serves whom, and for how long."""
 
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,13 +7,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nballoc._interrupts import undoing
+from nballoc.allocators.callers import LoopWatch
 from nballoc.allocators.pool import Pool
 from nballoc.allocators.registry import get_allocator
 from nballoc.compiler.assumptions import Assumption, require
 from nballoc.compiler.decorators import link
 from nballoc.hooks import blocks, notes, numba_hook, numpy_hook
 from nballoc.hooks.blocks import Block
-from nballoc.hooks.targets import NUMBA, refuse_unfit
+from nballoc.hooks.targets import refuse_unfit
 from nballoc.kernels.admin import maintenance
 from nballoc.system.mapping import let_malloc_keep_pages
 
@@ -60,11 +60,6 @@ def _prepare(allocator: Any, limit: int | str | None, numpy: bool, numba: bool) 
     return allocator
 
 
-def _event_loop() -> Any:
-    """The one that is running on this thread, or None."""
-    return sys.modules["asyncio"]._get_running_loop() if "asyncio" in sys.modules else None
-
-
 def _end(block: Block, own_pool: Any) -> None:
     blocks.end(block)
     notes.forget_refusal()
@@ -85,21 +80,21 @@ def use(
     included: each from its own innermost block if it has one, and else from the newest open block.
     """
     allocator = _prepare(allocator, limit, numpy, numba)
-    block, suspensions = Block(allocator, bool(numpy), bool(numba)), list[None]()
+    block = Block(allocator, bool(numpy), bool(numba))
     if limit is not None:
         link(maintenance.trim)  # the collector may end the block, and must never compile
-    loop = _event_loop() if allocator._is_capped and block.serves(NUMBA) else None
-    if loop is not None:
-        loop.call_soon(suspensions.append, None)
+    watch = LoopWatch() if allocator._is_capped and numba else None
+    if watch and watch.has_turned:  # no loop is running
+        watch = None
     end = partial(_end, block, None if limit is None else allocator)
     with allocator._raising_lost_errors(), undoing(end):
-        blocks.begin(block, is_of_task=loop is not None)
+        blocks.begin(block, is_of_task=watch is not None)
         try:
             yield allocator
         except MemoryError as error:
             notes.explain(error)
             raise
-    if suspensions and block.target.record.has_guessed:
+    if watch and watch.has_turned and block.target.record.has_guessed:
         warnings.warn(_UNSURE_OF_TASK, RuntimeWarning, stacklevel=3)
 
 
