@@ -7,7 +7,7 @@ unset PYTHONDONTWRITEBYTECODE # every interpreter that a test starts would compi
 
 # install_debian_packages NAME...
 install_debian_packages() {
-    if ! dpkg-query --show --showformat='${db:Status-Status}\n' "$@" 2>&1 | grep -qvx installed; then
+    if [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$@" 2>&1 | sort -u) == installed ]]; then
         return
     fi
     local sudo=$([[ $EUID == 0 ]] || echo sudo)
