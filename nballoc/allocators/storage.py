@@ -14,6 +14,7 @@ from nballoc._locks import Turn
 from nballoc.allocators import lingering
 from nballoc.allocators.process import prepare_process
 from nballoc.allocators.records import HeapRecord
+from nballoc.compiler.linking import link_feature
 from nballoc.compiler.numpy_handler import unhooked
 from nballoc.devices.base import Device, Region
 from nballoc.devices.host import PoolDevice
@@ -96,6 +97,7 @@ class Storage:
         return bool(self._inherited and inheritance.is_inherited(self.address, offset))
 
     def start_recording(self) -> None:
+        link_feature("recording")
         room = min(mapping.machine_memory() // 2, mapping.fair_share())
         maintenance.set_recording(self.address, self._record.reserve(tables.RECORDING, room), room)
 
@@ -155,6 +157,8 @@ class Storage:
 @unhooked
 def storage_for(device: Device, limit: int | None, alignment: int, **settings: int) -> Storage:
     prepare_process()
+    for setting in filter(settings.get, settings):
+        link_feature(setting)
     lingering.reap_some()
     for estate in lingering.estates() if isinstance(device, PoolDevice) else ():
         if estate.turn.run_unless_taken(partial(estate.pass_on, limit, alignment, settings)):

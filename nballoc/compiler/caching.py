@@ -8,17 +8,15 @@ be inlined, and treats a cache that cannot be read or written as empty.
 import functools
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from llvmlite import binding
 from numba.core import caching, codegen, config
 
-from nballoc.compiler.machine_code import MachineCode
-
 _PACKAGE = Path(__file__).parent.parent
-_CODE_KEY = "machine code"
+_KEY = "code"
 _circumstances: list[bytes] = []
 
 
@@ -83,34 +81,18 @@ class _DigestNamedFiles(caching.CompileResultCacheImpl):
         return super().get_filename_base(f"{fullname}-{digest}", abiflags)
 
 
-class _KernelCache(caching.FunctionCache):
+class _Cache(caching.FunctionCache):
     _impl_class = _DigestNamedFiles
 
-    def _guard_against_spurious_io_errors(self) -> AbstractContextManager[None]:
-        return suppress(Exception)  # a full disk or a damaged file only costs a compilation
 
-    def load_code(self) -> MachineCode | None:
-        with self._guard_against_spurious_io_errors():
-            return MachineCode(*self._cache_file.load(_CODE_KEY))
-        return None
-
-    def save_code(self, code: MachineCode) -> None:
-        with self._guard_against_spurious_io_errors():
-            self._impl.locator.ensure_cache_path()
-            self._cache_file.save(_CODE_KEY, tuple(code))
+def load_code(function: Callable[..., Any]) -> tuple[Any, ...] | None:
+    with suppress(Exception):  # no folder, or a damaged file
+        return tuple(_Cache(function)._cache_file.load(_KEY))
+    return None
 
 
-class _NoCache(caching.NullCache):
-    def load_code(self) -> None:
-        pass
-
-    def save_code(self, code: MachineCode) -> None:
-        pass
-
-
-def cache_for(function: Callable[..., Any]) -> Any:
-    """The cache for one function; one that keeps nothing where Numba finds no folder."""
-    try:
-        return _KernelCache(function)
-    except (RuntimeError, OSError):
-        return _NoCache()
+def save_code(function: Callable[..., Any], code: tuple[Any, ...]) -> None:
+    with suppress(Exception):  # no folder, or a full disk
+        cache = _Cache(function)
+        cache._impl.locator.ensure_cache_path()
+        cache._cache_file.save(_KEY, tuple(code))

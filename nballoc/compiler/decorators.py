@@ -17,58 +17,35 @@ import mmap
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FunctionType
 from typing import Any, ClassVar, get_args
 
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
-from numba.core import compiler, config
+from numba.core import cgutils, config
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher
-from numba.extending import intrinsic, lower_builtin, type_callable, typeof_impl
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, lower_builtin, type_callable
 
 from nballoc._interrupts import deferring_ctrl_c
-from nballoc.compiler import machine_code, wrappers
-from nballoc.compiler.caching import cache_for
-from nballoc.compiler.functions import named_by
-from nballoc.compiler.inlining import InlinedPipeline
+from nballoc.compiler import lowering, machine_code, wrappers
+from nballoc.compiler.caching import load_code, save_code
+from nballoc.compiler.linking import Linkable, link
 from nballoc.compiler.llvm import define_symbol, immortal, symbol_pointer
 
 compile_lock = global_compiler_lock
-_linked: set[Any] = set()
 
 _ANY_ROUTINE = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 6)  # spare words do no harm
 _PYTHON_TYPES = {int: types.int64, float: types.float64, bool: types.boolean, None: types.void}
-_OPTIONS = {
-    "nopython": True,
-    "_nrt": False,
-    "error_model": "numpy",
-    "fastmath": False,
-    "no_rewrites": True,
-    "forceinline": True,
-    "no_cpython_wrapper": True,
-}
 
 
+@functools.cache
 def _numba_type(annotation: Any) -> Any:
     """The type behind a built-in, a `Struct`, or `Annotated[_, dtype or Numba type]`."""
     if not get_args(annotation):
         return _PYTHON_TYPES.get(annotation) or annotation.numba_type
     detail = get_args(annotation)[1]
     return from_dtype(detail) if isinstance(detail, np.dtype) else detail
-
-
-def _pipeline(add_wrapper: Callable[..., None]) -> Any:
-    """A compiler that wraps a function with `add_wrapper`, in place of Numba's C wrapper."""
-
-    class Pipeline(compiler.Compiler):
-        def define_pipelines(self) -> Any:
-            wrap = functools.partial(add_wrapper, self.state.targetctx)
-            self.state.targetctx = self.state.targetctx.subtarget(create_cfunc_wrapper=wrap)
-            return super().define_pipelines()
-
-    return Pipeline
 
 
 @contextmanager
@@ -97,9 +74,7 @@ def _require_room() -> None:
         ) from error
 
 
-class _Compiled:
-    pipeline: ClassVar[Any] = compiler.Compiler
-
+class _Compiled(Linkable):
     def __init__(self, function: Callable[..., Any]) -> None:
         self.source = function
         self.__name__ = function.__name__
@@ -111,66 +86,89 @@ class _Compiled:
         arguments = [_numba_type(each.annotation) for each in declared.parameters.values()]
         return _numba_type(declared.return_annotation)(*arguments)
 
-    def _compile(self, cache: Any = None) -> Any:
-        _require_room()
-        options = _OPTIONS | {"no_cfunc_wrapper": isinstance(self, kernel)}
-        dispatcher = CPUDispatcher(self.source, {}, options, self.pipeline)
-        dispatcher._cache = cache or dispatcher._cache
-        dispatcher.compile(self.signature)
-        dispatcher.disable_compile()
-        return immortal(dispatcher)
+    def _tell_numba(self, lower_call: Callable[..., Any]) -> None:
+        """Let compiled code call this. Typing the call does not compile it."""
+        type_callable(self)(lambda _: self._typer)
+        lower_builtin(self, types.VarArg(types.Any))(lower_call)
 
+    @functools.cached_property
+    def _typer(self) -> Callable[..., Any]:
+        def typer(*_: Any) -> Any:
+            return self.signature
 
-class _Wrapped(_Compiled):
-    """A function with machine code of its own."""
-
-    _address = 0
-
-    def is_cached(self) -> bool:
-        return cache_for(self.source).load_code() is not None
-
-    def wrapper_address(self) -> int:
-        if not self._address:
-            with _compiling():
-                self._address = self._address or self._load_or_compile()
-        return self._address
-
-    def _load_or_compile(self) -> int:
-        cache = cache_for(self.source)
-        if (code := cache.load_code()) and (address := machine_code.load(code)):
-            return address
-        result = self._compile().overloads[self.signature.args]
-        name = result.fndesc.llvm_cfunc_wrapper_name
-        cache.save_code(machine_code.machine_code_of(result.library, name))
-        return int(result.library.get_pointer_to_function(name))
+        typer.pysig = inspect.signature(self.source)  # type: ignore[attr-defined]
+        return typer
 
 
 class kernel(_Compiled):
     """A function that compiled callers inline."""
 
-    pipeline = InlinedPipeline
-    _dispatcher: Any = None
+    _loaded: tuple[str, Any] | None = None
 
-    def dispatcher(self) -> Any:
-        if self._dispatcher is None:
-            with _compiling():
-                self._dispatcher = self._dispatcher or self._compile(cache_for(self.source))
-        return self._dispatcher
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._tell_numba(self._lower_call)
 
     def __call__(self, *args: Any) -> Any:
         raise TypeError(f"{self.__name__} runs only inside compiled code")
 
+    def _load_or_compile(self) -> tuple[str, Any]:
+        if cached := load_code(self.source):
+            code = lowering.Bitcode(*cached)
+        else:
+            _require_room()
+            code = lowering.bitcode_of(self.source, self.signature)
+            save_code(self.source, code)
+        return code.name, code.library()
 
-@typeof_impl.register(kernel)
-def _typeof_kernel(value: kernel, _: Any) -> Any:
-    return types.Dispatcher(value.dispatcher())
+    def _lower_call(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if self._loaded is None:
+            with _compiling():
+                self._loaded = self._load_or_compile()
+        name, library = self._loaded
+        context.add_linking_libs([library])
+        status, result = wrappers.call_body(context, builder, name, signature, args)
+        if config.BOUNDSCHECK:
+            with cgutils.if_unlikely(builder, status.is_error):
+                context.call_conv.return_status_propagate(builder, status)
+        return result
+
+
+class _Wrapped(_Compiled):
+    """A function with machine code of its own."""
+
+    _wrap: ClassVar[Callable[..., Any]]
+    _address = 0
+
+    def is_cached(self) -> bool:
+        return load_code(self.source) is not None
+
+    def wrapper_address(self) -> int:
+        if not self._address:
+            with _compiling():
+                self._address = self._address or self._load() or self._compile()
+        return self._address
+
+    def _load(self) -> int:
+        cached = load_code(self.source)
+        return machine_code.load(machine_code.MachineCode(*cached)) if cached else 0
+
+    def _compile(self) -> int:
+        _require_room()
+        library = immortal(lowering.Library(self.__name__))
+        body = lowering.lower(self.source, self.signature, library)
+        wrapper = type(self)._wrap(cpu_target.target_context, body, self.signature)
+        library.add_ir_module(wrapper.module)
+        address = int(library.get_pointer_to_function(wrapper.name))
+        save_code(self.source, machine_code.machine_code_of(library, wrapper.name))
+        return address
 
 
 class entry(_Wrapped):
     """A function for Python to call as `.call(...)`. It does not check the types of arrays."""
 
     __slots__ = ("call",)  # quicker to read
-    pipeline = _pipeline(wrappers.add_python_wrapper)
+    _wrap = wrappers.python_wrapper
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
@@ -190,8 +188,7 @@ class routine(_Wrapped):
     The stub needs the GIL, so code that runs under a heap's lock is linked beforehand.
     """
 
-    # Bounds checks are the one source of exceptions here, and Numba's own wrapper reports them.
-    pipeline = compiler.Compiler if config.BOUNDSCHECK else _pipeline(wrappers.add_c_wrapper)
+    _wrap = wrappers.c_wrapper
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
@@ -200,8 +197,7 @@ class routine(_Wrapped):
         self._symbol = f"{function.__module__}.{function.__name__}"
         self._from_python: Any = None
         define_symbol(self._symbol, ctypes.addressof(self._cell))
-        type_callable(self)(lambda _: self._typer())
-        lower_builtin(self, types.VarArg(types.Any))(self._lower_call)
+        self._tell_numba(self._lower_call)
 
     def link(self) -> int:
         """Compile or load the routine and all that it calls. Returns its address."""
@@ -223,13 +219,6 @@ class routine(_Wrapped):
     def load_address(self, builder: Any) -> Any:
         return builder.load(symbol_pointer(builder, self._symbol))
 
-    def _typer(self) -> Callable[..., Any]:
-        def typer(*_: Any) -> Any:
-            return self.signature
-
-        typer.pysig = inspect.signature(self.source)  # type: ignore[attr-defined]
-        return typer
-
     def _lower_call(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
         result = context.get_value_type(signature.return_type)
         prototype = ir.FunctionType(result, [value.type for value in args])
@@ -239,24 +228,15 @@ class routine(_Wrapped):
         return call
 
 
-def link(*functions: Any) -> None:
-    """Compile or load every routine that these functions can reach. Threads may race."""
-    reached: dict[Any, None] = {}
-    waiting = list(functions)
-    while waiting:
-        function = waiting.pop()
-        if function not in _linked and function not in reached:
-            reached[function] = None
-            waiting += filter(_may_call_routines, named_by(getattr(function, "source", function)))
-    for function in reached:
-        if isinstance(function, routine):
-            function.fill_cell()
-    _linked.update(reached)
+def routine_for(feature: str) -> Callable[[Callable[..., Any]], routine]:
+    """Like `routine`, for one that runs only where the heap's field of this name is set."""
 
+    def declare(function: Callable[..., Any]) -> routine:
+        declared = routine(function)
+        declared.feature = feature
+        return declared
 
-def _may_call_routines(value: Any) -> bool:
-    is_overload = isinstance(value, FunctionType) and value.__module__.startswith("nballoc.jit.")
-    return is_overload or isinstance(value, _Compiled)
+    return declare
 
 
 @intrinsic

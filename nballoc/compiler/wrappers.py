@@ -9,7 +9,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
 
 from nballoc.compiler.llvm import call, immortal
 
@@ -18,35 +18,43 @@ _METH_FASTCALL, _METH_VARARGS_AND_KEYWORDS = 0x80, 0x03
 _TO_WORD = "PyLong_AsLong" if ctypes.sizeof(ctypes.c_long) == 8 else "PyLong_AsLongLong"
 
 
-def _begin(context: Any, function: Any, prototype: Any) -> tuple[Any, Any]:
-    """A builder inside a new wrapper, and the function that calls the body."""
-    module = context.create_module("wrapper")
-    result, arguments = function.restype, function.argtypes
-    body_type = context.call_conv.get_function_type(result, arguments)
-    body = ir.Function(module, body_type, function.llvm_func_name)
-    wrapper = ir.Function(module, prototype, function.llvm_cfunc_wrapper_name)
-    builder = ir.IRBuilder(wrapper.append_basic_block())
-    return builder, lambda values: context.call_conv.call_function(
-        builder, body, result, arguments, values
-    )
+def call_body(context: Any, builder: Any, name: str, signature: Any, args: Any) -> tuple[Any, Any]:
+    """Emit a call in Numba's convention. Returns the status and the result."""
+    result, arguments = signature.return_type, signature.args
+    prototype = context.call_conv.get_function_type(result, arguments)
+    body = cgutils.get_or_insert_function(builder.module, prototype, name)
+    return context.call_conv.call_function(builder, body, result, arguments, args)
 
 
-def add_c_wrapper(context: Any, library: Any, function: Any, *_: Any) -> None:
+def _begin(context: Any, body: str, prototype: Any) -> Any:
+    """A builder inside a new wrapper."""
+    wrapper = ir.Function(context.create_module("wrapper"), prototype, f"wrapper.{body}")
+    return ir.IRBuilder(wrapper.append_basic_block())
+
+
+def c_wrapper(context: Any, body: str, signature: Any) -> Any:
     value_type = context.get_value_type
-    prototype = ir.FunctionType(value_type(function.restype), map(value_type, function.argtypes))
-    builder, call_body = _begin(context, function, prototype)
-    _, result = call_body(builder.function.args)
+    prototype = ir.FunctionType(value_type(signature.return_type), map(value_type, signature.args))
+    builder = _begin(context, body, prototype)
+    status, result = call_body(context, builder, body, signature, builder.function.args)
+    if config.BOUNDSCHECK:  # the one source of exceptions here
+        with cgutils.if_unlikely(builder, status.is_error):
+            api = context.get_python_api(builder)
+            gil = api.gil_ensure()
+            context.call_conv.raise_error(builder, api, status)
+            api.err_write_unraisable(api.get_null_object())
+            api.gil_release(gil)
     builder.ret(result)
-    library.add_ir_module(builder.module)
+    return builder.function
 
 
-def add_python_wrapper(context: Any, library: Any, function: Any, *_: Any) -> None:
+def python_wrapper(context: Any, body: str, signature: Any) -> Any:
     """A METH_FASTCALL function: (self, arguments, count) -> object."""
     pyobject = context.get_argument_type(types.pyobject)
     prototype = ir.FunctionType(pyobject, [pyobject, pyobject.as_pointer(), cgutils.intp_t])
-    builder, call_body = _begin(context, function, prototype)
+    builder = _begin(context, body, prototype)
     api, values = context.get_python_api(builder), []
-    for position, kind in enumerate(function.argtypes):
+    for position, kind in enumerate(signature.args):
         argument = builder.load(builder.gep(builder.function.args[1], [cgutils.intp_t(position)]))
         if kind == types.int64:
             values.append(call(builder, _TO_WORD, cgutils.intp_t, argument))
@@ -54,12 +62,12 @@ def add_python_wrapper(context: Any, library: Any, function: Any, *_: Any) -> No
             values.append(api.to_native_value(kind, argument).value)
     with cgutils.if_unlikely(builder, api.c_api_error()):
         builder.ret(api.get_null_object())
-    status, result = call_body(values)
+    status, result = call_body(context, builder, body, signature, values)
     with cgutils.if_unlikely(builder, status.is_error):
         context.call_conv.raise_error(builder, api, status)
         builder.ret(api.get_null_object())
-    builder.ret(api.from_native_return(function.restype, result, None))
-    library.add_ir_module(builder.module)
+    builder.ret(api.from_native_return(signature.return_type, result, None))
+    return builder.function
 
 
 class _MethodDef(ctypes.Structure):

@@ -13,8 +13,9 @@ from nballoc import system
 from nballoc.compiler import trampoline
 from nballoc.compiler.addresses import address_of, call_pointer
 from nballoc.compiler.assumptions import Assumption, require
-from nballoc.compiler.decorators import link, routine
+from nballoc.compiler.decorators import routine
 from nballoc.compiler.intrinsics import likely
+from nballoc.compiler.linking import link
 from nballoc.compiler.llvm import immortal
 from nballoc.compiler.trampoline import SWITCH, switch
 from nballoc.hooks.early_code import reach_early_code

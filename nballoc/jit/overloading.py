@@ -12,7 +12,7 @@ from typing import Any
 
 from numba.extending import overload_attribute, overload_method, register_jitable
 
-from nballoc.compiler.decorators import link
+from nballoc.compiler.linking import link
 from nballoc.compiler.methods import expose_hidden_methods, hidden
 from nballoc.jit.types import ARENA, PIECE, PIECE_ALLOCATOR, Integers
 

@@ -10,7 +10,7 @@ import numpy as np
 from nballoc import system
 from nballoc.compiler.addresses import address_of, record_at
 from nballoc.compiler.atomics import atomic_add, atomic_load, atomic_store, compare_and_swap
-from nballoc.compiler.decorators import kernel, routine
+from nballoc.compiler.decorators import kernel, routine_for
 from nballoc.compiler.intrinsics import likely
 from nballoc.kernels.ranges import commit_range
 from nballoc.kernels.tables import RECORDING, Heap, Row, Thread, meminfo_at, thread_at
@@ -39,7 +39,7 @@ def _commit(heap: Heap, room: int) -> int:
     return is_committed
 
 
-@routine
+@routine_for("recording")
 def _start_segment(heap: Heap, thread: Thread) -> int:
     """Returns 0 if there is no room, and lets Python know by zeroing the limit."""
     end = atomic_add(heap, "recording_used", _SEGMENT_BYTES) + _SEGMENT_BYTES
@@ -59,7 +59,7 @@ def end_segment(thread: Thread) -> None:
     thread.next_entry = thread.segment_end = 0
 
 
-@routine
+@routine_for("recording")
 def catch_up(heap: Heap, end_segments: int) -> None:
     """With the heap stopped, give later entries later times, and if asked later places too."""
     address = heap.threads
@@ -109,7 +109,7 @@ def record_block(heap: Heap, thread: Thread, row: Row, nbytes: int) -> None:
     _append(heap, thread, time, row, nbytes)
 
 
-@routine
+@routine_for("recording")
 def record_block_rarely(heap: Heap, thread: Thread, row: Row, nbytes: int) -> None:
     """`record_block`, for the callers that are too rare to inline it."""
     record_block(heap, thread, row, nbytes)

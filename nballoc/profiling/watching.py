@@ -13,7 +13,8 @@ from nballoc.allocators.process import prepare_process
 from nballoc.compiler import compilations, numpy_handler
 from nballoc.compiler.addresses import call_pointer, global_record
 from nballoc.compiler.assumptions import Assumption, holds
-from nballoc.compiler.decorators import link, routine, routine_address
+from nballoc.compiler.decorators import routine, routine_address
+from nballoc.compiler.linking import link
 from nballoc.compiler.llvm import define_symbol
 from nballoc.compiler.trampoline import switch
 from nballoc.hooks import numba_hook

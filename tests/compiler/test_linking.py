@@ -20,7 +20,7 @@ def test_an_allocator_links_all_that_compiled_code_can_call(kind):
     """Every routine that the machine code of every method names, whatever path it is on."""
     code = f"""
         import gc, numba, numpy as np, nballoc
-        from nballoc.compiler import decorators
+        from nballoc.compiler import decorators, linking
 
         def Pool(pool):
             piece = pool.piece(pool.try_alloc(8).handle)
@@ -32,7 +32,7 @@ def test_an_allocator_links_all_that_compiled_code_can_call(kind):
 
         allocator = nballoc.{kind}()
         numba.typeof(allocator)
-        linked = decorators._linked.copy()
+        linked = linking._linked.copy()
         function = numba.njit({kind})
         function(allocator)
         (text,) = function.inspect_llvm().values()

@@ -3,7 +3,7 @@
 from nballoc import system
 from nballoc.compiler.addresses import address_of
 from nballoc.compiler.atomics import atomic_load, atomic_store, compare_and_swap
-from nballoc.compiler.decorators import kernel, routine
+from nballoc.compiler.decorators import kernel, routine, routine_for
 from nballoc.kernels import tables
 from nballoc.kernels.alloc.deallocate import return_block
 from nballoc.kernels.alloc.handles import drop_piece
@@ -18,7 +18,7 @@ from nballoc.kernels.threads import SHUT, guest, resume, stop, this_thread
 from nballoc.system import free
 
 
-@kernel
+@routine_for("is_arena")
 def _orphan_stack(heap: Heap, thread: Thread) -> None:
     """Arrays on a stack may outlive their thread, so the chunks stay until a scope ends."""
     end_lease(thread)

@@ -6,7 +6,7 @@ lone thread's stack is one run of bytes. All here needs the lock; `bump.py` has 
 
 from nballoc import system
 from nballoc.compiler.atomics import atomic_load, atomic_store
-from nballoc.compiler.decorators import kernel, routine
+from nballoc.compiler.decorators import kernel, routine, routine_for
 from nballoc.compiler.intrinsics import index
 from nballoc.kernels import tables
 from nballoc.kernels.alloc.carving import carve_rarely
@@ -42,9 +42,15 @@ def end_lease(thread: Thread) -> None:
     thread.lease = thread.mark_lease = thread.is_leased = 0
 
 
-@routine
+@kernel
 def freeze_stacks(heap: Heap) -> None:
     """With the threads halted, end every lease, so that the stacks may be read and changed."""
+    if heap.is_arena:
+        _end_leases(heap)
+
+
+@routine_for("is_arena")
+def _end_leases(heap: Heap) -> None:
     others, address = False, heap.threads
     while address != 0:
         thread = thread_at(address)
@@ -121,7 +127,7 @@ def shrink_stack(heap: Heap, thread: Thread) -> None:
         _stand_on(heap, thread, row, thread.top)
 
 
-@routine
+@routine_for("is_arena")
 def shrink_stacks(heap: Heap) -> None:
     """With the threads halted, shrink every stack."""
     freeze_stacks(heap)

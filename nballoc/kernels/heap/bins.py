@@ -4,12 +4,28 @@ Under good fit a bin is a doubly linked list, newest first. Under best fit it is
 if it holds one size, and a tree if it holds several.
 """
 
-from nballoc.compiler.decorators import kernel
+from nballoc.compiler.decorators import kernel, routine_for
 from nballoc.compiler.intrinsics import highest_bit, index, lowest_bit
 from nballoc.kernels.heap.pairing import pairing_insert, pairing_remove
 from nballoc.kernels.heap.sizes import EXACT_BINS, bin_of
 from nballoc.kernels.heap.trees import tree_insert, tree_remove
 from nballoc.kernels.tables import GAP, Heap, Row, block_at, set_state
+
+
+@routine_for("best_fit")
+def _insert_in_order(heap: Heap, row: Row) -> None:
+    if block_at(heap, row).bin < EXACT_BINS:
+        pairing_insert(heap, row)
+    else:
+        tree_insert(heap, row)
+
+
+@routine_for("best_fit")
+def _remove_in_order(heap: Heap, row: Row) -> None:
+    if block_at(heap, row).bin < EXACT_BINS:
+        pairing_remove(heap, row)
+    else:
+        tree_remove(heap, row)
 
 
 @kernel
@@ -18,10 +34,8 @@ def insert_gap(heap: Heap, row: Row) -> None:
     bin_ = bin_of(gap.size, heap.shift)
     gap.bin = bin_
     set_state(gap, GAP)
-    if heap.best_fit and bin_ < EXACT_BINS:
-        pairing_insert(heap, row)
-    elif heap.best_fit:
-        tree_insert(heap, row)
+    if heap.best_fit:
+        _insert_in_order(heap, row)
     else:
         first = heap.bins[bin_]
         gap.left, gap.right = 0, first
@@ -35,10 +49,8 @@ def insert_gap(heap: Heap, row: Row) -> None:
 def remove_gap(heap: Heap, row: Row) -> None:
     gap = block_at(heap, row)
     bin_ = index(gap.bin)
-    if heap.best_fit and bin_ < EXACT_BINS:
-        pairing_remove(heap, row)
-    elif heap.best_fit:
-        tree_remove(heap, row)
+    if heap.best_fit:
+        _remove_in_order(heap, row)
     else:
         before, after = gap.left, gap.right
         block_at(heap, after).left = before

@@ -1,7 +1,7 @@
 """Debug mode: a pattern in the padding of each allocation, and poison in freed memory."""
 
 from nballoc.compiler.addresses import bytes_at, fill_bytes
-from nballoc.compiler.decorators import kernel, routine
+from nballoc.compiler.decorators import kernel, routine_for
 from nballoc.kernels.failures import OVERRUN, fail, remember
 from nballoc.kernels.tables import Block, Heap, aligned
 
@@ -24,7 +24,7 @@ def padding_is_intact(heap: Heap, block: Block) -> bool:
     return damage == 0
 
 
-@routine
+@routine_for("debug")
 def found_overrun(heap: Heap, block: Block) -> int:
     """Note a failure if the padding was written to, and mend it so that it is reported once."""
     if padding_is_intact(heap, block):
@@ -39,7 +39,7 @@ def poison(heap: Heap, offset: int, size: int) -> None:
     fill_bytes(heap.base + offset, POISON, size)
 
 
-@routine
+@routine_for("debug")
 def inspect_and_poison(heap: Heap, block: Block) -> None:
     """For a block that is being deallocated where nothing can be raised."""
     if found_overrun(heap, block):

@@ -1,6 +1,6 @@
 """Find the gap for a request."""
 
-from nballoc.compiler.decorators import kernel
+from nballoc.compiler.decorators import kernel, routine_for
 from nballoc.kernels.heap.bins import bin_above, highest_bin
 from nballoc.kernels.heap.sizes import EXACT_BINS, bin_of
 from nballoc.kernels.heap.trees import smallest_fit
@@ -12,7 +12,7 @@ def _best_in_bin(heap: Heap, bin_: Row, size: int) -> Row:
     return heap.bins[bin_] if bin_ < EXACT_BINS else smallest_fit(heap, heap.bins[bin_], size)
 
 
-@kernel
+@routine_for("best_fit")
 def best_fit(heap: Heap, size: int) -> Row:
     """The smallest gap that fits, the lowest of equals; or 0. O(log n)."""
     bin_ = bin_of(size, heap.shift)
