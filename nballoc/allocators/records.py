@@ -36,7 +36,8 @@ class HeapRecord:
         row_bytes = min(mapping.machine_memory() // 2, mapping.fair_share() // 8)
         entries = region.span // directory.STRETCH + 1
         lengths = {
-            tables.BLOCKS: row_bytes,
+            tables.EXTENTS: row_bytes // 2,
+            tables.LINKS: row_bytes // 2,
             tables.MEMINFOS: row_bytes,
             tables.PAGE_MAP: region.owns_pages * 8 * (region.span // tables.PAGE // 64 + 2),
             tables.SECTIONS: region.is_sparse * (region.span // tables.SECTION + 1),

@@ -5,10 +5,13 @@ has died. The tables and the heap record go when the allocator object has died a
 Until then a new pool may take a dead pool's storage over, with the arrays that are still in it.
 """
 
+import ctypes
 import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
+
+import numpy as np
 
 from nballoc._locks import Turn
 from nballoc.allocators import lingering
@@ -22,7 +25,7 @@ from nballoc.errors import AllocationError
 from nballoc.kernels import tables
 from nballoc.kernels.admin import inheritance, lifecycle, maintenance
 from nballoc.kernels.heap import growth, rows
-from nballoc.kernels.tables import BLOCK, PROCESS_TABLE, view
+from nballoc.kernels.tables import BLOCK, HALF_BYTES, PROCESS_TABLE
 from nballoc.system import mapping
 from nballoc.units import INT64_MAX
 
@@ -55,7 +58,7 @@ class Storage:
             if not (
                 rows.grow_tables(self.address) and growth.grow_device(self.address, region.size)
             ):
-                raise OSError("cannot commit the first rows of the block table")
+                raise OSError("cannot commit the first rows of the tables")
             self.heap["identity"] = self.heap["serial"] = self.serial
         except BaseException as error:
             nbytes = 0 if self.region else limit or 0
@@ -107,9 +110,10 @@ class Storage:
         self._record.release(tables.RECORDING)
 
     def block(self, handle: int) -> Any:
-        """The row of a handle that is, or once was, live, as a structured scalar."""
-        address = int(self.heap["blocks"]) + (handle & tables.ROW_MASK) * BLOCK.itemsize
-        return view(address, BLOCK)[0]
+        """A copy of the row of a handle that is, or once was, live, as a structured scalar."""
+        offset = (handle & tables.ROW_MASK) * HALF_BYTES
+        halves = (int(self.heap[table]) + offset for table in ("extents", "links"))
+        return np.frombuffer(b"".join(ctypes.string_at(at, HALF_BYTES) for at in halves), BLOCK)[0]
 
     def close(self) -> None:
         try:

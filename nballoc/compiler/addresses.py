@@ -12,7 +12,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from nballoc.compiler import llvm
 from nballoc.compiler.arrays import build_array
-from nballoc.compiler.llvm import BYTE, POINTER, WORD, call, lowered
+from nballoc.compiler.llvm import BYTE, POINTER, WORD, lowered
 
 
 def record_at(dtype: np.dtype[Any]) -> Any:
@@ -92,18 +92,6 @@ def address_of(_: Any, record: Any) -> Any:
 def scratch(_: Any) -> Any:
     """The address of sixteen words on the stack, for a C function to write to."""
     return lowered(types.int64(), lambda b: b.ptrtoint(cgutils.alloca_once(b, WORD, 16), WORD))
-
-
-@intrinsic
-def prefetch(_: Any, record: Any) -> Any:
-    """Start to load a record. Only for reading, since several threads may ask for the same."""
-
-    def emit(builder: Any, at: Any) -> None:
-        for_writing, keep_close, is_data = map(ir.IntType(32), (0, 3, 1))
-        pointer = builder.bitcast(at, POINTER)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_writing, keep_close, is_data)
-
-    return lowered(types.void(record), emit)
 
 
 @intrinsic

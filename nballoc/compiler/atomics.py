@@ -12,13 +12,16 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from nballoc.compiler.llvm import WORD, Emitter, lowered
+from nballoc.compiler.split_records import SplitRecord
 
 
 def _atomic(result: Any, record: Any, field: Any, operands: int, emit: Emitter) -> Any:
-    offset = record.offset(field.literal_value)
-
     def on_field(builder: Any, base: Any, _: Any, *values: Any) -> Any:
-        return emit(builder, cgutils.get_record_member(builder, base, offset, WORD), *values)
+        if isinstance(record, SplitRecord):
+            at = record.pointer(builder, base, field.literal_value, WORD)
+        else:
+            at = cgutils.get_record_member(builder, base, record.offset(field.literal_value), WORD)
+        return emit(builder, at, *values)
 
     return lowered(result(record, field, *[types.int64] * operands), on_field)
 

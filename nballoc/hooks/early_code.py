@@ -44,7 +44,7 @@ def _from_target(nbytes: int) -> int:
         return call_pointer(_state().malloc, nbytes, 0, 0)
     target = target_at(address)
     heap = heap_at(target.heap)
-    handle, _ = allocate(heap, target.serial, nbytes + _HEADER, ARRAY | SMALL_PAGES | target.flags)
+    handle = allocate(heap, target.serial, nbytes + _HEADER, ARRAY | SMALL_PAGES | target.flags)
     if handle == 0:
         return outcome(0 if must_fail(target) else call_pointer(_state().malloc, nbytes, 0, 0))
     start = heap.base + block_at(heap, row_of(handle)).offset

@@ -71,7 +71,7 @@ def _take(own: TargetRecord, nbytes: int, is_zeroed: int, function: int) -> int:
         if is_zeroed:
             handle = allocate_zeroed(heap, target.serial, nbytes, use)
         else:
-            handle, _ = allocate(heap, target.serial, nbytes, use)
+            handle = allocate(heap, target.serial, nbytes, use)
         array = publish(heap, handle, nbytes)
         return array if likely(array != 0) else _fall_back(own, target, nbytes, function)
     return _from_numpy(own, nbytes, function)
@@ -82,7 +82,7 @@ def _malloc(target: TargetRecord, nbytes: int) -> int:
     if unlikely(not (target.serves & NUMPY) or nbytes == 0):
         return _take(target, nbytes, False, _MALLOC)
     heap = heap_at(target.heap)
-    handle, _ = allocate(heap, target.serial, nbytes, _USE | target.flags)
+    handle = allocate(heap, target.serial, nbytes, _USE | target.flags)
     array = publish(heap, handle, nbytes)
     return array if likely(array != 0) else _fall_back(target, target, nbytes, _MALLOC)
 

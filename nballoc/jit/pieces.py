@@ -24,7 +24,7 @@ _PARAMETER, _CONSTANT = int(BufferKind.PARAMETER), int(BufferKind.CONSTANT)
 @helper
 def _allocate_piece(self: Any, nbytes: int, label: int, may_be_null: bool) -> Any:
     heap = heap_of(self)
-    handle, _ = allocate(heap, self._serial, nbytes, PIECE | (LABELLED if label != 0 else 0))
+    handle = allocate(heap, self._serial, nbytes, PIECE | (LABELLED if label != 0 else 0))
     if unlikely(handle == 0):
         if not may_be_null or nbytes < 0 or heap.serial != self._serial:
             raise_failure(self)

@@ -2,7 +2,7 @@
 
     heap      one per allocator: its settings, counters, bins and lock
     block     a run of bytes in the device: a gap or an allocation
-    row       the number of a block in the block table; row 0 is the sentinel and means "none"
+    row       the number of a block in the tables; row 0 is the sentinel and means "none"
     meminfo   the reference count of the arrays on a block, laid out as Numba's MemInfo
     thread    what one thread keeps in one heap: its cache (Pool) or its stack (Arena)
     serial    tells apart the allocators that use the same heap record in turn
@@ -26,6 +26,7 @@ from nballoc.compiler.addresses import array_at, global_record, record_at
 from nballoc.compiler.decorators import kernel
 from nballoc.compiler.intrinsics import index
 from nballoc.compiler.meminfo import ALLOCATOR_FIELDS, MEMINFO_FIELDS
+from nballoc.compiler.split_records import SplitRecord, joining
 
 CACHE_LINE = 64
 PAGE = mmap.PAGESIZE
@@ -64,8 +65,8 @@ TAG_SHIFT = 14
 TAG_MASK = (1 << CLASS_SHIFT) - (1 << TAG_SHIFT)
 
 # The heap's fields that hold a reserved range of addresses, which is committed from its start.
-RANGES = ("base", "blocks", "meminfos", "recording", "page_map", "sections", "directory")
-DEVICE, BLOCKS, MEMINFOS, RECORDING, PAGE_MAP, SECTIONS, DIRECTORY = range(len(RANGES))
+RANGES = ("base", "extents", "links", "meminfos", "recording", "page_map", "sections", "directory")
+DEVICE, EXTENTS, LINKS, MEMINFOS, RECORDING, PAGE_MAP, SECTIONS, DIRECTORY = range(len(RANGES))
 
 
 def _record(*lines: list[tuple[Any, ...] | str]) -> np.dtype[Any]:
@@ -87,21 +88,29 @@ def _record(*lines: list[tuple[Any, ...] | str]) -> np.dtype[Any]:
 # Blocks tile the device in a ring through the sentinel:
 #   next.offset == offset + size,  next.prev == row,  and no two gaps are neighbours.
 # An allocation of no bytes has a row, but is not in the ring.
-BLOCK = _record(
+# A row is in two tables, because the fast paths need only its extent.
+EXTENT = np.dtype(
     [
-        "stamp",
-        "offset",
-        "size",
-        "nbytes",  # as requested; aligned(nbytes) <= size
-        "label",  # if LABELLED, the piece's dtype, as the address of a C string
+        ("stamp", np.int64),
+        ("offset", np.int64),
+        ("size", np.int64),
+        ("nbytes", np.int64),  # as requested. Cached block: the handle of the next on its stack
+    ],
+    align=True,
+)
+LINK = np.dtype(
+    [
+        ("label", np.int64),  # if LABELLED, the piece's dtype, as the address of a C string
         ("prev", np.uint32),
         ("next", np.uint32),
         ("left", np.uint32),  # gap: links within its bin. Chunk: the chunk beneath
-        ("right", np.uint32),  # cached block, spare row: the next in its list
+        ("right", np.uint32),  # spare row: the next in their list
         ("parent", np.uint32),
         ("bin", np.uint32),  # of a gap. Slabs and large blocks have uses of their own for it
-    ]
+    ],
+    align=True,
 )
+BLOCK = np.dtype(EXTENT.descr + LINK.descr, align=True)  # a copy of a whole row
 
 # `dtor_info` first carries how many bytes `allocate_zeroed` must zero, and then who watches.
 MEMINFO = _record([*MEMINFO_FIELDS, "handle", "recorded_at"])
@@ -143,7 +152,7 @@ THREAD = _record(
         "next",  # address of the next attached record
     ],
     ["epoch", "lost_tags"],
-    [("heads", np.uint32, (CLASS_COUNT,))],
+    [("heads", np.int64, (CLASS_COUNT,))],  # the handle that each class hands out next, or 0
 )
 
 #   size  == allocated + sum(gap.size)
@@ -158,7 +167,7 @@ HEAP = _record(
     [
         "serial",
         "base",
-        "blocks",
+        "extents",
         "meminfos",
         "mask",  # alignment - 1
         "row_count",
@@ -179,6 +188,7 @@ HEAP = _record(
     [*(f"nrt_{field}" for field in ALLOCATOR_FIELDS), "is_metered"],
     # Settings for the slow paths.
     [
+        "links",
         "span",  # the most that `size` may grow to
         "step",
         "huge_pages",  # may be asked for
@@ -262,13 +272,13 @@ HEAP = _record(
 )
 
 # The heap record is followed by the guest's thread record, the slots, and the event queue.
-SLOT_BYTES = 4096  # a power of two, so that finding a slot takes no multiplication
+SLOT_BYTES = 8192  # a power of two, so that finding a slot takes no multiplication
 QUEUE_OFFSET = HEAP.itemsize + (1 + THREAD_SLOTS) * SLOT_BYTES
 QUEUE_LENGTH = 16384
 HEADER_BYTES = QUEUE_OFFSET + 16 * QUEUE_LENGTH
 GUEST_OFFSET = HEAP.itemsize
 THREAD_BYTES = THREAD.itemsize
-BLOCK_BYTES = BLOCK.itemsize
+BLOCK_BYTES, HALF_BYTES, MEMINFO_BYTES = BLOCK.itemsize, EXTENT.itemsize, MEMINFO.itemsize
 FAILURE_FIELDS = 7
 ROW_BYTES = 4
 MARK_BYTES = MARK.itemsize
@@ -280,7 +290,7 @@ PROCESS = _record(["heaps", "list_lock", "has_barrier", "listening"])
 
 Heap = Annotated[Any, HEAP]
 Thread = Annotated[Any, THREAD]
-Block = Annotated[Any, BLOCK]
+Block = Annotated[Any, SplitRecord(EXTENT, LINK)]
 MemInfo = Annotated[Any, MEMINFO]
 Row = Annotated[int, np.dtype(np.uint32)]
 
@@ -288,7 +298,9 @@ heap_at = record_at(HEAP)
 thread_at = record_at(THREAD)
 meminfo_from = record_at(MEMINFO)
 failure_at = record_at(FAILURE)
-blocks_at = array_at(BLOCK)
+extents_at = array_at(EXTENT)
+links_at = array_at(LINK)
+_join = joining(SplitRecord(EXTENT, LINK))
 meminfos_at = array_at(MEMINFO)
 marks_at = array_at(MARK)
 PROCESS_TABLE, process = global_record("nballoc.process", PROCESS)
@@ -302,7 +314,8 @@ def view(address: int, dtype: np.dtype[Any], count: int = 1) -> np.ndarray[Any, 
 
 @kernel
 def block_at(heap: Heap, row: Row) -> Block:
-    return blocks_at(heap.blocks, heap.row_count)[row]
+    rows = heap.row_count
+    return _join(extents_at(heap.extents, rows)[row], links_at(heap.links, rows)[row])
 
 
 @kernel
@@ -338,6 +351,12 @@ def row_of(handle: int) -> Row:
 @kernel
 def handle_of(heap: Heap, row: Row) -> int:
     return (block_at(heap, row).stamp & NAME_MASK) | row
+
+
+@kernel
+def next_handle(handle: int) -> int:
+    """The same block in its next generation."""
+    return (handle + GENERATION_STEP) & (NAME_MASK | ROW_MASK)
 
 
 @kernel

@@ -33,7 +33,7 @@ def guest(heap: Heap) -> Thread:
 
 @kernel
 def home_slot(heap: Heap) -> Thread:
-    offset = ((thread_identity() * _SPREAD) >> 26) & _SLOT_MASK
+    offset = ((thread_identity() * _SPREAD) >> 25) & _SLOT_MASK
     return thread_at(address_of(heap) + tables.GUEST_OFFSET + tables.SLOT_BYTES + offset)
 
 

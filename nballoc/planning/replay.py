@@ -91,7 +91,7 @@ def _run(address: int, serial: int, events: Ints, size: Ints, handles: Ints, off
             if handles[~row] != 0:
                 free_piece(heap, serial, handles[~row])
         elif succeeded:
-            handle, _ = allocate(heap, serial, size[row], PIECE)
+            handle = allocate(heap, serial, size[row], PIECE)
             handles[row] = handle
             succeeded = handle != 0
             offsets[row] = block_at(heap, row_of(handle)).offset

@@ -10,14 +10,32 @@ from nballoc.kernels import tables
 from nballoc.kernels.admin import checker
 
 
+class Row:
+    """Writes through to both tables."""
+
+    def __init__(self, *halves):
+        self._half_with = {field: half for half in halves for field in half.dtype.names}
+
+    def __getitem__(self, field):
+        return self._half_with[field][field]
+
+    def __setitem__(self, field, value):
+        self._half_with[field][field] = value
+
+    @property
+    def state(self):
+        return self["stamp"] & tables.STATE_MASK
+
+
 def rows_of(allocator):
-    return tables.view(int(allocator._heap["blocks"]), tables.BLOCK, allocator._heap["row_count"])
+    heap = allocator._heap
+    extents = tables.view(int(heap["extents"]), tables.EXTENT, heap["row_count"])
+    return map(Row, extents, tables.view(int(heap["links"]), tables.LINK, heap["row_count"]))
 
 
 def row_at(allocator, offset):
     rows = rows_of(allocator)
-    is_block = (rows["stamp"] & tables.STATE_MASK) != tables.SPARE
-    return rows[np.flatnonzero(is_block & (rows["offset"] == offset))[0]]
+    return next(row for row in rows if row.state != tables.SPARE and row["offset"] == offset)
 
 
 def thread_of(allocator):
@@ -110,15 +128,15 @@ def test_a_bin_out_of_order(size):
 def test_a_cache_with_a_loop_or_a_wrong_count():
     pool = striped(Pool())
     assert_breaks(pool, "caches", (thread_of(pool), "held", 1))
-    assert_breaks(pool, "caches", (row_at(pool, 1024), "right", thread_of(pool)["heads"].max()))
+    assert_breaks(pool, "caches", (row_at(pool, 1024), "nbytes", thread_of(pool)["heads"].max()))
 
 
 def test_the_rules_of_a_pool_alone():
     pool = Pool()
     arrays = [pool.empty(1) for _ in range(17_000)]
-    slab = rows_of(pool)[(rows_of(pool)["stamp"] & tables.STATE_MASK) == tables.SLAB]["offset"][0]
+    slab = next(row for row in rows_of(pool) if row.state == tables.SLAB)
     assert_breaks(pool, "shares", (pool._heap, "vacant", len(arrays)))
-    assert_breaks(pool, "slabs", (row_at(pool, slab), "nbytes", 0))
+    assert_breaks(pool, "slabs", (slab, "nbytes", 0))
     assert_breaks(
         pool, "sections", (tables.view(int(pool._heap["sections"]), np.dtype("u1")), 0, 0)
     )

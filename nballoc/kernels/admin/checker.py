@@ -10,7 +10,7 @@ from nballoc.kernels.alloc.thread_cache import cached_size
 from nballoc.kernels.arena.stacks import freeze_stacks
 from nballoc.kernels.heap.debugging import padding_is_intact
 from nballoc.kernels.heap.pages import COUNT, pages_up_to, visit_pages
-from nballoc.kernels.heap.sizes import EXACT_BINS, bin_of, class_of
+from nballoc.kernels.heap.sizes import EXACT_BINS, bin_of
 from nballoc.kernels.heap.trees import precedes, priority
 from nballoc.kernels.tables import Block, Heap, Row, Thread, block_at, state_of
 from nballoc.kernels.threads import guest, resume, stop
@@ -201,16 +201,16 @@ def _walk_cache(heap: Heap, thread: Thread) -> int:
     """The number of blocks in a cache, or -1 if it is broken."""
     count = held = 0
     for size_class in range(tables.CLASS_COUNT):
-        row = thread.heads[size_class]
-        while row != 0:
-            if max(row, count) >= heap.row_count:
+        handle = thread.heads[size_class]
+        while handle != 0:
+            row = tables.row_of(handle)
+            if max(row, count) >= heap.row_count or tables.class_in(handle) != size_class:
                 return -1
             block = block_at(heap, row)
-            if state_of(block) != tables.CACHED or tables.class_in(block.stamp) != size_class:
+            is_next = handle == tables.next_handle(tables.handle_of(heap, row))
+            if state_of(block) != tables.CACHED or not is_next:
                 return -1
-            if class_of(block.nbytes) != size_class:
-                return -1
-            count, held, row = count + 1, held + block.size, block.right
+            count, held, handle = count + 1, held + block.size, block.nbytes
     return count if held == thread.held else -1
 
 

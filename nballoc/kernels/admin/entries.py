@@ -1,21 +1,21 @@
 """The calls that Python makes for single blocks. Each takes a heap's address and its serial."""
 
 from nballoc.compiler.decorators import entry
-from nballoc.compiler.intrinsics import Pair, index
+from nballoc.compiler.intrinsics import Pair
 from nballoc.compiler.meminfo import OwnedMemInfo
 from nballoc.kernels.alloc.allocate import allocate
 from nballoc.kernels.alloc.handles import current_offset, free_piece, piece_state, reference_piece
 from nballoc.kernels.alloc.references import new_array
 from nballoc.kernels.arena.bump import bump, mark, rewind
-from nballoc.kernels.tables import block_at, heap_at
+from nballoc.kernels.tables import block_at, heap_at, row_of
 
 
 @entry
 def allocate_piece(address: int, serial: int, nbytes: int, use: int) -> Pair:
     """The handle and offset of a new piece; the handle is 0 on failure."""
     heap = heap_at(address)
-    handle, row = allocate(heap, serial, nbytes, use)
-    return handle, block_at(heap, index(row)).offset if handle != 0 else 0
+    handle = allocate(heap, serial, nbytes, use)
+    return handle, block_at(heap, row_of(handle)).offset if handle != 0 else 0
 
 
 @entry

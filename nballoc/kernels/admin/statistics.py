@@ -4,13 +4,13 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from nballoc.compiler.addresses import address_of, move_bytes
+from nballoc.compiler.addresses import move_bytes
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.kernels import tables
 from nballoc.kernels.alloc.slabs import array_count
 from nballoc.kernels.arena.stacks import freeze_stacks
 from nballoc.kernels.heap.search import largest_gap
-from nballoc.kernels.tables import Block, Heap, aligned, block_at, blocks_at, kind_of, state_of
+from nballoc.kernels.tables import HALF_BYTES, Block, Heap, aligned, block_at, kind_of, state_of
 from nballoc.kernels.threads import lock, resume, stop, this_thread, unlock
 from nballoc.kinds import BufferKind
 
@@ -75,6 +75,13 @@ def count_blocks(heap: Heap, serial: int, counts: Counts) -> int:
     return 0 if is_open else -1
 
 
+@kernel
+def _copy_row(heap: Heap, row: int, target: int) -> None:
+    move_bytes(target, heap.extents + row * HALF_BYTES, HALF_BYTES)
+    move_bytes(target + HALF_BYTES, heap.links + row * HALF_BYTES, HALF_BYTES)
+    tables.links_at(target + HALF_BYTES, 1)[0].parent = row
+
+
 @routine
 def copy_blocks(heap: Heap, serial: int, target: int, room: int) -> int:
     """Copy the rows that describe a block, as far as there is room, each with its row in `parent`.
@@ -90,10 +97,7 @@ def copy_blocks(heap: Heap, serial: int, target: int, room: int) -> int:
             block = block_at(heap, row)
             if state_of(block) != tables.SPARE and state_of(block) != tables.WHOLE:
                 if count < room:
-                    move_bytes(
-                        target + count * tables.BLOCK_BYTES, address_of(block), tables.BLOCK_BYTES
-                    )
-                    blocks_at(target, room)[count].parent = row
+                    _copy_row(heap, row, target + count * tables.BLOCK_BYTES)
                 count += 1
     resume(heap)
     return count

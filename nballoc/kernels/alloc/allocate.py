@@ -3,13 +3,8 @@
 A request's `use` is the state and kind that the block will have, and the flags below.
 """
 
-from typing import Any
-
-import numpy as np
-
-from nballoc.compiler.addresses import prefetch
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import Pair, index, likely, unlikely
+from nballoc.compiler.intrinsics import index, likely, unlikely
 from nballoc.kernels import tables, threads
 from nballoc.kernels.alloc import thread_cache
 from nballoc.kernels.alloc.carving import carve, carve_rarely
@@ -26,7 +21,7 @@ from nballoc.kernels.heap.shortage import fail_request
 from nballoc.kernels.heap.sizes import class_of
 from nballoc.kernels.heap.zeroing import dirty_prefix
 from nballoc.kernels.recording import record_block, record_block_rarely
-from nballoc.kernels.tables import Block, Heap, Row, Thread, aligned, block_at, meminfo_at
+from nballoc.kernels.tables import Block, Heap, Row, Thread, aligned, block_at, meminfo_at, row_of
 from nballoc.kernels.threads import enter, leave, lock, this_thread, unlock
 
 ZEROED = 1 << 16  # say in the block's meminfo how many leading bytes need zeroing
@@ -34,22 +29,18 @@ TENTATIVE = 1 << 17  # the caller will try again, so a failure does not count
 BY_ADDRESS = 1 << 18  # an array that the directory will list; it may be packed
 COUNTED = 1 << 19  # an array with a meminfo; it may be packed
 SMALL_PAGES = 1 << 20  # the caller's usual allocator asks for no huge pages
+_STAMPED = tables.STATE_MASK | tables.DETAIL_MASK
 
 
 @kernel
-def allocate(heap: Heap, serial: int, nbytes: int, use: int) -> Pair:
-    """The fast path. Returns a handle and its row, or zeros with a failure noted. O(1).
-
-    The row is in the handle too, but arrives from memory a few cycles before it.
-    """
+def allocate(heap: Heap, serial: int, nbytes: int, use: int) -> int:
+    """The fast path. Returns a handle, or 0 with a failure noted. O(1)."""
     thread, size_class = this_thread(heap), class_of(nbytes)
-    if enter(thread, serial) and likely(thread.heads[size_class] != 0):
-        row: Any = np.int64(thread.heads[size_class])
+    if enter(thread, serial) and likely(thread.heads[size_class] > 0):
         handle = _from_cache(heap, thread, size_class, nbytes, use)
         leave(thread)
-        return handle, row
-    handle = allocate_slowly(heap, thread, serial, nbytes, use)
-    return handle, handle & tables.ROW_MASK
+        return handle
+    return allocate_slowly(heap, thread, serial, nbytes, use)
 
 
 @routine
@@ -81,7 +72,8 @@ def _from_heap(heap: Heap, thread: Thread, nbytes: int, use: int) -> int:
     row = _find_block(heap, thread, nbytes, use)
     if unlikely(row == 0):
         return fail_request(heap, nbytes, use & TENTATIVE)
-    handle = _hand_out(thread, row, block_at(heap, row), nbytes, use)
+    handle = tables.next_handle(tables.handle_of(heap, row))
+    _hand_out(thread, block_at(heap, row), handle, nbytes, use)
     if unlikely((heap.recording | heap.debug) != 0):
         watch_allocation(heap, thread, row)
     return handle
@@ -96,7 +88,7 @@ def _find_block(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
         return 0
     size_class, size = index(0), thread_cache.staggered(heap, nbytes)
     if nbytes <= heap.largest_cached:
-        row = thread.heads[class_of(nbytes)]
+        row = row_of(thread.heads[class_of(nbytes)])
         if row != 0:
             thread_cache.pop(thread, class_of(nbytes), block_at(heap, row))
             if use & ZEROED:
@@ -155,21 +147,18 @@ def _empty_block(heap: Heap) -> Row:
 
 @kernel
 def _from_cache(heap: Heap, thread: Thread, size_class: Row, nbytes: int, use: int) -> int:
-    row = thread.heads[size_class]
-    block = block_at(heap, row)
-    prefetch(block_at(heap, block.right))
+    handle: int = thread.heads[size_class]
+    block = block_at(heap, row_of(handle))
     thread_cache.pop(thread, size_class, block)
-    return _hand_out(thread, row, block, nbytes, use)
+    _hand_out(thread, block, handle, nbytes, use)
+    return handle
 
 
 @kernel
-def _hand_out(thread: Thread, row: Row, block: Block, nbytes: int, use: int) -> int:
-    """Start the block's next generation. Returns its handle."""
-    name = (block.stamp + tables.GENERATION_STEP) & tables.NAME_MASK
+def _hand_out(thread: Thread, block: Block, handle: int, nbytes: int, use: int) -> None:
     tag = thread.tag if (use & tables.STATE_MASK) == tables.PIECE else 0
-    block.stamp = name | tag | (use & (tables.STATE_MASK | tables.DETAIL_MASK))
+    block.stamp = (handle & ~tables.ROW_MASK) | tag | (use & _STAMPED)
     block.nbytes = nbytes
-    return name | row
 
 
 @kernel
@@ -179,7 +168,7 @@ def _recorded(heap: Heap, thread: Thread, serial: int, nbytes: int, use: int) ->
     is_inside = (use & ZEROED) == 0 and threads.enter_recording(thread, serial)
     if not is_inside or thread.heads[size_class] == 0:
         return 0
-    record_block(heap, thread, thread.heads[size_class], nbytes)
+    record_block(heap, thread, row_of(thread.heads[size_class]), nbytes)
     handle = _from_cache(heap, thread, size_class, nbytes, use)
     leave(thread)
     return handle

@@ -10,7 +10,16 @@ from nballoc.kernels.heap.large import LARGE, retire_large_block
 from nballoc.kernels.heap.retention import limit_free_pages, note_freed_size, relieve
 from nballoc.kernels.heap.rows import drop_row
 from nballoc.kernels.recording import record_block, record_block_rarely
-from nballoc.kernels.tables import INHERITED, Heap, Row, Thread, block_at, class_in, row_of
+from nballoc.kernels.tables import (
+    INHERITED,
+    Heap,
+    Row,
+    Thread,
+    block_at,
+    class_in,
+    handle_of,
+    row_of,
+)
 from nballoc.kernels.threads import (
     enter,
     enter_recording,
@@ -31,8 +40,8 @@ def deallocate(heap: Heap, handle: int) -> None:
     thread, row = this_thread(heap), row_of(handle)
     if enter(thread, heap.identity):
         block = block_at(heap, row)
-        if likely(fits(heap, thread, block)):
-            push(thread, row, block, handle)
+        if fits(heap, thread, block, block.stamp):
+            push(thread, block, handle)
             leave(thread)
             return
     deallocate_slowly(heap, thread, handle)
@@ -65,10 +74,10 @@ def return_block(heap: Heap, thread: Thread, row: Row) -> None:
         heap.empties -= 1
         drop_row(heap, row)
     elif class_in(block.stamp) != 0 and block.size <= heap.cache_budget:
-        if unlikely(not fits(heap, thread, block)):
+        if unlikely(not fits(heap, thread, block, block.stamp)):
             set_cache_budget(heap)
             flush_cache(heap, thread, (heap.cache_budget - block.size) * 3 // 4)
-        push(thread, row, block, block.stamp)
+        push(thread, block, handle_of(heap, row))
     else:
         drop_class(heap, block)
         if unlikely((block.stamp & INHERITED) != 0):
@@ -82,10 +91,10 @@ def return_block(heap: Heap, thread: Thread, row: Row) -> None:
 def _recorded(heap: Heap, thread: Thread, row: Row) -> bool:
     """A recording shuts the fast path's gate, but caching a block still needs no lock."""
     block = block_at(heap, row)
-    if not (enter_recording(thread, heap.identity) and fits(heap, thread, block)):
+    if not (enter_recording(thread, heap.identity) and fits(heap, thread, block, block.stamp)):
         return False
     record_block(heap, thread, row, ~block.nbytes)
-    push(thread, row, block, block.stamp)
+    push(thread, block, handle_of(heap, row))
     leave(thread)
     return True
 

@@ -132,7 +132,7 @@ def _free_slowly(heap: Heap, thread: Thread, serial: int, handle: int) -> int:
         stamp = atomic_load(block, "stamp")
         if (
             likely(_state_for(handle, stamp) == tables.PIECE)
-            and fits(heap, thread, block)
+            and fits(heap, thread, block, handle)
             and (
                 not heap.crowded
                 or _tagged_state_for(handle, stamp) == thread.own_piece
@@ -144,7 +144,7 @@ def _free_slowly(heap: Heap, thread: Thread, serial: int, handle: int) -> int:
         ):
             if heap.recording:
                 record_block(heap, thread, row, ~block.nbytes)
-            push(thread, row, block, handle)
+            push(thread, block, handle)
             threads.leave(thread)
             return FREED
     return _free_any(heap, serial, handle)
@@ -157,8 +157,8 @@ def free_piece(heap: Heap, serial: int, handle: int) -> int:
     if threads.enter(thread, serial) and likely(row < atomic_load(heap, "row_count")):
         block = block_at(heap, row)
         if likely(_tagged_state_for(handle, block.stamp) == thread.own_piece):
-            if likely(fits(heap, thread, block)):
-                push(thread, row, block, handle)
+            if fits(heap, thread, block, handle):
+                push(thread, block, handle)
                 threads.leave(thread)
             else:
                 # No handle may name it while this waits for the lock.

@@ -2,7 +2,7 @@
 
 from nballoc.compiler.addresses import address_of, fill_bytes
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import index, likely, unlikely
+from nballoc.compiler.intrinsics import likely, unlikely
 from nballoc.kernels import tables
 from nballoc.kernels.alloc.allocate import COUNTED, ZEROED, allocate, allocate_slowly
 from nballoc.kernels.alloc.deallocate import deallocate
@@ -73,7 +73,7 @@ def allocate_zeroed(heap: Heap, serial: int, nbytes: int, use: int) -> int:
     """`allocate`, with the bytes set to zero. Pages that are known to be fresh stay untouched."""
     small = nbytes <= _ALWAYS_FILL
     if small:
-        handle, _ = allocate(heap, serial, nbytes, use)
+        handle = allocate(heap, serial, nbytes, use)
     else:
         handle = allocate_slowly(heap, this_thread(heap), serial, nbytes, use | ZEROED)
     if handle != 0:
@@ -95,9 +95,8 @@ def new_array(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
     use = tables.ARRAY | COUNTED | (flags & ~ZEROED)
     if flags & ZEROED:
         handle = allocate_zeroed(heap, serial, nbytes, use)
-        row = handle & tables.ROW_MASK
     else:
-        handle, row = allocate(heap, serial, nbytes, use)
+        handle = allocate(heap, serial, nbytes, use)
     if likely((handle > 0) & (heap.is_metered == 0)):
-        return address_of(start_meminfo(heap, index(row), handle, nbytes))
+        return address_of(start_meminfo(heap, row_of(handle), handle, nbytes))
     return _start_any_meminfo(heap, handle, nbytes) if handle != 0 else 0

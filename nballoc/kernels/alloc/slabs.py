@@ -14,7 +14,6 @@ from nballoc.kernels.heap.coalesce import coalesce_rarely
 from nballoc.kernels.heap.growth import fits_cap
 from nballoc.kernels.heap.pages import touch
 from nballoc.kernels.tables import (
-    BLOCK_BYTES,
     LARGEST_SMALL,
     Block,
     Heap,
@@ -27,7 +26,7 @@ from nballoc.kernels.tables import (
 )
 
 SLOTS = 64
-HEADER = BLOCK_BYTES  # a meminfo
+HEADER = tables.MEMINFO_BYTES
 _PACKED = -(2**63)
 _ALL_VACANT = -1
 

@@ -1,7 +1,7 @@
 """A pool's thread caches: for each size class, a stack of free blocks that skipped the heap."""
 
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import index
+from nballoc.compiler.intrinsics import index, likely
 from nballoc.kernels import tables
 from nballoc.kernels.heap.coalesce import coalesce_rarely
 from nballoc.kernels.heap.pages import is_dirty
@@ -65,24 +65,23 @@ def drop_class(heap: Heap, block: Block) -> None:
 @kernel
 def pop(thread: Thread, size_class: Row, block: Block) -> None:
     """Take `block`, the one that was cached last, off its stack."""
-    following, size = block.right, block.size
+    following, size = block.nbytes, block.size
     thread.heads[size_class] = following
     thread.held -= size
 
 
 @kernel
-def fits(heap: Heap, thread: Thread, block: Block) -> bool:
-    """Whether the cache takes this block and has room."""
-    return (class_in(block.stamp) != 0) & (thread.held + block.size <= heap.cache_budget)
+def fits(heap: Heap, thread: Thread, block: Block, name: int) -> bool:
+    """Whether the cache takes this block and has room. `name` is its stamp or its handle."""
+    return likely(class_in(name) != 0) and likely(thread.held + block.size <= heap.cache_budget)
 
 
 @kernel
-def push(thread: Thread, row: Row, block: Block, name: int) -> None:
-    """`name` is the block's stamp, or its handle, which is at hand sooner."""
-    size_class, held = class_in(name), thread.held + block.size
-    block.right = thread.heads[size_class]
-    block.stamp = (name & ~tables.ROW_MASK) | tables.CACHED
-    thread.heads[size_class] = row
+def push(thread: Thread, block: Block, handle: int) -> None:
+    size_class, held = class_in(handle), thread.held + block.size
+    block.stamp = (handle & ~tables.ROW_MASK) | tables.CACHED
+    block.nbytes = thread.heads[size_class]
+    thread.heads[size_class] = tables.next_handle(handle)
     thread.held = held
 
 
@@ -94,7 +93,7 @@ def flush_cache(heap: Heap, thread: Thread, keep: int) -> None:
     """
     size_class = class_of(max(heap.largest_cached, 1))
     while thread.held > keep and size_class > 0:
-        row = thread.heads[size_class]
+        row = tables.row_of(thread.heads[size_class])
         if row == 0:
             size_class = index(size_class - 1)
         else:

@@ -1,25 +1,26 @@
-"""Rows of the block table: where they come from, and the ring that orders them by address."""
+"""Rows of the tables: where they come from, and the ring that orders them by address."""
 
 from nballoc.compiler.atomics import atomic_store
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import SCRAMBLE, index, likely
 from nballoc.kernels import tables
 from nballoc.kernels.ranges import commit_range
-from nballoc.kernels.tables import Heap, Row, block_at, blocks_at, set_state
+from nballoc.kernels.tables import Heap, Row, block_at, extents_at, set_state
 
 _FIRST_ROWS = 1024
 
 
 @routine
 def grow_tables(heap: Heap) -> int:
-    """Commit more of the block and meminfo tables. Returns 0 if there is no more to be had."""
+    """Commit more rows of the tables. Returns 0 if there is no more to be had."""
     rows = min(heap.rows_committed + max(heap.rows_committed // 2, _FIRST_ROWS), heap.row_limit)
-    nbytes = rows * tables.BLOCK_BYTES
-    if rows == heap.rows_committed:
-        return 0
-    if not commit_range(heap, tables.BLOCKS, heap.blocks, nbytes):
-        return 0
-    if not commit_range(heap, tables.MEMINFOS, heap.meminfos, nbytes):
+    is_committed = (
+        rows != heap.rows_committed
+        and commit_range(heap, tables.EXTENTS, heap.extents, rows * tables.HALF_BYTES)
+        and commit_range(heap, tables.LINKS, heap.links, rows * tables.HALF_BYTES)
+        and commit_range(heap, tables.MEMINFOS, heap.meminfos, rows * tables.MEMINFO_BYTES)
+    )
+    if not is_committed:
         return 0
     heap.rows_committed = rows
     return 1
@@ -40,7 +41,7 @@ def new_row(heap: Heap) -> Row:
         return 0
     row = index(heap.row_count)
     generation = ((heap.row_salt + row) * SCRAMBLE) & tables.NAME_MASK & ~tables.CLASS_MASK
-    blocks_at(heap.blocks, row + 1)[row].stamp = generation
+    extents_at(heap.extents, row + 1)[row].stamp = generation
     atomic_store(heap, "row_count", row + 1)
     return row
 

@@ -1,5 +1,7 @@
 """Sizes as small floating-point numbers: bins for gaps, and classes for thread caches."""
 
+import numpy as np
+
 from nballoc.compiler.decorators import kernel
 from nballoc.compiler.intrinsics import highest_bit, index
 from nballoc.kernels.tables import Row
@@ -9,6 +11,7 @@ EXACT_BINS = 2 << BIN_BITS  # each bin below this holds one size
 CLASS_BITS = 3  # 8 classes for each doubling: rounding wastes under an eighth
 _FINEST_SHIFT = 6  # classes are at least 64 bytes apart
 _CLASS_FLOOR = 1 << (_FINEST_SHIFT + CLASS_BITS)
+_MOST_ZEROS = 64 - _CLASS_FLOOR.bit_length()
 
 
 @kernel
@@ -22,8 +25,9 @@ def bin_of(size: int, shift: int) -> Row:
 @kernel
 def class_of(nbytes: int) -> Row:
     """The size class of a request, rounding up. Never 0; sizes below 1 get unused classes."""
-    exponent = highest_bit((nbytes - 1) | _CLASS_FLOOR) - CLASS_BITS
-    return index(((nbytes - 1) >> exponent) + 1 + ((exponent - _FINEST_SHIFT) << CLASS_BITS))
+    zeros = 63 - highest_bit((nbytes - 1) | _CLASS_FLOOR)
+    leading_bits = np.int64(np.uint64((nbytes - 1) << zeros) >> np.uint64(63 - CLASS_BITS))
+    return index(leading_bits + 1 + ((_MOST_ZEROS - zeros) << CLASS_BITS))
 
 
 @kernel
