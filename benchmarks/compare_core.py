@@ -45,7 +45,7 @@ def _time_workload(workers, name):
     for contender, call in workers.items():
         call(_prepare, slots, sizes, contender)
     best = dict.fromkeys(workers, math.inf)
-    for _ in range(5):
+    for _ in range(15):
         for contender, call in workers.items():
             best[contender] = min(best[contender], call(_time_current) * 2e9 / len(slots))
     return best
@@ -156,7 +156,7 @@ def threads():
         workers = {
             each: stack.enter_context(worker(each)) for each in ("glibc", *workloads.ALLOCATORS)
         }
-        for count in counts + counts[:2] * 2:
+        for count in counts + counts[:2] * 8:
             for name, call in workers.items():
                 best[name, count] = max(best.get((name, count), 0), call(_throughput, name, count))
     rows = [[name, *(f"{best[name, count]:.1f}" for count in counts)] for name in workers]

@@ -44,7 +44,7 @@ def _measure():
     return seconds, faults, peak_mib()
 
 
-def _compare(make_job, contenders, rounds=5):
+def _compare(make_job, contenders, rounds=15):
     """The best time, the page faults of one run, and the peak MiB, each by contender."""
     seconds, faults, peak = dict.fromkeys(contenders, math.inf), {}, {}
     with ExitStack() as stack:

@@ -41,3 +41,29 @@ def test_an_allocator_links_all_that_compiled_code_can_call(kind):
         print(len(named) > 3, [each.__name__ for each in named - linked])
     """
     assert run_script(code) == "True []\n"
+
+
+SWITCHES = {
+    "best_fit": "nballoc.Allocator()",
+    "debug": "nballoc.Allocator(policy='good_fit', debug=True)",
+    "is_arena": "nballoc.Arena()",
+    "recording": "nballoc.record().__enter__()",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("feature", SWITCHES)
+def test_a_feature_is_linked_when_it_is_switched_on_and_not_before(feature):
+    code = f"""
+        import nballoc
+        from nballoc.compiler import linking
+
+        def are_linked():
+            return {{each in linking._linked for each in linking._postponed["{feature}"]}}
+
+        nballoc.install()
+        before = are_linked()
+        switched_on = {SWITCHES[feature]}
+        print(before, are_linked())
+    """
+    assert run_script(code) == "{False} {True}\n"
