@@ -2,11 +2,13 @@
 
 import math
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -133,37 +135,39 @@ def small_arrays():
     print_table("Arrays inside @njit", header, rows)
 
 
-def _on_threads(executor, count, loop, slots, sizes, *allocator):
-    held = np.zeros((count, int(slots.max()) + 1), np.int64)
-    list(executor.map(lambda own: loop(slots, sizes, own, *allocator), held))
+_APART = "a `Pool` for each thread"
 
 
 def _throughput(name, count):
     """Millions of allocations a second."""
     slots, sizes = workloads.load(next(iter(workloads.CHURN)))
+    held = np.zeros((count, int(slots.max()) + 1), np.int64)
     if name == "glibc":
-        work = workloads.run_malloc, slots, sizes
+        work = partial(workloads.run_malloc, slots, sizes), held
     else:
-        work = workloads.run_nballoc, slots, sizes, workloads.ALLOCATORS[name]()
+        apart = [nballoc.Pool() for _ in held] if name == _APART else None
+        allocators = apart or [workloads.ALLOCATORS[name]()] * count
+        work = partial(workloads.run_nballoc, slots, sizes), held, allocators
     with ThreadPoolExecutor(count) as executor:
-        seconds = warm_time(partial(_on_threads, executor, count, *work), 0.3)
+        seconds = warm_time(lambda: list(executor.map(*work)), 0.3)
     return count * len(slots) / 2e6 / seconds
 
 
 def threads():
-    counts, best = (1, 2, 4 * os.cpu_count(), 16 * os.cpu_count()), {}
+    """Medians, because one core is quiet far more often than two are at once."""
+    counts, samples = (1, 2, 4 * os.cpu_count(), 16 * os.cpu_count()), defaultdict(list)
     with ExitStack() as stack:
-        workers = {
-            each: stack.enter_context(worker(each)) for each in ("glibc", *workloads.ALLOCATORS)
-        }
-        for count in counts + counts[:2] * 8:
+        names = "glibc", _APART, *workloads.ALLOCATORS
+        workers = {each: stack.enter_context(worker(each)) for each in names}
+        for count in counts + counts[:2] * 14:
             for name, call in workers.items():
-                best[name, count] = max(best.get((name, count), 0), call(_throughput, name, count))
-    rows = [[name, *(f"{best[name, count]:.1f}" for count in counts)] for name in workers]
+                samples[name, count].append(call(_throughput, name, count))
+    speed = {key: statistics.median(values) for key, values in samples.items()}
+    rows = [[name, *(f"{speed[name, count]:.1f}" for count in counts)] for name in workers]
     header = ["allocator", *(f"{count} thread{'s' * (count > 1)}" for count in counts)]
     print_table("Millions of allocations a second, for all threads together", header, rows)
-    two = best["pool", 2]
-    row = [at_least(two / best["glibc", 2], 1.5), at_least(two / best["pool", 1], 1.7)]
+    two = speed["pool", 2]
+    row = [at_least(two / speed["glibc", 2], 1.5), at_least(two / speed["pool", 1], 1.7)]
     print_table(
         "`Pool` on two threads", ["speed / glibc (≥ 1.5)", "speed / one thread (≥ 1.7)"], [row]
     )

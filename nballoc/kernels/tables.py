@@ -151,7 +151,7 @@ THREAD = _record(
         "unreported",  # bytes that the meter has counted on this thread
         "next",  # address of the next attached record
     ],
-    ["epoch", "lost_tags"],
+    ["epoch", "lost_tags", "next_row", "end_of_rows"],  # those rows are spare, and are its own
     [("heads", np.int64, (CLASS_COUNT,))],  # the handle that each class hands out next, or 0
 )
 

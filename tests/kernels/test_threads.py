@@ -3,12 +3,14 @@ import re
 import textwrap
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numba import njit
 
 from nballoc import Pool
+from nballoc.kernels import tables
 from tests.support import MIB, in_thread, in_threads, needs_fork, python, run_script
 
 
@@ -34,6 +36,16 @@ def test_racing_frees_take_each_piece_once(allocator):
     handles = allocate_many(allocator, 300_000)
     free_all(allocator, handles[:0])
     assert sum(in_threads(lambda _: free_all(allocator, handles), 4)) == len(handles)
+
+
+def test_threads_that_take_turns_get_rows_in_different_cache_lines(pool):
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        turns = [each.submit(pool.alloc, 64).result() for each in (one, other) * 300]
+        pool.check()
+    rows = np.array([piece.handle & tables.ROW_MASK for piece in turns])
+    lines = rows * tables.HALF_BYTES // tables.CACHE_LINE
+    assert not set(lines[2::2]) & set(lines[3::2])
+    pool.check()
 
 
 def test_arrays_die_on_another_thread(allocator):

@@ -29,7 +29,7 @@ TILING = _rule("tiling: aligned blocks cover the device without hole or overlap"
 MERGING = _rule("merging: no two gaps are neighbours")
 SIZES = _rule("sizes: a block holds its request, and has the size of its class")
 COUNTERS = _rule("counters: the count of allocated bytes is the sum over the blocks")
-ROWS = _rule("rows: every row is a block or is on the spare list")
+ROWS = _rule("rows: every row is a block, is on the spare list, or waits for one thread")
 BINS = _rule("bins: every gap is in the bin for its size, once")
 ORDER = _rule("order: each best-fit bin is a treap or a pairing heap, ordered by size and offset")
 BITMAPS = _rule("bitmaps: a bin's bits are set exactly if it holds a gap")
@@ -119,7 +119,10 @@ def _check_ring(heap: Heap) -> int:
 
 @kernel
 def _check_spare_rows(heap: Heap) -> int:
-    left, row = _count(heap, tables.SPARE), index(heap.spare)
+    left, row, address = _count(heap, tables.SPARE), index(heap.spare), heap.threads
+    while address != 0:
+        thread = tables.thread_at(address)
+        left, address = left - (thread.end_of_rows - thread.next_row), thread.next
     while row != 0 and left > 0 and state_of(block_at(heap, row)) == tables.SPARE:
         left, row = left - 1, block_at(heap, row).right
     return SOUND if row == 0 and left == 0 else ROWS

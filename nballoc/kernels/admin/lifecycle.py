@@ -11,6 +11,7 @@ from nballoc.kernels.alloc.thread_cache import flush_cache
 from nballoc.kernels.arena.stacks import end_lease, freeze_stacks, settle_chunk, shrink_stack
 from nballoc.kernels.heap.directory import STRETCH, drop_leaves
 from nballoc.kernels.heap.retention import discard_gaps, limit_free_pages
+from nballoc.kernels.heap.rows import drop_own_rows
 from nballoc.kernels.heap.sections import decommit_sections
 from nballoc.kernels.recording import catch_up, end_segment
 from nballoc.kernels.tables import Heap, Thread, block_at, heap_at, process, thread_at
@@ -39,6 +40,7 @@ def _orphan_stack(heap: Heap, thread: Thread) -> None:
 def detach(heap: Heap, thread: Thread) -> None:
     """With the heap stopped, take back what an attached thread holds."""
     flush_cache(heap, thread, 0)
+    drop_own_rows(heap, thread)
     if heap.is_arena:
         _orphan_stack(heap, thread)
     if heap.recording:

@@ -2,12 +2,14 @@
 
 from nballoc.compiler.atomics import atomic_store
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import SCRAMBLE, index, likely
+from nballoc.compiler.intrinsics import SCRAMBLE, index, unlikely
 from nballoc.kernels import tables
 from nballoc.kernels.ranges import commit_range
-from nballoc.kernels.tables import Heap, Row, block_at, extents_at, set_state
+from nballoc.kernels.tables import Heap, Row, Thread, block_at, extents_at, set_state
+from nballoc.kernels.threads import this_thread
 
 _FIRST_ROWS = 1024
+_RUN = 128  # their extents fill 4 KiB, which is as far as a processor reads ahead
 
 
 @routine
@@ -27,22 +29,40 @@ def grow_tables(heap: Heap) -> int:
 
 
 @kernel
-def new_row(heap: Heap) -> Row:
-    """A row that describes nothing yet, or 0 if the tables cannot grow. O(1).
+def _add_rows(heap: Heap, thread: Thread) -> None:
+    """A pool's threads take whole runs, or they would write to the same lines of the cache.
 
     Each row starts at a scrambled generation, so that a handle of one allocator means nothing
     to another.
     """
+    first = heap.row_count
+    takes_run = heap.crowded and heap.largest_cached and thread.attached and thread.owner
+    end = min((first | (_RUN - 1)) + 1 if takes_run else first + 1, heap.rows_committed)
+    for row in range(first, end):
+        generation = ((heap.row_salt + row) * SCRAMBLE) & tables.NAME_MASK & ~tables.CLASS_MASK
+        extents_at(heap.extents, end)[row].stamp = generation
+    thread.next_row, thread.end_of_rows = first, end
+    atomic_store(heap, "row_count", end)
+
+
+@routine
+def _unused_row(heap: Heap) -> Row:
+    thread = this_thread(heap)
+    if thread.next_row == thread.end_of_rows:
+        if heap.row_count == heap.rows_committed and not grow_tables(heap):
+            return 0
+        _add_rows(heap, thread)
+    thread.next_row += 1
+    return index(thread.next_row - 1)
+
+
+@kernel
+def new_row(heap: Heap) -> Row:
+    """A row that describes nothing yet, or 0 if the tables cannot grow. O(1)."""
     row = index(heap.spare)
-    if likely(row != 0):
-        heap.spare = block_at(heap, row).right
-        return row
-    if heap.row_count == heap.rows_committed and not grow_tables(heap):
-        return 0
-    row = index(heap.row_count)
-    generation = ((heap.row_salt + row) * SCRAMBLE) & tables.NAME_MASK & ~tables.CLASS_MASK
-    extents_at(heap.extents, row + 1)[row].stamp = generation
-    atomic_store(heap, "row_count", row + 1)
+    if unlikely(row == 0):
+        return _unused_row(heap)
+    heap.spare = block_at(heap, row).right
     return row
 
 
@@ -52,6 +72,13 @@ def drop_row(heap: Heap, row: Row) -> None:
     set_state(block, tables.SPARE)
     block.right = heap.spare
     heap.spare = row
+
+
+@kernel
+def drop_own_rows(heap: Heap, thread: Thread) -> None:
+    while thread.next_row != thread.end_of_rows:
+        thread.end_of_rows -= 1
+        drop_row(heap, index(thread.end_of_rows))
 
 
 @kernel
