@@ -87,7 +87,8 @@ def _source(filename: str, line: int) -> str:
 def _listing(sites: Iterable[Site]) -> str:
     paragraphs = []
     for (filename, line), own in itertools.groupby(sites, lambda site: (site.filename, site.line)):
-        lines = [f"{filename}:{line}: {_source(filename, line)}".rstrip()]
+        name = filename if filename.isprintable() else repr(filename)
+        lines = [f"{name}:{line}: {_source(filename, line)}".rstrip()]
         for site in own:
             label = f"    {site.kind.name:13}"
             lines.append(

@@ -142,3 +142,14 @@ def test_mistakes():
         nballoc.explain(np.ones(3))
     with pytest.raises(TypeError, match="missing a required argument"):
         nballoc.explain(scaled)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("filename", ["caf\udce9.py", '100%41 "a\\b"\n.py', "обработка.py"])
+def test_any_file_name(filename):
+    scope = {"np": np, "__name__": "odd"}
+    exec(compile("def f(i):\n    return np.ones(3)[i]", filename, "exec"), scope)
+    explanation = nballoc.explain(scope["f"], 1)
+    assert {(site.filename, site.line) for site in explanation.sites} == {(filename, 2)}
+    assert all(map(str.isprintable, str(explanation).split("\n")))
+    assert nballoc.njit(no_heap=True)(scope["f"])(1) == 1

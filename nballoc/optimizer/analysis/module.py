@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
+from urllib.parse import unquote
 
 _NAME = r'(?:"[^"]*"|[-\w$.]+)'
 LOCAL, _GLOBAL = re.compile(f"%{_NAME}"), re.compile(f"@({_NAME})")
@@ -244,6 +245,7 @@ class Module:
         if not line or not file:
             return self.location(caller) if caller else None
         name = re.sub(rb"\\([0-9A-F]{2}|\\)", _unescape, file[1:-1].encode()).decode()
+        name = unquote(name, errors="surrogatepass")  # as `Locations` has quoted it
         return Location(name, line, int(self._field(node, "column") or 0))
 
     def add(self, name: str, text: str) -> None:

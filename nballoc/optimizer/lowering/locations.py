@@ -2,6 +2,7 @@
 
 import os
 from typing import Any
+from urllib.parse import quote
 
 import numba
 from llvmlite import ir as llvm
@@ -35,7 +36,8 @@ class Locations:
         module.add_named_metadata("llvm.module.flags", [int32(2), "Debug Info Version", int32(3)])
 
     def _file(self, filename: str) -> Any:
-        return self._module.add_debug_info("DIFile", {"filename": filename, "directory": ""})
+        name = quote(filename, errors="surrogatepass")  # llvmlite takes only valid Unicode
+        return self._module.add_debug_info("DIFile", {"filename": name, "directory": ""})
 
     def mark(self, builder: Any, filename: str, line: int, kind: Statement) -> None:
         """What Numba has inlined from its own files keeps the line before it."""
