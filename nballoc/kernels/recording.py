@@ -9,10 +9,11 @@ import numpy as np
 
 from nballoc import system
 from nballoc.compiler.addresses import address_of, record_at
-from nballoc.compiler.atomics import atomic_add, atomic_load, atomic_store, compare_and_swap
+from nballoc.compiler.atomics import atomic_add, atomic_load, atomic_store
 from nballoc.compiler.decorators import kernel, routine_for
 from nballoc.compiler.intrinsics import likely
 from nballoc.kernels.ranges import commit_range
+from nballoc.kernels.spin_lock import acquire, release
 from nballoc.kernels.tables import RECORDING, Heap, Row, Thread, meminfo_at, thread_at
 from nballoc.kernels.threads import guest
 
@@ -30,12 +31,9 @@ _entry_at = record_at(ENTRY)
 
 @kernel
 def _commit(heap: Heap, room: int) -> int:
-    attempt = 0
-    while not compare_and_swap(heap, "recording_lock", 0, 1):
-        attempt += 1
-        system.pause(attempt)
+    acquire(heap.recording_lock)
     is_committed = commit_range(heap, RECORDING, heap.recording, room)
-    atomic_store(heap, "recording_lock", 0)
+    release(heap.recording_lock)
     return is_committed
 
 

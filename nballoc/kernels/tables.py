@@ -27,6 +27,7 @@ from nballoc.compiler.decorators import kernel
 from nballoc.compiler.intrinsics import index
 from nballoc.compiler.meminfo import ALLOCATOR_FIELDS, MEMINFO_FIELDS
 from nballoc.compiler.split_records import SplitRecord, joining
+from nballoc.kernels.spin_lock import LOCK
 
 CACHE_LINE = 64
 PAGE = mmap.PAGESIZE
@@ -162,7 +163,7 @@ THREAD = _record(
 #   queued - delivered == the number of events that wait for the listeners
 HEAP = _record(
     # These outlive an allocator.
-    ["lock", "next_heap", "sweeping"],
+    [("lock", LOCK), "next_heap", "sweeping"],
     # The fast paths read these, and they seldom change.
     [
         "serial",
@@ -259,7 +260,7 @@ HEAP = _record(
         "recording_used",
         "recording_room",
         "recording_limit",
-        "recording_lock",
+        ("recording_lock", LOCK),
         "queued",
         "delivered",
     ],
@@ -286,7 +287,7 @@ NRT_OFFSET = HEAP.fields["nrt_malloc"][1]  # type: ignore[index]
 PENDING_OFFSET = HEAP.fields["pending"][1]  # type: ignore[index]
 
 # `heaps` is the address of the newest heap record.
-PROCESS = _record(["heaps", "list_lock", "has_barrier", "listening"])
+PROCESS = _record(["heaps", ("list_lock", LOCK), "has_barrier", "listening"])
 
 Heap = Annotated[Any, HEAP]
 Thread = Annotated[Any, THREAD]

@@ -11,10 +11,11 @@ since a second thread has to `stop` the first in order to attach.
 
 from nballoc import system
 from nballoc.compiler.addresses import address_of
-from nballoc.compiler.atomics import atomic_load, atomic_store, compare_and_swap
+from nballoc.compiler.atomics import atomic_load, atomic_store
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import likely, unlikely
 from nballoc.kernels import tables
+from nballoc.kernels.spin_lock import acquire, is_mine, release
 from nballoc.kernels.tables import Heap, Thread, thread_at
 from nballoc.kernels.tags import renew_tag
 from nballoc.system import calloc, python_thread_state, thread_identity
@@ -81,19 +82,6 @@ def enter_either(thread: Thread, serial: int) -> bool:
 
 
 @kernel
-def acquire(heap: Heap) -> None:
-    attempt = 0
-    while atomic_load(heap, "lock") or not compare_and_swap(heap, "lock", 0, thread_identity()):
-        attempt += 1
-        system.pause(attempt)
-
-
-@kernel
-def holds_lock(heap: Heap) -> bool:
-    return atomic_load(heap, "lock") == thread_identity()
-
-
-@kernel
 def _set_gates(heap: Heap, gate: int) -> bool:
     """Returns whether any other thread is attached."""
     others, address = False, heap.threads
@@ -141,14 +129,14 @@ def resume_threads(heap: Heap) -> None:
 @kernel
 def stop(heap: Heap) -> None:
     """Take the whole heap, every thread's record included. Costs a system call."""
-    acquire(heap)
+    acquire(heap.lock)
     halt_threads(heap)
 
 
 @kernel
 def resume(heap: Heap) -> None:
     resume_threads(heap)
-    atomic_store(heap, "lock", 0)
+    release(heap.lock)
 
 
 @kernel
@@ -189,7 +177,7 @@ def _attach(heap: Heap, thread: Thread) -> Thread:
 @routine
 def lock_slowly(heap: Heap, thread: Thread, serial: int) -> Thread:
     leave(thread)
-    acquire(heap)
+    acquire(heap.lock)
     if serial != heap.serial:
         return guest(heap)
     return thread if thread.attached and thread.owner != 0 else _attach(heap, this_thread(heap))
@@ -215,8 +203,8 @@ def enter_or_lock(heap: Heap, serial: int) -> Thread:
 
 @kernel
 def unlock(heap: Heap, thread: Thread) -> None:
-    if holds_lock(heap):
-        atomic_store(heap, "lock", 0)
+    if is_mine(heap.lock):
+        release(heap.lock)
     else:
         leave(thread)
 
@@ -224,11 +212,11 @@ def unlock(heap: Heap, thread: Thread) -> None:
 @kernel
 def exclude_others(heap: Heap) -> None:
     """Turn `lock` into `stop`, until `admit_others`."""
-    if holds_lock(heap):  # if not, there are no others
+    if is_mine(heap.lock):  # if not, there are no others
         halt_threads(heap)
 
 
 @kernel
 def admit_others(heap: Heap) -> None:
-    if holds_lock(heap):
+    if is_mine(heap.lock):
         resume_threads(heap)

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from nballoc import system
 from nballoc.compiler.addresses import (
     address_of,
     array_at,
@@ -17,9 +16,9 @@ from nballoc.compiler.addresses import (
     move_bytes,
     record_at,
 )
-from nballoc.compiler.atomics import atomic_load, atomic_store, compare_and_swap
+from nballoc.compiler.atomics import atomic_load, atomic_store
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import unlikely
+from nballoc.kernels.spin_lock import LOCK, acquire, release
 from nballoc.profiling.table import TABLE, clear, find, make_room, put, remove, table_at
 from nballoc.system import free, realloc
 
@@ -30,25 +29,12 @@ COUNTERS = np.dtype([(name, "i8") for name in (*(f"_{n}" for n in TABLE.names or
 Account = Annotated[Any, ACCOUNT]
 Counters = Annotated[Any, COUNTERS]
 
-RUNNING, _running = global_record("nballoc.profiles", np.dtype([("lock", "i8"), ("first", "i8")]))
+RUNNING, _running = global_record("nballoc.profiles", np.dtype([("lock", LOCK), ("first", "i8")]))
 _counters_at, _accounts_at, _ACCOUNT_BYTES = (
     record_at(COUNTERS),
     array_at(ACCOUNT),
     ACCOUNT.itemsize,
 )
-
-
-@kernel
-def _lock() -> None:
-    attempt = 0
-    while unlikely(not compare_and_swap(_running(), "lock", 0, 1)):
-        attempt += 1
-        system.pause(attempt)
-
-
-@kernel
-def _unlock() -> None:
-    atomic_store(_running(), "lock", 0)
 
 
 @routine
@@ -78,7 +64,7 @@ def _change(counters: Counters, line: int, nbytes: int) -> Account:
 @kernel
 def count(address: int, nbytes: int, line: int) -> None:
     """An array has been made."""
-    _lock()
+    acquire(_running().lock)
     at = _running().first
     while at != 0:
         counters, arrays = _counters_at(at), table_at(at)
@@ -91,7 +77,7 @@ def count(address: int, nbytes: int, line: int) -> None:
         else:
             counters.is_incomplete = 1
         at = counters.next
-    _unlock()
+    release(_running().lock)
 
 
 @kernel
@@ -99,7 +85,7 @@ def forget(address: int) -> None:
     """An array is about to be freed. It may be one that no profile has counted."""
     if address == 0 or atomic_load(_running(), "first") == 0:
         return
-    _lock()
+    acquire(_running().lock)
     at = _running().first
     while at != 0:
         counters, arrays = _counters_at(at), table_at(at)
@@ -109,21 +95,21 @@ def forget(address: int) -> None:
                 _change(counters, entry.second, -entry.first)
                 remove(arrays, entry)
         at = counters.next
-    _unlock()
+    release(_running().lock)
 
 
 @routine
 def start(counters: Counters) -> None:
-    _lock()
+    acquire(_running().lock)
     counters.next = _running().first
     atomic_store(_running(), "first", address_of(counters))
-    _unlock()
+    release(_running().lock)
 
 
 @routine
 def stop(counters: Counters) -> None:
     """The accounts stay, until `discard`."""
-    _lock()
+    acquire(_running().lock)
     at = _running().first
     if at == address_of(counters):
         atomic_store(_running(), "first", counters.next)
@@ -131,7 +117,7 @@ def stop(counters: Counters) -> None:
         if _counters_at(at).next == address_of(counters):
             _counters_at(at).next = counters.next
         at = _counters_at(at).next
-    _unlock()
+    release(_running().lock)
     clear(table_at(address_of(counters)))
 
 
@@ -144,7 +130,7 @@ def discard(counters: Counters) -> None:
 @routine
 def copy_accounts(counters: Counters, target: int, room: int) -> int:
     """Copy them if there is room, each with its share of the peak. Returns how many there are."""
-    _lock()
+    acquire(_running().lock)
     number = counters.room
     if number <= room:
         move_bytes(target, counters.accounts, number * _ACCOUNT_BYTES)
@@ -152,15 +138,15 @@ def copy_accounts(counters: Counters, target: int, room: int) -> int:
             account = _accounts_at(target, number)[line]
             if account.peak_number != counters.peak_number:
                 account.at_peak = account.live
-    _unlock()
+    release(_running().lock)
     return number
 
 
 @routine
 def before_fork() -> None:
-    _lock()
+    acquire(_running().lock)
 
 
 @routine
 def after_fork() -> None:
-    _unlock()
+    release(_running().lock)

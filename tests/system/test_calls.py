@@ -117,11 +117,11 @@ def test_sizes_past_32_bits_in_unchanged_code(pool):
 def test_the_process_ends_although_a_lost_thread_holds_the_lock():
     code = """
         import threading, numba, nballoc
-        from nballoc.kernels import tables, threads
+        from nballoc.kernels import spin_lock, tables
 
         @numba.njit(nogil=True)
         def hold(address):
-            threads.acquire(tables.heap_at(address))
+            spin_lock.acquire(tables.heap_at(address).lock)
 
         pool = nballoc.Pool()
         pool.empty(1)

@@ -1,8 +1,7 @@
 """What happens to a heap when a thread ends, the process forks, or the allocator closes."""
 
-from nballoc import system
 from nballoc.compiler.addresses import address_of
-from nballoc.compiler.atomics import atomic_load, atomic_store, compare_and_swap
+from nballoc.compiler.atomics import atomic_load, atomic_store
 from nballoc.compiler.decorators import kernel, routine, routine_for
 from nballoc.kernels import tables
 from nballoc.kernels.alloc.deallocate import return_block
@@ -14,6 +13,7 @@ from nballoc.kernels.heap.retention import discard_gaps, limit_free_pages
 from nballoc.kernels.heap.rows import drop_own_rows
 from nballoc.kernels.heap.sections import decommit_sections
 from nballoc.kernels.recording import catch_up, end_segment
+from nballoc.kernels.spin_lock import acquire, release
 from nballoc.kernels.tables import Heap, Thread, block_at, heap_at, process, thread_at
 from nballoc.kernels.threads import SHUT, guest, resume, stop, this_thread
 from nballoc.system import free
@@ -80,25 +80,19 @@ def on_thread_exit(record: int) -> None:
     free(record)
 
 
-@kernel
-def _lock_heap_list() -> None:
-    while not compare_and_swap(process(), "list_lock", 0, 1):
-        system.sleep(1)
-
-
 @routine
 def enlist(heap: Heap) -> None:
     """Add a new heap record to the list of the process, for good."""
-    _lock_heap_list()
+    acquire(process().list_lock)
     heap.next_heap = process().heaps
     atomic_store(process(), "heaps", address_of(heap))
-    atomic_store(process(), "list_lock", 0)
+    release(process().list_lock)
 
 
 @routine
 def before_fork() -> None:
     """Stop every heap, so that the child inherits none in the middle of a change."""
-    _lock_heap_list()
+    acquire(process().list_lock)
     address = process().heaps
     while address != 0:
         stop(heap_at(address))
@@ -111,7 +105,7 @@ def after_fork() -> None:
     while address != 0:
         resume(heap_at(address))
         address = heap_at(address).next_heap
-    atomic_store(process(), "list_lock", 0)
+    release(process().list_lock)
 
 
 @routine
