@@ -9,6 +9,7 @@ from nballoc.compiler.assumptions import Assumption, require
 from nballoc.compiler.decorators import compile_lock
 from nballoc.compiler.linking import link
 from nballoc.kernels.admin import lifecycle, statistics
+from nballoc.kernels.heap.rows import discard_spare_rows
 from nballoc.kernels.tables import PROCESS_TABLE
 
 _is_prepared = False
@@ -21,6 +22,7 @@ def prepare_process() -> None:
         require(Assumption.MEMINFO)
         # A finalizer must never compile.
         link(lifecycle.close, lifecycle.is_idle, lifecycle.vacate, system.decommit)
+        link(discard_spare_rows)
         system.order_accesses.call()
         link(statistics.count_blocks)  # wanted most when there is no memory left to compile it
         fork_handlers = lifecycle.before_fork, lifecycle.after_fork, lifecycle.after_fork_in_child

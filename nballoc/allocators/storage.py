@@ -47,6 +47,7 @@ class Storage:
         self.has_arrays: Callable[[], object] = lambda: None  # for an arena, which counts none
         self.turn = Turn()
         self._inherited = 0  # how many blocks
+        self._shed_below = 0  # allocated bytes at which the tables give up their unused pages
         self._record = HeapRecord()
         self.address, self.heap = self._record.address, self._record.heap
         try:
@@ -130,6 +131,8 @@ class Storage:
         self.is_owned = False
         if self.is_pool and is_small and not self.heap["debug"]:
             lingering.bequeath(self)
+        elif self.is_pool:
+            self._shed_below = INT64_MAX
         self.let_go()
 
     def _return_device(self) -> None:
@@ -147,12 +150,19 @@ class Storage:
             if self.heap["serial"] == self.serial:  # it has been passed on meanwhile
                 return
             if self.has_arrays() or not (self.heap["is_arena"] or self._is_idle()):
+                self._shed()
                 lingering.move_to_back(self)
                 return
             self._return_device()
         lingering.remove(self)
         if not self.is_owned:
             self._record.retire()
+
+    def _shed(self) -> None:
+        """It reads every row, so it waits each time until half of the bytes have gone."""
+        if (allocated := int(self.heap["allocated"])) < self._shed_below:
+            self._shed_below = allocated // 2
+            rows.discard_spare_rows(self.address)
 
     def _is_idle(self) -> bool:
         return not self.heap["allocated"] and bool(lifecycle.is_idle(self.address))

@@ -9,7 +9,16 @@ import pytest
 import nballoc
 from nballoc import AllocationError, Pool, use
 from tests.hooks.support import MAKERS, compiled_bytes, numpy_bytes
-from tests.support import GIB, IS_WINDOWS, KIB, MIB, address_space, needs_proc, resident
+from tests.support import (
+    GIB,
+    IS_WINDOWS,
+    KIB,
+    MIB,
+    address_space,
+    needs_own_memory,
+    needs_proc,
+    resident,
+)
 
 
 def random_program(random, cap):
@@ -82,6 +91,34 @@ def test_what_outlives_a_capped_block_holds_only_its_own_pages():
     del first, kept
     gc.collect()
     assert address_space() <= addresses
+
+
+def survivors_of_a_crowd(dies_inside):
+    with use(limit="1 GiB"):
+        crowd = [np.full(200, step) for step in range(70_000)]
+        kept = crowd[::10_000]
+        if dies_inside:
+            crowd.clear()
+    return kept
+
+
+@needs_proc
+@needs_own_memory
+@pytest.mark.slow
+@pytest.mark.parametrize("dies_inside", [False, True])
+def test_the_survivors_of_very_many_arrays_do_not_keep_their_tables(dies_inside):
+    survivors_of_a_crowd(dies_inside)
+    gc.collect()
+    memory = resident()
+    kept = [survivors_of_a_crowd(dies_inside) for _ in range(12)]
+    gc.collect()
+    assert resident() - memory < 24 * MIB  # the tables would be over 50 MiB
+    for arrays in kept:
+        arrays[3].resize(400, refcheck=False)
+        assert [each[199] for each in arrays] == list(range(0, 70_000, 10_000))
+        while arrays:
+            del arrays[len(arrays) // 2]
+            nballoc.allocators.lingering.reap()
 
 
 def test_an_inherited_array_counts_against_no_cap():

@@ -1,15 +1,17 @@
 """Rows of the tables: where they come from, and the ring that orders them by address."""
 
+from nballoc import system
 from nballoc.compiler.atomics import atomic_store
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import SCRAMBLE, index, unlikely
 from nballoc.kernels import tables
 from nballoc.kernels.ranges import commit_range
 from nballoc.kernels.tables import Heap, Row, Thread, block_at, extents_at, set_state
-from nballoc.kernels.threads import this_thread
+from nballoc.kernels.threads import resume, stop, this_thread
 
 _FIRST_ROWS = 1024
 _RUN = 128  # their extents fill 4 KiB, which is as far as a processor reads ahead
+_PAGE_ROWS = tables.PAGE // tables.HALF_BYTES  # so many fill whole pages of every table
 
 
 @routine
@@ -79,6 +81,28 @@ def drop_own_rows(heap: Heap, thread: Thread) -> None:
     while thread.next_row != thread.end_of_rows:
         thread.end_of_rows -= 1
         drop_row(heap, index(thread.end_of_rows))
+
+
+@kernel
+def _discard_rows(heap: Heap, first: int, end: int) -> None:
+    first = (first + _PAGE_ROWS - 1) & -_PAGE_ROWS
+    count = (end & -_PAGE_ROWS) - first
+    if count > 0:
+        system.discard(heap.extents + first * tables.HALF_BYTES, count * tables.HALF_BYTES)
+        system.discard(heap.links + first * tables.HALF_BYTES, count * tables.HALF_BYTES)
+        system.discard(heap.meminfos + first * tables.MEMINFO_BYTES, count * tables.MEMINFO_BYTES)
+
+
+@routine
+def discard_spare_rows(heap: Heap) -> None:
+    """Return their pages to the system, for a heap that will never allocate again. O(rows)."""
+    stop(heap)
+    heap.spare, first = 0, 1
+    for row in range(1, heap.row_count + 1):
+        if row == heap.row_count or tables.state_of(block_at(heap, row)) != tables.SPARE:
+            _discard_rows(heap, first, row)
+            first = row + 1
+    resume(heap)
 
 
 @kernel
