@@ -130,7 +130,8 @@ def run(kind, operations, seed):
     allocator.check()
     arena.check()
     assert damage == 0
-    assert allocator.stats().used_bytes == arena.stats().used_bytes == 0
+    for each in (allocator, arena):
+        assert (stats := each.stats()).used_bytes == 0, (kind, type(each), stats)
     assert allocator.alloc(_LIMIT).offset == 0
     print(numba.threading_layer())
 
