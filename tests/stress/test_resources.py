@@ -50,15 +50,14 @@ def read_gauges():
     return {name: read() for name, (read, _) in GAUGES.items()}
 
 
-def assert_no_growth(step, count, warm_up=100, **allowed):
+def assert_no_growth(step, count, warm_up=100):
     for number in range(warm_up):
         step(number)
     before = read_gauges()
     for number in range(count):
         step(number)
     growth = {name: value - before[name] for name, value in read_gauges().items()}
-    allowed = {name: noise for name, (_, noise) in GAUGES.items()} | allowed
-    assert all(growth[name] <= allowed[name] for name in GAUGES), growth
+    assert all(growth[name] <= noise for name, (_, noise) in GAUGES.items()), growth
 
 
 def make_and_drop(number):
@@ -125,7 +124,7 @@ def allocators_at_once(count):
     make_and_drop(0)
     # An arena's range is never unmapped, and serves a later arena only if it is long enough. The
     # default lengths vary in a crowded address space, so the stock takes some rounds to settle.
-    assert_no_growth(make_all, 2, warm_up=2 + count // 250, reservations=count // 500)
+    assert_no_growth(make_all, 2, warm_up=count // 100)
 
 
 @pytest.mark.skipif("UNDER_WINE" in os.environ, reason="Wine spends a byte on each reserved page")
