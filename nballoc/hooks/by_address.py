@@ -66,9 +66,10 @@ def heap_holding(address: int) -> int:
     found, least, each = 0, INT64_MAX, atomic_load(process(), "heaps")
     while each != 0:
         heap = heap_at(each)
-        rank = 2 * heap.size + (heap.page_map != 0)
-        if heap.directory and below(address - heap.base, heap.size) and rank < least:
-            found, least = each, rank
+        if heap.directory and below(address - heap.base, heap.size):
+            rank = 2 * heap.size + (heap.page_map != 0)
+            if rank < least:
+                found, least = each, rank
         each = heap.next_heap
     return found
 

@@ -25,6 +25,7 @@ from nballoc.kernels.alloc.allocate import SMALL_PAGES, allocate
 from nballoc.kernels.alloc.deallocate import deallocate
 from nballoc.kernels.alloc.watchers import meter, trace, untrace
 from nballoc.kernels.tables import ARRAY, block_at, heap_at, row_of
+from nballoc.units import INT64_MAX
 
 _HEADER = 24  # the heap, the handle, and a word that is made from the address
 _FIELDS = ("malloc", "free", "array_caller", "last_caller", "last_request")
@@ -59,7 +60,7 @@ def _from_target(nbytes: int) -> int:
 
 @routine
 def _malloc(nbytes: int) -> int:
-    if return_address() != _state().array_caller or not 0 <= nbytes < nbytes + _HEADER:
+    if return_address() != _state().array_caller or not 0 <= nbytes <= INT64_MAX - _HEADER:
         return call_pointer(_state().malloc, nbytes, 0, 0)
     address = _from_target(nbytes)
     if address != 0:

@@ -18,6 +18,7 @@ from nballoc.compiler.intrinsics import likely
 from nballoc.compiler.linking import link
 from nballoc.compiler.llvm import immortal
 from nballoc.compiler.trampoline import SWITCH, switch
+from nballoc.compiler.wrapping import wrapping_add
 from nballoc.hooks.early_code import reach_early_code
 from nballoc.hooks.numba_targets import numba_target
 from nballoc.hooks.targets import TargetRecord, must_fail, outcome, target_at
@@ -35,7 +36,8 @@ _ALLOCATOR_OFFSET = 8 * trampoline.MALLOC
 def _new_overaligned_array(target: TargetRecord, nbytes: int, alignment: int) -> int:
     """Its block has room to start the data further on."""
     flags = (target.flags & TENTATIVE) | SMALL_PAGES
-    address = new_array(heap_at(target.heap), target.serial, max(nbytes, nbytes + alignment), flags)
+    padded = max(nbytes, wrapping_add(nbytes, alignment))
+    address = new_array(heap_at(target.heap), target.serial, padded, flags)
     if address != 0:
         meminfo = meminfo_from(address)
         meminfo.data, meminfo.size = meminfo.data + -meminfo.data % alignment, nbytes

@@ -3,6 +3,7 @@
 from nballoc.compiler.addresses import address_of, words_at
 from nballoc.compiler.atomics import atomic_load, atomic_store
 from nballoc.compiler.decorators import routine
+from nballoc.compiler.wrapping import wrapping_add
 from nballoc.kernels.tables import QUEUE_LENGTH, QUEUE_OFFSET, Heap, process
 
 EVENTS = ("grow", "trim", "failure")
@@ -15,7 +16,7 @@ def post_event(heap: Heap, event: int, nbytes: int) -> None:
     if not process().listening:
         return
     if heap.queued - atomic_load(heap, "delivered") == QUEUE_LENGTH:
-        heap.overflow[event] += nbytes
+        heap.overflow[event] = wrapping_add(heap.overflow[event], nbytes)
         return
     slot = words_at(address_of(heap) + QUEUE_OFFSET + 16 * (heap.queued % QUEUE_LENGTH), 2)
     slot[0], slot[1] = event, nbytes

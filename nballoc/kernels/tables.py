@@ -27,6 +27,7 @@ from nballoc.compiler.decorators import kernel
 from nballoc.compiler.intrinsics import index
 from nballoc.compiler.meminfo import ALLOCATOR_FIELDS, MEMINFO_FIELDS
 from nballoc.compiler.split_records import SplitRecord, joining
+from nballoc.compiler.wrapping import wrapping_add
 from nballoc.kernels.spin_lock import LOCK
 
 CACHE_LINE = 64
@@ -336,7 +337,8 @@ def set_state(block: Block, state: int) -> None:
 
 @kernel
 def aligned(heap: Heap, nbytes: int) -> int:
-    return (nbytes + heap.mask) & ~heap.mask
+    """Negative if it does not fit in a word."""
+    return wrapping_add(nbytes, heap.mask) & ~heap.mask
 
 
 @kernel
@@ -357,7 +359,7 @@ def handle_of(heap: Heap, row: Row) -> int:
 @kernel
 def next_handle(handle: int) -> int:
     """The same block in its next generation."""
-    return (handle + GENERATION_STEP) & (NAME_MASK | ROW_MASK)
+    return wrapping_add(handle, GENERATION_STEP) & (NAME_MASK | ROW_MASK)
 
 
 @kernel

@@ -14,6 +14,7 @@ from nballoc.compiler.addresses import address_of
 from nballoc.compiler.atomics import atomic_load, atomic_store
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import likely, unlikely
+from nballoc.compiler.wrapping import wrapping_mul
 from nballoc.kernels import tables
 from nballoc.kernels.spin_lock import acquire, is_mine, release
 from nballoc.kernels.tables import Heap, Thread, thread_at
@@ -34,7 +35,7 @@ def guest(heap: Heap) -> Thread:
 
 @kernel
 def home_slot(heap: Heap) -> Thread:
-    offset = ((thread_identity() * _SPREAD) >> 25) & _SLOT_MASK
+    offset = (wrapping_mul(thread_identity(), _SPREAD) >> 25) & _SLOT_MASK
     return thread_at(address_of(heap) + tables.GUEST_OFFSET + tables.SLOT_BYTES + offset)
 
 

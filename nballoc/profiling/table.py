@@ -10,6 +10,7 @@ import numpy as np
 from nballoc.compiler.addresses import address_of, array_at, record_at
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import SCRAMBLE, unlikely
+from nballoc.compiler.wrapping import wrapping_mul
 from nballoc.system import calloc, free
 
 ENTRY = np.dtype([(name, np.int64) for name in ("key", "first", "second", "_")], align=True)
@@ -24,7 +25,7 @@ _ENTRY_SHIFT, _FIRST_ROOM = ENTRY.itemsize.bit_length() - 1, 256
 
 @kernel
 def _home(table: Table, key: int) -> int:
-    return ((key * SCRAMBLE) >> 24) & (table.room - 1)
+    return (wrapping_mul(key, SCRAMBLE) >> 24) & (table.room - 1)
 
 
 @kernel

@@ -4,6 +4,7 @@ from nballoc.compiler.addresses import bytes_at
 from nballoc.compiler.atomics import atomic_load
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import below, index
+from nballoc.compiler.wrapping import wrapping_sub
 from nballoc.kernels import tables
 from nballoc.kernels.alloc import slabs
 from nballoc.kernels.alloc.thread_cache import cached_size
@@ -94,7 +95,7 @@ def _check_ring(heap: Heap) -> int:
             return LINKS
         if state == tables.SPARE:
             return STATES
-        is_inside = below(block.size - 1, heap.size - offset)
+        is_inside = below(wrapping_sub(block.size, 1), heap.size - offset)
         if block.offset != offset or (block.size & heap.mask) or not is_inside:
             return TILING
         if state == tables.GAP and state_of(block_at(heap, before)) == tables.GAP:

@@ -8,6 +8,7 @@ handle is negative, and has its slot in the place of a size class. All here need
 
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import bit_count, index, likely, lowest_bit
+from nballoc.compiler.wrapping import wrapping_sub
 from nballoc.kernels import tables
 from nballoc.kernels.alloc.carving import carve_rarely
 from nballoc.kernels.heap.coalesce import coalesce_rarely
@@ -135,7 +136,7 @@ def pack(heap: Heap, thread: Thread, nbytes: int, with_header: int) -> int:
     if row == 0 or not fits_cap(heap, stride_of(slab)):
         return 0
     slot = lowest_bit(slab.label)
-    slab.label &= slab.label - 1
+    slab.label &= wrapping_sub(slab.label, 1)
     slab.nbytes += stride_of(slab) - header_of(slab)
     heap.vacant -= stride_of(slab)
     if slab.label == 0:

@@ -15,6 +15,7 @@ from nballoc.compiler.addresses import fill_bytes
 from nballoc.compiler.atomics import atomic_load, atomic_store
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import SCRAMBLE, below, index, likely
+from nballoc.compiler.wrapping import wrapping_add, wrapping_mul, wrapping_sub
 from nballoc.kernels import threads
 from nballoc.kernels.alloc.allocate import TENTATIVE, ZEROED
 from nballoc.kernels.arena.stacks import end_lease, grow_stack, poison_above_mark, unwind
@@ -32,7 +33,7 @@ _NO_NAME = -(2**63)  # names are positive
 
 @kernel
 def _lease_for(serial: int) -> int:
-    return thread_identity() ^ (serial * SCRAMBLE)
+    return thread_identity() ^ wrapping_mul(serial, SCRAMBLE)
 
 
 @kernel
@@ -89,7 +90,7 @@ def _bump_locked(heap: Heap, serial: int, nbytes: int, flags: int) -> int:
 
 @kernel
 def _has_room(thread: Thread, nbytes: int) -> bool:
-    return likely(below(nbytes - 1, thread.live_end - thread.live_top))
+    return likely(below(wrapping_sub(nbytes, 1), thread.live_end - thread.live_top))
 
 
 @routine
@@ -139,9 +140,10 @@ def _push_mark(heap: Heap, thread: Thread) -> int:
         if marks == 0:
             return fail(SYSTEM, room * MARK_BYTES, 0)
         if count == 0:
-            thread.last_mark += (heap.row_salt + thread.owner) * SCRAMBLE
+            salt = wrapping_mul(heap.row_salt ^ thread.owner, SCRAMBLE)
+            thread.last_mark = wrapping_add(thread.last_mark, salt)
         thread.marks, thread.mark_room = marks, room
-    thread.last_mark = (thread.last_mark + _STEP) & _COUNTER_MASK
+    thread.last_mark = wrapping_add(thread.last_mark, _STEP) & _COUNTER_MASK
     thread.mark_count = count + 1
     mark = marks_at(thread.marks, count + 1)[count]
     mark.name, mark.top, mark.chunk = thread.last_mark | (count + 1), thread.top, thread.chunk
@@ -174,7 +176,7 @@ def mark(heap: Heap, serial: int) -> int:
 @kernel
 def _find_mark(thread: Thread, name: int) -> int:
     """The chunk that a mark lies in, or -1 if it is not on this thread's stack."""
-    position, count = index(name - 1), thread.mark_count
+    position, count = index(wrapping_sub(name, 1)), thread.mark_count
     if position < count and marks_at(thread.marks, count)[position].name == name:
         return marks_at(thread.marks, count)[position].chunk
     return -1

@@ -86,8 +86,10 @@ def purge(heap: Heap, keep: int) -> None:
 @kernel
 def make_way(heap: Heap) -> None:
     """Call this under the lock, after `touch` has found clean pages and before they are used."""
+    if not heap.grace:
+        return
     slack = heap.allowance + min(heap.busiest, heap.needed) // _SLACK_SHARE
-    if heap.grace and heap.dirty > max(heap.make_way_at, heap.busiest + slack):
+    if heap.dirty > max(heap.make_way_at, heap.busiest + slack):
         refaulted = heap.refaulted
         purge(heap, heap.busiest + slack - heap.allocated)
         heap.refaulted = refaulted

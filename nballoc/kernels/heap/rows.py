@@ -4,6 +4,7 @@ from nballoc import system
 from nballoc.compiler.atomics import atomic_store
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.intrinsics import SCRAMBLE, index, unlikely
+from nballoc.compiler.wrapping import wrapping_mul
 from nballoc.kernels import tables
 from nballoc.kernels.ranges import commit_range
 from nballoc.kernels.tables import Heap, Row, Thread, block_at, extents_at, set_state
@@ -41,8 +42,8 @@ def _add_rows(heap: Heap, thread: Thread) -> None:
     takes_run = heap.crowded and heap.largest_cached and thread.attached and thread.owner
     end = min((first | (_RUN - 1)) + 1 if takes_run else first + 1, heap.rows_committed)
     for row in range(first, end):
-        generation = ((heap.row_salt + row) * SCRAMBLE) & tables.NAME_MASK & ~tables.CLASS_MASK
-        extents_at(heap.extents, end)[row].stamp = generation
+        scrambled = wrapping_mul(heap.row_salt ^ row, SCRAMBLE)
+        extents_at(heap.extents, end)[row].stamp = scrambled & tables.NAME_MASK & ~tables.CLASS_MASK
     thread.next_row, thread.end_of_rows = first, end
     atomic_store(heap, "row_count", end)
 

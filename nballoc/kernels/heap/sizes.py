@@ -4,6 +4,7 @@ import numpy as np
 
 from nballoc.compiler.decorators import kernel
 from nballoc.compiler.intrinsics import highest_bit, index
+from nballoc.compiler.wrapping import wrapping_sub
 from nballoc.kernels.tables import Row
 
 BIN_BITS = 5  # 32 bins for each doubling
@@ -25,8 +26,9 @@ def bin_of(size: int, shift: int) -> Row:
 @kernel
 def class_of(nbytes: int) -> Row:
     """The size class of a request, rounding up. Never 0; sizes below 1 get unused classes."""
-    zeros = 63 - highest_bit((nbytes - 1) | _CLASS_FLOOR)
-    leading_bits = np.int64(np.uint64((nbytes - 1) << zeros) >> np.uint64(63 - CLASS_BITS))
+    last = wrapping_sub(nbytes, 1)
+    zeros = 63 - highest_bit(last | _CLASS_FLOOR)
+    leading_bits = np.int64(np.uint64(last << zeros) >> np.uint64(63 - CLASS_BITS))
     return index(leading_bits + 1 + ((_MOST_ZEROS - zeros) << CLASS_BITS))
 
 

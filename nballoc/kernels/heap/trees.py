@@ -6,13 +6,14 @@ the number of gaps in the bin. The sentinel's `parent` is scratch: writing it sa
 
 from nballoc.compiler.decorators import kernel
 from nballoc.compiler.intrinsics import index
+from nballoc.compiler.wrapping import wrapping_mul
 from nballoc.kernels.tables import Block, Heap, Row, block_at
 
 
 @kernel
 def priority(row: Row) -> Row:
-    mixed = (row * 0x9E3779B1) & 0xFFFFFFFF
-    return index((mixed ^ (mixed >> 15)) * 0x2C1B3C6D)
+    mixed = wrapping_mul(row, 0x9E3779B1) & 0xFFFFFFFF
+    return index(wrapping_mul(mixed ^ (mixed >> 15), 0x2C1B3C6D))
 
 
 @kernel

@@ -6,6 +6,7 @@ again, so most dead ends would otherwise be explored many times. A state is know
 
 from nballoc.compiler.decorators import kernel
 from nballoc.compiler.intrinsics import SCRAMBLE
+from nballoc.compiler.wrapping import wrapping_add, wrapping_mul
 from nballoc.planning.packing.state import State
 
 _STIR = 0x1B873593CC9E2D51
@@ -16,9 +17,10 @@ def state_hash(state: State) -> int:
     total = 0
     for each in range(state.open_count):
         buffer = state.open[each]
-        mixed = (state.rest[buffer] + (2 * buffer + state.banned[buffer] + 1) * _STIR) * SCRAMBLE
-        mixed = (mixed ^ (mixed >> 29)) * _STIR
-        total += mixed ^ (mixed >> 32)
+        mixed = wrapping_mul(2 * buffer + state.banned[buffer] + 1, _STIR)
+        mixed = wrapping_mul(wrapping_add(state.rest[buffer], mixed), SCRAMBLE)
+        mixed = wrapping_mul(mixed ^ (mixed >> 29), _STIR)
+        total = wrapping_add(total, mixed ^ (mixed >> 32))
     return total
 
 
