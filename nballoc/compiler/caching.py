@@ -52,12 +52,13 @@ KERNEL_SOURCES = ("kinds.py", "units.py", "compiler", "system", "kernels")
 @functools.cache
 def _machine() -> tuple[Any, ...]:
     """What Numba compiles for, found without making its compiler."""
-    host = (
+    name, features = config.CPU_NAME, config.CPU_FEATURES
+    return (
         binding.get_process_triple(),
-        binding.get_host_cpu_name(),
-        codegen.get_host_cpu_features(),
+        binding.get_host_cpu_name() if name is None else name,
+        codegen.get_host_cpu_features() if features is None else features,
+        binding.llvm_version_info,
     )
-    return *host, config.CPU_NAME, config.CPU_FEATURES, binding.llvm_version_info
 
 
 class _ReadOnlyInstall(caching.CacheImpl._locator_classes[1]):

@@ -13,9 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from llvmlite import binding
+from numba.core import codegen
 
 import nballoc
 
+from .. import overflows
 from ..conftest import ALL_ALLOCATORS
 from ..support import IS_LINUX, MIB, ROOT, allow_only, call_of, isolated, needs_ulimit, python
 from . import traffic, workout
@@ -136,7 +139,8 @@ def test_a_read_only_install_uses_the_kernels_beside_it(tmp_path):
     assert run_read_only(tmp_path, count_compilations) == "0\n"
 
 
-def work_with_bounds_checks(operations, seed):
+def work_with_checks(operations, seed):
+    overflows.watch()
     for make in ALL_ALLOCATORS.values():
         workout.inspect(make())
     workout.use_pieces(nballoc.Allocator())
@@ -146,7 +150,22 @@ def work_with_bounds_checks(operations, seed):
         traffic.run_all(operations, seed)
 
 
-def test_bounds_checks(effort, seed, tmp_path_factory):
-    """Numba's cache ignores the setting, so the tests' own functions need another folder."""
+def test_no_index_is_out_of_bounds_and_no_sum_overflows(effort, seed, tmp_path_factory):
+    """Numba's cache knows of neither check, so all is compiled into another folder."""
     cache = {"NUMBA_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
-    isolated(work_with_bounds_checks, effort(0, 10**7), seed, NUMBA_BOUNDSCHECK="1", **cache)
+    isolated(work_with_checks, effort(0, 10**7), seed, NUMBA_BOUNDSCHECK="1", **cache)
+
+
+def compile_on(host):
+    binding.get_host_cpu_name = lambda: host
+    codegen.get_host_cpu_features = lambda: f"+{host}"
+    assert nballoc.system.clock() > 0
+
+
+def test_a_generic_cache_serves_another_processor(tmp_path):
+    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    caches = []
+    for host in ("znver4", "skylake"):
+        isolated(compile_on, host, **settings)
+        caches.append({path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")})
+    assert caches[0] == caches[1] != {}
