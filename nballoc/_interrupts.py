@@ -1,14 +1,23 @@
 """Work that Ctrl-C cannot cut short.
 
 Python raises `KeyboardInterrupt` as a function starts, after a call, and at the end of a loop's
-body. So a `finally` block can be left halfway.
+body. So a `finally` block can be left halfway, and the result of a call can be lost. But
+assignments with no call between them happen all or not at all, together with a call into C that
+follows them.
 """
 
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import starmap
 from types import FrameType
+from typing import Any
+
+
+def call_into(results: list[Any], function: Callable[..., Any], *arguments: object) -> None:
+    """Call a C function and append its result, which no interrupt can come between."""
+    results.extend(starmap(function, [arguments]))
 
 
 @contextmanager

@@ -36,10 +36,12 @@ def _living() -> list["BaseAllocator"]:
     return [each for reference in by_serial.valuerefs() if (each := reference()) is not None]
 
 
-def _abandon(storage: Storage, queue: EventQueue) -> None:
+def _abandon(storage: Storage, serial: int, queue: EventQueue) -> None:
+    if storage.heap["identity"] != serial:  # `reap` was quicker, and the heap has a new allocator
+        return
     queue.collect()
     lost = failures.describe_lost_error(storage.heap)
-    storage.abandon()
+    storage.let_go()
     if lost:
         warnings.warn(lost, RuntimeWarning, stacklevel=1)
 
@@ -80,7 +82,7 @@ class BaseAllocator(ctypes.Structure):
         limit = None if limit is None else units.parse_bytes(limit, "limit")
         step = round_up(min(step, INT64_MAX // 2), alignment)
         settings |= {"step": step, "may_grow": 1, "is_capped": limit is not None}
-        storage = storage_for(device, limit, alignment, **settings)
+        storage = storage_for(self, device, limit, alignment, **settings)
         self._storage, self._heap = storage, storage.heap
         self._address, self._serial = storage.address, storage.serial
         self._base, self._limit = int(self._heap["base"]), int(self._heap["limit"])
@@ -88,7 +90,7 @@ class BaseAllocator(ctypes.Structure):
         self._is_capped = limit is not None or not self._heap["page_map"]
         self._name = f"{type(self).__name__.lower()}-{self._serial}" if name is None else name
         self._events = EventQueue(self._address, self._name)
-        weakref.finalize(self, _abandon, storage, self._events).atexit = False
+        weakref.finalize(self, _abandon, storage, self._serial, self._events).atexit = False
         by_serial[self._serial] = self
 
     @property

@@ -9,9 +9,18 @@ from typing import Any
 
 _FEW = 8
 
+_all: dict[Any, None] = {}  # also those of open allocators
 _pools: dict[Any, None] = {}  # those that were looked at longest ago come first
 _others: dict[Any, None] = {}
 _estates: dict[Any, None] = {}  # the pools whose heap a new pool may take over, oldest first
+
+
+def enrol(storage: Any) -> None:
+    _all[storage] = None
+
+
+def forget(storage: Any) -> None:
+    _all.pop(storage, None)
 
 
 def add(storage: Any) -> None:
@@ -45,9 +54,10 @@ def reap_some() -> None:
 
 
 def reap() -> None:
-    """Unmap the allocators whose last array has died."""
-    for storage in [*_others.copy(), *_pools.copy()]:
-        storage.let_go()
+    """Unmap the allocators whose last array has died, and finish what Ctrl-C has cut short."""
+    for storage in _all.copy():
+        if storage in _pools or storage in _others or storage.owner() is None:
+            storage.let_go()
 
 
 def move_to_back(storage: Any) -> None:

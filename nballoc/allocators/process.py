@@ -22,7 +22,7 @@ def prepare_process() -> None:
         require(Assumption.MEMINFO)
         # A finalizer must never compile.
         link(lifecycle.close, lifecycle.is_idle, lifecycle.vacate, system.decommit)
-        link(discard_spare_rows)
+        link(discard_spare_rows, system.discard)
         system.order_accesses.call()
         link(statistics.count_blocks)  # wanted most when there is no memory left to compile it
         fork_handlers = lifecycle.before_fork, lifecycle.after_fork, lifecycle.after_fork_in_child

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nballoc._interrupts import call_into, deferring_ctrl_c
 from nballoc.devices.base import Region
 from nballoc.kernels import tables
 from nballoc.kernels.admin import lifecycle
@@ -18,18 +19,31 @@ _KEPT_BYTES = tables.CACHE_LINE  # the fields of a heap record that outlive an a
 _spare: list[int] = []
 
 
+def _add_spare() -> None:
+    lifecycle.enlist.link()
+    with deferring_ctrl_c():
+        lifecycle.enlist(address := mapping.zeroed(tables.HEADER_BYTES))
+        _spare.append(address)
+
+
 class HeapRecord:
-    """`heap` is the record, as a structured scalar that writes through."""
+    """Its owner stores it first, and only then calls `obtain`, as for a `Reservation`."""
 
     def __init__(self) -> None:
-        try:
-            address = _spare.pop()
-        except IndexError:
-            address = mapping.zeroed(tables.HEADER_BYTES)
-            lifecycle.enlist(address)
+        self.address = 0
+        self.heap: Any = None  # the record, as a structured scalar that writes through
+        self._taken: list[int] = []
+        self._ranges: dict[int, mapping.Reservation] = {}  # all but the device
+
+    def obtain(self) -> None:
+        while not self._taken:
+            try:
+                call_into(self._taken, _spare.pop)
+            except IndexError:
+                _add_spare()
+        address = self._taken[0]
         view(address, np.dtype(np.uint8), HEAP.itemsize + THREAD.itemsize)[_KEPT_BYTES:] = 0
         self.address, self.heap = address, view(address, HEAP)[0]
-        self._ranges: dict[int, int] = {}  # the address of each but the device
 
     def describe(self, region: Region, alignment: int, has_directory: bool) -> None:
         """Reserve the tables for a device, and set the fields that never change."""
@@ -61,27 +75,27 @@ class HeapRecord:
         )
 
     def set(self, **fields: Any) -> None:
-        for name, value in fields.items():
-            self.heap[name] = value
+        """In this order, and in one step that Ctrl-C cannot split."""
+        list(map(self.heap.__setitem__, fields, fields.values()))
+
+    def committed(self, which: int) -> int:
+        return 0 if self.heap is None else int(self.heap["committed"][which])
 
     def reserve(self, which: int, nbytes: int) -> int:
-        self.take_committed(which)  # Ctrl-C may have cut the release of an earlier one short
-        self._ranges[which] = address = mapping.reserve(nbytes)
-        return address
+        self.release(which)  # Ctrl-C may have cut the release of an earlier one short
+        self.heap["committed"].data[which] = 0  # assigning to this makes no temporary array
+        self._ranges[which] = mapping.Reservation()
+        return self._ranges[which].obtain(nbytes)
 
     def release(self, which: int) -> None:
         if which in self._ranges:
-            mapping.release(self._ranges.pop(which), self.take_committed(which))
-
-    def take_committed(self, which: int) -> int:
-        committed = self.heap["committed"].data  # assigning to this makes no temporary array
-        nbytes, committed[which] = committed[which], 0
-        return int(nbytes)
+            self._ranges[which].committed = self.committed(which)
+            self._ranges[which].release()
+            del self._ranges[which]
 
     def retire(self) -> None:
         """Unmap the tables, and leave the record to a later allocator."""
         for which in list(self._ranges):
             self.release(which)
-        address, self.address = self.address, 0
-        if address:
-            _spare.append(address)
+        taken, self._taken, self.heap = self._taken, [], None
+        _spare.extend(taken)

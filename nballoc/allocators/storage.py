@@ -3,10 +3,14 @@
 They go in three steps. `close` frees all but the arrays. The device goes when the last array
 has died. The tables and the heap record go when the allocator object has died as well.
 Until then a new pool may take a dead pool's storage over, with the arrays that are still in it.
+
+Ctrl-C can arrive anywhere, even in a finalizer. So `lingering` lists each storage from before it
+holds anything until after it holds nothing, and `let_go` may be repeated until it gets through.
 """
 
 import ctypes
 import itertools
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
@@ -38,40 +42,47 @@ _serials = itertools.count(1)
 class Storage:
     """`heap` is the heap record, as a structured scalar that writes through."""
 
-    def __init__(self, device: Device, limit: int | None, alignment: int, **settings: int) -> None:
+    address: int
+    heap: Any
+
+    def __init__(self, owner: object, device: Device) -> None:
         self.device = device
         self.is_pool = isinstance(device, PoolDevice)
         self.serial = next(_serials)
         self.region: Region | None = None
-        self.is_owned = True  # the allocator object is alive
+        self.owner: Callable[[], object] = weakref.ref(owner)  # the allocator object
+        self.is_abandoned = False  # it has been closed after the death of that
         self.has_arrays: Callable[[], object] = lambda: None  # for an arena, which counts none
         self.turn = Turn()
         self._inherited = 0  # how many blocks
         self._shed_below = 0  # allocated bytes at which the tables give up their unused pages
         self._record = HeapRecord()
-        self.address, self.heap = self._record.address, self._record.heap
+        lingering.enrol(self)
+
+    def open(self, limit: int | None, alignment: int, settings: dict[str, int]) -> None:
         try:
-            self.region = region = device._lend(limit, alignment)
+            self._record.obtain()
+            self.address, self.heap = self._record.address, self._record.heap
+            self.region = region = self.device._lend(self, limit, alignment)
             self._record.describe(
                 region, alignment, region.has_bytes and "is_arena" not in settings
             )
-            self._configure(region, settings)
-            if not (
-                rows.grow_tables(self.address) and growth.grow_device(self.address, region.size)
-            ):
+            if not rows.grow_tables(self.address):
                 raise OSError("cannot commit the first rows of the tables")
-            self.heap["identity"] = self.heap["serial"] = self.serial
+            self._configure(region, settings)
+            if not growth.grow_device(self.address, region.size):
+                raise OSError("cannot commit the tables for the device")
         except BaseException as error:
             nbytes = 0 if self.region else limit or 0
-            self._return_device()
-            self._record.retire()
+            self.owner = lambda: None  # a traceback may keep the allocator object for long
+            self.let_go()
             if isinstance(error, OSError):
                 refusal = AllocationError(nbytes, 0, 0, limit or 0, "system")
                 raise refusal._explained(mapping.explain_refusal(nbytes)) from error
             raise
 
     def _configure(self, region: Region, settings: dict[str, int]) -> None:
-        """Set what may differ between the pools that have one heap in turn."""
+        """Set what may differ between the pools that have one heap in turn, and open the heap."""
         defaults = {
             "limit": region.limit,
             "largest_request": min(region.limit, region.largest_request),
@@ -80,21 +91,22 @@ class Storage:
             "least_alignment": self.heap["mask"] + 1,
             "allowance": INT64_MAX,
         }
-        self._record.set(**(defaults | settings))
+        self._record.set(**(defaults | settings), identity=self.serial, serial=self.serial)
 
-    def pass_on(self, limit: int | None, alignment: int, settings: dict[str, int]) -> bool:
+    def pass_on(
+        self, owner: object, limit: int | None, alignment: int, settings: dict[str, int]
+    ) -> bool:
         """Serve a new pool, if this is a dead pool's storage that suits it."""
         region = self.region
-        if self.is_owned or region is None or self.heap["mask"] != alignment - 1:
+        if not self.is_abandoned or region is None or self.heap["mask"] != alignment - 1:
             return False
         if settings["debug"] or region.span < PoolDevice.span_for(limit) // 2:
             return False
+        self.owner, self.is_abandoned, self.serial = weakref.ref(owner), False, next(_serials)
         lingering.remove(self)
-        self.is_owned, self.serial = True, next(_serials)
         self.region = PoolDevice.region_for(region.address, region.span, limit, alignment)
         self._inherited = inheritance.inherit_blocks(self.address)
         self._configure(self.region, settings)
-        self.heap["identity"] = self.heap["serial"] = self.serial
         return True
 
     def is_inherited(self, offset: int) -> bool:
@@ -124,39 +136,42 @@ class Storage:
                 lingering.add(self)
         self.let_go()
 
-    def abandon(self) -> None:
-        lifecycle.close(self.address, self.serial)
-        is_small = self._inherited < _MOST_INHERITED and self.heap["row_count"] < _MOST_ROWS
-        lingering.add(self)
-        self.is_owned = False
-        if self.is_pool and is_small and not self.heap["debug"]:
-            lingering.bequeath(self)
-        elif self.is_pool:
-            self._shed_below = INT64_MAX
-        self.let_go()
-
-    def _return_device(self) -> None:
-        region, self.region = self.region, None
-        if region is not None and lifecycle.vacate(self.address):
-            committed = max(region.committed, self._record.take_committed(tables.DEVICE))
-            self.device._close_region(region._replace(committed=committed))
-
     def let_go(self) -> None:
         """Unmap what can be unmapped by now."""
         self.turn.run_unless_taken(self._let_go)
 
     def _let_go(self) -> None:
-        if self.region is not None:
-            if self.heap["serial"] == self.serial:  # it has been passed on meanwhile
-                return
-            if self.has_arrays() or not (self.heap["is_arena"] or self._is_idle()):
-                self._shed()
-                lingering.move_to_back(self)
-                return
-            self._return_device()
+        if self.owner() is None and not self.is_abandoned:
+            self._abandon()
+        if self.region is not None and not self._vacate():
+            lingering.move_to_back(self)
+            return
+        self.device._take_back(self, self._record.committed(tables.DEVICE))
         lingering.remove(self)
-        if not self.is_owned:
+        if self.is_abandoned:
             self._record.retire()
+            lingering.forget(self)
+
+    def _abandon(self) -> None:
+        lingering.add(self)
+        if self.region is not None and self.heap["identity"]:  # it has been open
+            lifecycle.close(self.address, self.serial)
+            is_small = self._inherited < _MOST_INHERITED and self.heap["row_count"] < _MOST_ROWS
+            if self.is_pool and is_small and not self.heap["debug"]:
+                lingering.bequeath(self)
+            elif self.is_pool:
+                self._shed_below = INT64_MAX
+        self.is_abandoned = True
+
+    def _vacate(self) -> bool:
+        """Give up the region, unless it is still in use."""
+        if self.heap["serial"] == self.serial:  # it has been passed on meanwhile
+            return False
+        if self.has_arrays() or not (self.heap["is_arena"] or self._is_idle()):
+            self._shed()
+        elif lifecycle.vacate(self.address):
+            self.region = None
+        return self.region is None
 
     def _shed(self) -> None:
         """It reads every row, so it waits each time until half of the bytes have gone."""
@@ -169,12 +184,16 @@ class Storage:
 
 
 @unhooked
-def storage_for(device: Device, limit: int | None, alignment: int, **settings: int) -> Storage:
+def storage_for(
+    owner: object, device: Device, limit: int | None, alignment: int, **settings: int
+) -> Storage:
     prepare_process()
     for setting in filter(settings.get, settings):
         link_feature(setting)
     lingering.reap_some()
     for estate in lingering.estates() if isinstance(device, PoolDevice) else ():
-        if estate.turn.run_unless_taken(partial(estate.pass_on, limit, alignment, settings)):
+        if estate.turn.run_unless_taken(partial(estate.pass_on, owner, limit, alignment, settings)):
             return cast(Storage, estate)
-    return Storage(device, limit, alignment, **settings)
+    storage = Storage(owner, device)
+    storage.open(limit, alignment, settings)
+    return storage

@@ -29,25 +29,24 @@ class Device(abc.ABC):
     def __init__(self) -> None:
         self._claim: dict[str, object] = {}
 
-    def _lend(self, limit: int | None, alignment: int) -> Region:
-        token = object()
-        if self._claim.setdefault("user", token) is not token:
+    def _lend(self, user: object, limit: int | None, alignment: int) -> Region:
+        """However this ends, the user must call `_take_back`."""
+        if self._claim.setdefault("user", user) is not user:
             raise ValueError(
                 "this device already serves an allocator; "
                 "close that one and drop its arrays first, or make another device"
             )
-        try:
-            return self._open(limit, alignment)
-        except BaseException:
-            self._claim.clear()
-            raise
+        return self._open(limit, alignment)
 
-    def _close_region(self, region: Region) -> None:
-        self._close(region)
-        self._claim.clear()
+    def _take_back(self, user: object, committed: int) -> None:
+        """`committed` counts the bytes at the start of the region. A second call is harmless."""
+        if self._claim.get("user") is user:
+            self._close(committed)
+            self._claim.clear()
 
     @abc.abstractmethod
     def _open(self, limit: int | None, alignment: int) -> Region: ...
 
     @abc.abstractmethod
-    def _close(self, region: Region) -> None: ...
+    def _close(self, committed: int) -> None:
+        """Undo as much as `_open` has done and no earlier call has undone."""

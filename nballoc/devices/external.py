@@ -46,7 +46,7 @@ class ExternalDevice(Device):
         size -= size % alignment
         return Region(start, size, size, size, has_bytes=self.kind == "cpu")
 
-    def _close(self, region: Region) -> None:
+    def _close(self, committed: int) -> None:
         self._export = None
 
 

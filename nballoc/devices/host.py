@@ -3,8 +3,10 @@
 from contextlib import suppress
 
 from nballoc import system
+from nballoc._interrupts import call_into
 from nballoc.devices.base import Device, Region
 from nballoc.system import mapping
+from nballoc.system.mapping import Reservation
 from nballoc.units import round_up
 
 _LEFT = 128 << 20
@@ -17,6 +19,10 @@ class HostDevice(Device):
     It asks for huge pages unless `NUMPY_MADVISE_HUGEPAGE` is 0.
     """
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._ranges: list[Reservation] = []  # at most one
+
     def __repr__(self) -> str:
         return "HostDevice()"
 
@@ -27,15 +33,24 @@ class HostDevice(Device):
                 mapping.machine_memory(), mapping.fair_share(), max(spare - _LEFT, spare // 4)
             )
         limit -= limit % alignment
-        return self._reserve(limit, alignment)._replace(
-            limit=limit, span=limit, owns_pages=True, largest_request=mapping.largest_request()
+        return Region(
+            self._reserve(limit, alignment),
+            limit,
+            limit,
+            owns_pages=True,
+            largest_request=mapping.largest_request(),
+            committed=self._ranges[0].committed,
         )
 
-    def _reserve(self, nbytes: int, alignment: int) -> Region:
-        return Region(mapping.reserve(nbytes, alignment), nbytes, nbytes)
+    def _reserve(self, nbytes: int, alignment: int) -> int:
+        self._ranges.append(Reservation())
+        return self._ranges[0].obtain(nbytes, alignment)
 
-    def _close(self, region: Region) -> None:
-        mapping.release(region.address, region.committed)
+    def _close(self, committed: int) -> None:
+        for each in self._ranges:
+            each.committed = committed
+            each.release()
+        self._ranges.clear()
 
 
 class PoolDevice(HostDevice):
@@ -43,7 +58,7 @@ class PoolDevice(HostDevice):
 
     def _open(self, limit: int | None, alignment: int) -> Region:
         span = self.span_for(limit)
-        return self.region_for(mapping.reserve(span, alignment), span, limit, alignment)
+        return self.region_for(self._reserve(span, alignment), span, limit, alignment)
 
     @staticmethod
     def span_for(limit: int | None) -> int:
@@ -65,7 +80,7 @@ class PoolDevice(HostDevice):
         )
 
 
-_retired: list[Region] = []
+_retired: dict[int, Reservation] = {}  # by address
 
 
 class ArenaDevice(HostDevice):
@@ -74,16 +89,19 @@ class ArenaDevice(HostDevice):
     A later arena takes the addresses over. Each has room for any likely limit.
     """
 
-    def _reserve(self, nbytes: int, alignment: int) -> Region:
-        for region in _retired[::-1]:
-            if region.span >= nbytes and region.address % alignment == 0:
-                with suppress(ValueError):  # another thread was quicker
-                    _retired.remove(region)
-                    self._span = region.span
-                    return region
-        self._span = max(nbytes, min(mapping.machine_memory(), mapping.fair_share()))
-        return super()._reserve(self._span, alignment)
+    def _reserve(self, nbytes: int, alignment: int) -> int:
+        for address, retired in reversed(_retired.copy().items()):
+            if retired.nbytes >= nbytes and address % alignment == 0:
+                with suppress(KeyError):  # another thread was quicker
+                    call_into(self._ranges, _retired.pop, address)
+                    return address
+        roomy = min(mapping.machine_memory(), mapping.fair_share())
+        return super()._reserve(max(nbytes, roomy), alignment)
 
-    def _close(self, region: Region) -> None:
-        system.discard(region.address, region.committed)
-        _retired.append(region._replace(span=self._span))
+    def _close(self, committed: int) -> None:
+        for each in self._ranges:
+            each.committed = max(each.committed, committed)
+            if each.committed:
+                system.discard(each.address, each.committed)
+                _retired[each.address], self._ranges = each, []
+        super()._close(0)  # no array has ever pointed into it

@@ -23,7 +23,7 @@ class SharedDevice(Device):
     def __init__(self) -> None:
         shared_memory.require_shared_memory()
         super().__init__()
-        self._descriptor = -1
+        self._range, self._descriptor = mapping.Reservation(), -1
         self._users: dict[int, int] = {}  # stripe -> the committed ranges that touch it
         self._idle: dict[int, None] = {}  # stripes with pages and without users, oldest first
 
@@ -37,19 +37,21 @@ class SharedDevice(Device):
             )
         limit -= limit % alignment
         length = round_up(max(limit, 1), _STRIPE)
-        address = mapping.reserve(length, alignment)
-        region = Region(address, limit, length, limit, largest_request=mapping.largest_request())
+        self._range = mapping.Reservation()
+        address = self._range.obtain(length, alignment)
         try:
+            self._range.committed = length  # to unmap too much is harmless
             self._descriptor = system.native.map_new_file(address, length)
-        except BaseException:
-            mapping.release(address)
+        except OSError:  # unless something else is mapped there
+            self._range.committed = 0
             raise
-        return region
+        return Region(address, limit, length, limit, largest_request=mapping.largest_request())
 
-    def _close(self, region: Region) -> None:
-        mapping.release(region.address, region.span)
-        os.close(self._descriptor)
-        self._descriptor, self._users, self._idle = -1, {}, {}
+    def _close(self, committed: int) -> None:
+        self._range.release()
+        descriptor, self._descriptor, self._users, self._idle = self._descriptor, -1, {}, {}
+        if descriptor >= 0:
+            os.close(descriptor)
 
     def _commit(self, offset: int, nbytes: int, spare_memory: Callable[[], int]) -> None:
         """Obtain the pages of a range now, so that no write to it can fault. Raises `OSError`."""

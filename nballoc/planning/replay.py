@@ -72,7 +72,7 @@ class _Offsets(Device):
     def _open(self, limit: int | None, alignment: int) -> Region:
         return Region(alignment, 2**62, 2**62, has_bytes=False)
 
-    def _close(self, region: Region) -> None:
+    def _close(self, committed: int) -> None:
         pass
 
 

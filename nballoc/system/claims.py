@@ -11,7 +11,6 @@ import itertools
 import os
 
 from nballoc._locks import Mutex
-from nballoc.units import round_up
 
 
 def quiet_addresses(*landmarks: int) -> range:
@@ -32,30 +31,31 @@ class Claims:
         self._returned: collections.deque[tuple[int, int]] = collections.deque()
         self._mutex = Mutex()
 
-    def claim(self, nbytes: int, alignment: int) -> int:
-        """Returns 0 if there is no such range."""
-        return self._mutex.run(self._claim, nbytes, alignment)
+    def claim(self, starts: list[int], nbytes: int) -> None:
+        """Append the start of a new range to the list, if there is one that long."""
+        self._mutex.run(self._claim, starts, nbytes)
 
-    def give_back(self, address: int, nbytes: int) -> None:
-        """It takes no lock, because finalizers call it."""
-        self._returned.append((address, address + nbytes))
+    def give_back(self, starts: list[int], nbytes: int) -> None:
+        """Undo `claim`, and empty the list. It takes no lock, because finalizers call it."""
+        start = starts[0]
+        del starts[0]
+        self._returned.append((start, start + nbytes))
 
-    def _claim(self, nbytes: int, alignment: int) -> int:
+    def _claim(self, starts: list[int], nbytes: int) -> None:
         while self._returned:
-            self._merge(*self._returned.popleft())
+            self._merge_first_returned()
         for position, (start, end) in enumerate(self._unclaimed):
-            address = round_up(start, alignment)
-            if address + nbytes <= end:
-                sides = (start, address), (address + nbytes, end)
-                self._unclaimed[position : position + 1] = [(a, b) for a, b in sides if a < b]
-                return address
-        return 0
+            if (rest := start + nbytes) <= end:
+                self._unclaimed[position : position + 1] = [(rest, end)] if rest < end else []
+                starts.append(start)
+                return
 
-    def _merge(self, start: int, end: int) -> None:
-        unclaimed = self._unclaimed
+    def _merge_first_returned(self) -> None:
+        unclaimed, (start, end) = self._unclaimed, self._returned[0]
         first = last = bisect.bisect(unclaimed, (start, end))
         if first > 0 and unclaimed[first - 1][1] == start:
             first, start = first - 1, unclaimed[first - 1][0]
         if last < len(unclaimed) and unclaimed[last][0] == end:
             last, end = last + 1, unclaimed[last][1]
         unclaimed[first:last] = [(start, end)]
+        del self._returned[0]

@@ -62,24 +62,35 @@ def _find_quiet_addresses() -> range:
 
 _QUIET = _find_quiet_addresses()
 _claims = Claims(_QUIET)
-ADDRESS_BUDGET, reserve, release = len(_QUIET), _claims.claim, _claims.give_back
+ADDRESS_BUDGET = len(_QUIET)
 LARGEST_SHARE = ADDRESS_BUDGET  # for a reservation whose length the user has not chosen
+
+# `reserve(starts, nbytes)` puts the start of a range into an empty list, and `release` takes it out
+# again. Each is one step that Ctrl-C cannot split. After a refusal the list has nothing above 0.
+reserve, release = _claims.claim, _claims.give_back
 is_resident = posix.is_resident
 
 
 def zeroed(nbytes: int) -> int:
     """New pages, which are usable at once. Returns 0 if the system refuses."""
-    return max(libc.mmap(0, nbytes, READ_WRITE, _LAZY, -1, 0), 0)
+    address = max(libc.mmap(0, nbytes, READ_WRITE, _LAZY, -1, 0), 0)
+    if address:
+        libc.madvise(ctypes.c_int64(address), ctypes.c_int64(nbytes), _NOT_HUGE)
+    return address
 
 
 @routine
 def commit(address: int, nbytes: int) -> int:
-    """Make reserved pages usable, none of which are so yet. Returns 0 if the system refuses."""
+    """Make reserved pages usable, none of which are so yet. Returns 0 if the system refuses.
+
+    They are small until `advise_huge_pages`, also where the system's setting is `always`.
+    """
     mapped = map_pages(address, nbytes, READ_WRITE, _LAZY | _NO_REPLACE, -1, 0)
     if mapped == address:
         room = map_pages(0, _KEPT_FREE, READ_WRITE, _LAZY, -1, 0)
         if room != -1:
             unmap_pages(room, _KEPT_FREE)
+            _madvise(address, nbytes, _NOT_HUGE)
             return 1
     if mapped != -1:
         unmap_pages(mapped, nbytes)

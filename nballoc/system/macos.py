@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from numba import types
 
+from nballoc._interrupts import call_into
 from nballoc.compiler.addresses import scratch, words_at
 from nballoc.compiler.atomics import processor_fence
 from nballoc.compiler.decorators import routine
 from nballoc.compiler.llvm import c_function
 from nballoc.system import posix
 from nballoc.system.posix import FIXED, PRIVATE, READ_WRITE, libc, map_pages
-from nballoc.units import round_up
 
 REFUSAL = None
 HAS_SHARED_MEMORY = False
@@ -25,19 +25,14 @@ _PROC_PIDTASKINFO, _TASKINFO_BYTES = 4, 96  # the second word is `pti_resident_s
 # Memory.
 
 
-def reserve(nbytes: int, alignment: int) -> int:
-    start = libc.mmap(0, nbytes + alignment, 0, PRIVATE, -1, 0)
-    if start == -1:
-        return 0
-    address = round_up(start, alignment)
-    if address != start:
-        libc.munmap(start, address - start)
-    libc.munmap(address + nbytes, start + alignment - address)
-    return address
+def reserve(starts: list[int], nbytes: int) -> None:
+    call_into(starts, libc.mmap, 0, nbytes, 0, PRIVATE, -1, 0)
 
 
-def release(address: int, nbytes: int) -> None:
-    libc.munmap(address, nbytes)
+def release(starts: list[int], nbytes: int) -> None:
+    start = starts[0]
+    del starts[0]
+    libc.munmap(start, nbytes)
 
 
 def zeroed(nbytes: int) -> int:

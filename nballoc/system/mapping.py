@@ -11,8 +11,8 @@ from nballoc.units import round_up
 HUGE_PAGE = 2 << 20
 _ADDRESS_BUDGET = 1 << 46  # half of what a process has
 
-_reserved: dict[int, int] = {}
-_total = [0]  # of `_reserved`. A race makes it inexact, which does no harm.
+_reserved: dict["Reservation", int] = {}  # the length of each
+_total = [0]  # of those lengths. A race makes it inexact, which does no harm.
 
 machine_memory, process_usage = family.machine_memory, native.process_usage
 has_ulimit = native.has_ulimit
@@ -59,26 +59,44 @@ def fair_share() -> int:
     return max(min(share, native.LARGEST_SHARE), HUGE_PAGE) // HUGE_PAGE * HUGE_PAGE
 
 
-def reserve(nbytes: int, alignment: int = 1) -> int:
-    """Addresses that count against no limit, and cannot be used until they are committed."""
-    length = round_up(max(nbytes, 1), HUGE_PAGE)
-    is_possible = length <= native.ADDRESS_BUDGET
-    address = native.reserve(length, max(alignment, HUGE_PAGE)) if is_possible else 0
-    if not address:
-        raise AllocationError(length, 0, 0, nbytes, "system")._explained(
-            "This process has no range of addresses that long. Set a lower `limit`."
-        )
-    _reserved[address] = length
-    _total[0] += length
-    return address
+class Reservation:
+    """Addresses that count against no limit, and cannot be used until they are committed.
 
+    Its owner stores it first, and only then calls `obtain`. So wherever Ctrl-C arrives, `release`
+    still finds the range. Releasing again is harmless, and finishes an interrupted release.
+    """
 
-def release(address: int, committed: int = 0) -> None:
-    """Undo `reserve`, and the commit of so many bytes at its start. No other may be left."""
-    length = _reserved.pop(address)
-    if not committed or native.decommit(address, committed):
-        _total[0] -= length
-        native.release(address, length)
+    def __init__(self) -> None:
+        self.address = self.nbytes = 0
+        self.committed = 0  # the bytes at its start. No others may be left at `release`.
+        self._starts: list[int] = []
+
+    def obtain(self, nbytes: int, alignment: int = 1) -> int:
+        """Returns the address."""
+        rounded, alignment = round_up(max(nbytes, 1), HUGE_PAGE), max(alignment, HUGE_PAGE)
+        _reserved[self] = length = rounded + alignment
+        _total[0] += length
+        if length <= native.ADDRESS_BUDGET:
+            native.reserve(self._starts, length)
+        if not self._has_range():
+            raise AllocationError(rounded, 0, 0, nbytes, "system")._explained(
+                "This process has no range of addresses that long. Set a lower `limit`."
+            )
+        self.address, self.nbytes = round_up(self._starts[0], alignment), nbytes
+        return self.address
+
+    def _has_range(self) -> bool:
+        return bool(self._starts) and self._starts[0] > 0
+
+    def release(self) -> None:
+        """Pages that the system will not decommit keep their addresses for good."""
+        if self not in _reserved:
+            return
+        committed = self.committed
+        if self._has_range() and (not committed or native.decommit(self.address, committed)):
+            native.release(self._starts, _reserved[self])
+        _total[0] -= _reserved[self]
+        del _reserved[self]
 
 
 def zeroed(nbytes: int) -> int:

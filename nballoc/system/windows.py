@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from nballoc._interrupts import call_into
 from nballoc.compiler.addresses import call_pointer, global_record, scratch, words_at
 from nballoc.compiler.atomics import compiler_fence
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.llvm import c_function, define_symbol
 from nballoc.compiler.processor import GS, segment_word
-from nballoc.units import format_bytes, round_up
+from nballoc.units import format_bytes
 
 REFUSAL = None
 HAS_SHARED_MEMORY = False
@@ -58,19 +59,20 @@ _SECTION_IS_WRITABLE = 0x80000000
 
 
 def _start_of_mapping(address: int) -> int:
-    """Of the reservation or the library that holds an address."""
+    """Of the library that holds an address."""
     info = (ctypes.c_int64 * 6)()  # MEMORY_BASIC_INFORMATION
     _kernel32.VirtualQuery(address, ctypes.addressof(info), ctypes.sizeof(info))
     return info[1]
 
 
-def reserve(nbytes: int, alignment: int) -> int:
-    """A reservation cannot be trimmed, so the bytes before the aligned address stay in it."""
-    return round_up(_kernel32.VirtualAlloc(0, nbytes + alignment, _RESERVE, _NO_ACCESS), alignment)
+def reserve(starts: list[int], nbytes: int) -> None:
+    call_into(starts, _kernel32.VirtualAlloc, 0, nbytes, _RESERVE, _NO_ACCESS)
 
 
-def release(address: int, nbytes: int) -> None:
-    _kernel32.VirtualFree(_start_of_mapping(address), 0, _RELEASE)
+def release(starts: list[int], nbytes: int) -> None:
+    start = starts[0]
+    del starts[0]
+    _kernel32.VirtualFree(start, 0, _RELEASE)
 
 
 def zeroed(nbytes: int) -> int:

@@ -12,9 +12,12 @@ import numpy as np
 import pytest
 
 import nballoc
-from nballoc.allocators import lingering
+from nballoc.allocators import lingering, records
+from nballoc.allocators.failures import by_serial
+from nballoc.devices import host
+from nballoc.system import mapping
 
-from ..support import ROOT, in_thread, isolated, meanwhile
+from ..support import IS_LINUX, MIB, ROOT, in_thread, isolated, meanwhile
 from . import workout
 
 pytestmark = pytest.mark.slow
@@ -80,11 +83,17 @@ def allow_lost_interrupts():
     sys.unraisablehook = hook
 
 
+def ranges_of(storage):
+    return 1 + len(storage._record._ranges)
+
+
 def assert_all_still_works(listener):
     in_thread(workout.everything)  # so no lock is left taken
     listener.seen.clear()
     gc.collect()
     assert lingering._pools == lingering._others == {}
+    assert len(lingering._all) == len(by_serial)
+    assert len(mapping._reserved) == len(host._retired) + sum(map(ranges_of, lingering._all))
     nballoc.Pool().trim()
     assert listener.seen
 
@@ -106,6 +115,37 @@ def interrupt_everywhere(stride, seed):
 
 def test_ctrl_c_at_every_point(effort, seed):
     isolated(interrupt_everywhere, effort(5, 1), seed)
+
+
+def holdings():
+    gc.collect()
+    return mapping._total[0], len(lingering._all), len(records._spare)
+
+
+def interrupt_lives(stride, seed):
+    """A device must also be free for the next allocator."""
+    allow_lost_interrupts()
+    devices = [nballoc.HostDevice(), nballoc.ExternalDevice(bytearray(MIB))]
+    devices += [nballoc.SharedDevice()] if IS_LINUX else []
+    makers = [partial(nballoc.Allocator, device=each) for each in devices]
+
+    def live(make):
+        with make(limit=16 * MIB) as allocator:
+            allocator.zeros(1000)
+        assert not make(limit=16 * MIB).zeros(1000).any()
+
+    speed_up_collections()
+    for make in (nballoc.Pool, nballoc.Arena, *makers):
+        live(make), holdings(), live(make)
+        point, before = seed % stride, holdings()
+        while interrupt_at(point, partial(live, make)):
+            assert holdings() == before, (make, point)
+            point += stride
+        assert point > 200
+
+
+def test_ctrl_c_loses_no_addresses(effort, seed):
+    isolated(interrupt_lives, effort(2, 1), seed)
 
 
 def interrupt_by_timer(count, seed):

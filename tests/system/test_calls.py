@@ -2,8 +2,10 @@
 
 import ctypes
 import mmap
+import re
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,18 +15,42 @@ from numba.core.runtime import _nrt_python
 import nballoc
 from nballoc import system
 from nballoc.system import mapping, thread_identity
-from tests.support import GIB, IS_LINUX, IS_WINDOWS, MIB, in_threads, run_script
+from tests.support import (
+    GIB,
+    IS_LINUX,
+    IS_WINDOWS,
+    MIB,
+    in_threads,
+    needs_own_memory,
+    needs_proc,
+    run_script,
+)
 
 PAGE, LENGTH = mmap.PAGESIZE, 64 * MIB
 
 
 @pytest.fixture
 def pages():
-    address = mapping.reserve(GIB, 16 * MIB)
+    reservation = mapping.Reservation()
+    address = reservation.obtain(GIB, 16 * MIB)
     assert address % (16 * MIB) == 0
     assert system.commit(address, LENGTH)
     yield np.ctypeslib.as_array((ctypes.c_uint8 * LENGTH).from_address(address))
-    mapping.release(address, LENGTH)
+    reservation.committed = LENGTH
+    reservation.release()
+
+
+def test_a_second_release_spares_the_next_user_of_the_addresses():
+    first, second, before = mapping.Reservation(), mapping.Reservation(), mapping._total[0]
+    assert system.commit(first.obtain(GIB), MIB)
+    first.committed = MIB
+    first.release()
+    assert system.commit(second.obtain(GIB), MIB)
+    second.committed = MIB
+    first.release()
+    assert ctypes.string_at(second.address, 1) == b"\0"
+    second.release()
+    assert mapping._total[0] <= before
 
 
 @pytest.mark.parametrize("nbytes", [0, PAGE, 40 * MIB])
@@ -49,6 +75,26 @@ def test_only_the_pages_that_are_touched_are_resident(pages):
     assert LENGTH // 4 < system.resident_bytes() - before < LENGTH
     peak, _ = mapping.process_usage()
     assert LENGTH // 2 < peak < mapping.machine_memory()
+
+
+def refuses_huge_pages(address):
+    for mapped in re.split(r"\n(?=\w+-\w+ )", Path("/proc/self/smaps").read_text()):
+        start, end = (int(each, 16) for each in mapped.split()[0].split("-"))
+        if start <= address < end:
+            return "nh" in mapped.partition("VmFlags:")[2].split()
+    raise LookupError(address)
+
+
+@needs_proc
+@needs_own_memory
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="it has none")
+def test_huge_pages_that_are_not_asked_for_are_refused(any_allocator):
+    """Where the system's setting is `always`, a mapping without that flag gets them."""
+    array, heap = any_allocator.zeros(10), any_allocator._heap
+    tables = [heap[name] for name in ("extents", "links", "meminfos", "page_map")]
+    assert all(map(refuses_huge_pages, [array.ctypes.data, any_allocator._address, *tables]))
+    large = any_allocator.empty(16 * MIB, np.uint8)
+    assert refuses_huge_pages(large.ctypes.data + 8 * MIB) != mapping.wants_huge_pages()
 
 
 def test_the_clock_counts_nanoseconds():

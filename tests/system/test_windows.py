@@ -53,8 +53,9 @@ def test_a_pool_gives_its_commit_back(pool):
 
 
 def test_a_released_reservation_is_free_again():
-    address = mapping.reserve(GIB, 64 * MIB)
-    mapping.release(address)
+    reservation = mapping.Reservation()
+    address = reservation.obtain(GIB, 64 * MIB)
+    reservation.release()
     assert not system.commit(address, MIB)
 
 

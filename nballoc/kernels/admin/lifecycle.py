@@ -181,8 +181,9 @@ def is_idle(heap: Heap) -> int:
 def vacate(heap: Heap) -> int:
     """Give up what an idle heap holds for its device. Returns 0 if some stays committed."""
     stop(heap)
-    size, heap.size = heap.size, 0  # no address is in it any more
-    drop_leaves(heap, 0, size + (STRETCH - 1) * (size != 0))
-    is_vacated = decommit_sections(heap, 0, size + tables.SECTION - 1)
+    drop_leaves(heap, 0, heap.size + (STRETCH - 1) * (heap.size != 0))
+    is_vacated = decommit_sections(heap, 0, heap.size + tables.SECTION - 1)
+    if is_vacated:
+        heap.size = 0  # no address is in it any more
     resume(heap)
     return is_vacated
