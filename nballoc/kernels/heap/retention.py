@@ -114,7 +114,7 @@ def _watch_process(heap: Heap) -> None:
     resident = system.resident_bytes()
     heap.needed = max(heap.needed, resident - max(0, _idle(heap)))
     excess = resident - heap.needed
-    if excess > heap.allowance + heap.needed // _SLACK_SHARE + SECTION:
+    if excess - heap.needed // _SLACK_SHARE - SECTION > heap.allowance:
         stop(heap)
         if heap.grace and _idle(heap) > heap.allowance:
             heap.grace, heap.busiest = max(0, _idle(heap) - excess), heap.allocated

@@ -35,5 +35,6 @@ def class_of(nbytes: int) -> Row:
 @kernel
 def class_size(nbytes: int) -> int:
     """The largest request in the class of this one."""
-    exponent = highest_bit((nbytes - 1) | _CLASS_FLOOR) - CLASS_BITS
-    return (((nbytes - 1) >> exponent) + 1) << exponent
+    last = wrapping_sub(nbytes, 1)
+    exponent = highest_bit(last | _CLASS_FLOOR) - CLASS_BITS
+    return ((last >> exponent) + 1) << exponent

@@ -12,6 +12,7 @@ import numpy as np
 
 from nballoc.compiler.decorators import entry, kernel
 from nballoc.compiler.intrinsics import lowest_bit
+from nballoc.compiler.wrapping import wrapping_sub
 from nballoc.planning.arrays import Ints, zeros
 from nballoc.planning.packing import drafts as moves
 from nballoc.planning.packing.base import SLICE, Step
@@ -63,7 +64,7 @@ def _gather_candidates(beam: Beam, parent: int, at: int) -> int:
         bits = moves.within(beam, parent, at, word)
         while bits:
             candidates[found] = (word << 6) + lowest_bit(bits)
-            bits &= bits - 1
+            bits &= wrapping_sub(bits, 1)
             found += 1
     beam.work += 2 * beam.words + 8 * found
     return found
