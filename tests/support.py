@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from nballoc import system
+from nballoc.kernels.tables import EXTENT, GENERATION_STEP, view
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 ROOT = Path(__file__).parent.parent
@@ -46,6 +47,19 @@ def layout(allocator):
     blocks = [(b["offset"], gap(b["size"])) for b in allocator.gaps]
     blocks += [(b["offset"], used(b["size"])) for b in allocator.allocations]
     return [block for _, block in sorted(blocks)]
+
+
+def stamps(allocator):
+    """Those of every row but the sentinel, to read or to write."""
+    heap = allocator._heap
+    return view(int(heap["extents"]), EXTENT, int(heap["row_count"]))["stamp"][1:]
+
+
+def near_the_wrap(allocator, generations):
+    """Leave each row of an empty allocator so many generations before its counter wraps."""
+    allocator.trim()
+    rows = stamps(allocator)
+    rows[:] = rows % GENERATION_STEP + (2**26 - generations) * GENERATION_STEP
 
 
 def _bytes_in_statm(column):

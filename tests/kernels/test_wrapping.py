@@ -9,15 +9,11 @@ from numba import njit
 
 import nballoc
 from nballoc.kernels import tables
-from nballoc.kernels.tables import EXTENT, GENERATION_STEP, THREAD, view
-from tests.support import MIB, in_thread
+from nballoc.kernels.tables import GENERATION_STEP, THREAD, view
+from tests.support import MIB, in_thread, near_the_wrap, stamps
 
-LAST_GENERATION, ROUNDS = 2**26 - 1, 8
+ROUNDS = 8
 COUNTS = [16, MIB]  # of words: a size that a pool caches, and one that it does not
-
-
-def extents(allocator):
-    return view(int(allocator._heap["extents"]), EXTENT, int(allocator._heap["row_count"]))
 
 
 def own_record(allocator):
@@ -27,11 +23,9 @@ def own_record(allocator):
 def age(allocator, work):
     """Do the work with every row a few generations before its last. Some must get past it."""
     work()
-    allocator.trim()
-    stamps = extents(allocator)["stamp"][1:]
-    stamps[:] = stamps % GENERATION_STEP + (LAST_GENERATION - 2) * GENERATION_STEP
+    near_the_wrap(allocator, 3)
     work()
-    assert (stamps // GENERATION_STEP).min() in range(4 * ROUNDS)
+    assert (stamps(allocator) // GENERATION_STEP).min() in range(4 * ROUNDS)
     assert allocator.stats().used_bytes == 0
 
 

@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 import nballoc
 
 from ..conftest import PIECE_ALLOCATORS
-from ..support import MIB, meanwhile
+from ..support import MIB, meanwhile, near_the_wrap
 
 THREADS = 4  # of each of the three kinds
 _LIMIT = 512 * MIB
@@ -111,6 +111,9 @@ def run(kind, operations, seed):
     mailboxes, shared = np.zeros(256, np.int64), collections.deque()
     common, rounds = (allocator, arena, mailboxes), -(-operations // (_STEPS * 2 * THREADS))
     _churn_in_prange(*common, 0, 0)
+    for piece in [allocator.alloc(1) for _ in range(2000)]:
+        allocator.free(piece)
+    near_the_wrap(allocator, 20)
     upkeep = [getattr(each, name) for each in common[:2] for name in ("trim", "stats", "check")]
     upkeep.append(getattr(allocator, "compact", allocator.stats))
 
