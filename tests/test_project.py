@@ -71,7 +71,8 @@ def test_a_folder_imports_only_from_those_above_it():
 
 def test_only_the_compiler_folder_knows_private_parts():
     private = re.compile(r"\b(numba\.(core|np|cpython|parfors)|llvmlite|pythonapi|getrefcount)\b")
-    outside = [path for path in SOURCES if not {"compiler", "optimizer"} & set(path.parts)]
+    inside = {"compiler", "optimizer", "twins"}
+    outside = [path for path in SOURCES if not inside & set(path.relative_to(ROOT).parts)]
     assert not [path.name for path in outside if private.search(path.read_text("utf-8"))]
 
 

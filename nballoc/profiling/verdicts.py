@@ -10,8 +10,8 @@ from nballoc.optimizer.analysis.placement import LARGEST_FLEXIBLE
 from nballoc.optimizer.explain import explain_types
 from nballoc.optimizer.explanation import Explanation
 from nballoc.optimizer.reasons import Reason
-from nballoc.optimizer.twins.compiling import Origin
 from nballoc.profiling.records import ProfileLine
+from nballoc.profiling.twins.compiling import Origin
 from nballoc.units import format_bytes
 
 _GONE = (BufferKind.THREAD_LOCAL, BufferKind.CONSTANT)

@@ -23,10 +23,10 @@ from nballoc.hooks.observer import OBSERVER
 from nballoc.hooks.targets import TARGET
 from nballoc.kernels.tables import FAILURE, failure_at, meminfo_from
 from nballoc.optimizer.markers import LINE_WORD
-from nballoc.optimizer.twins import substitution
 from nballoc.profiling import counters, places
 from nballoc.profiling.counters import count, forget
 from nballoc.profiling.places import IGNORED, PYTHON, UNMARKED, python_line
+from nballoc.profiling.twins import substitution
 
 _NAMES = ("malloc", "calloc", "realloc", "free")
 _NUMPY, _numpy = global_record("nballoc.numpy", np.dtype([(name, "i8") for name in _NAMES]))

@@ -17,7 +17,7 @@ from numba.core.registry import CPUDispatcher
 
 from nballoc.compiler.wrappers import builtin_calling
 from nballoc.optimizer.pipeline import is_internal, join_numba, wrap
-from nballoc.optimizer.twins import compiling
+from nballoc.profiling.twins import compiling
 
 _known: "weakref.WeakSet[Any]" = weakref.WeakSet()
 _stubs: list[Any] = []  # the tables do not own what they hold

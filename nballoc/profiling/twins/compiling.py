@@ -23,7 +23,7 @@ from numba.core.registry import CPUDispatcher
 from nballoc.optimizer.analysis.module import Module
 from nballoc.optimizer.markers import SOURCE_SUFFIX
 from nballoc.optimizer.pipeline import Request, is_internal
-from nballoc.optimizer.twins.marks import makes_arrays, marking
+from nballoc.profiling.twins.marks import makes_arrays, marking
 
 _NAMES = re.compile(r'[%@](?:"[^"]*"|[-\w$.]+)|#\d+')
 _NO_MEANING = ("br", "bitcast", "alloca")
