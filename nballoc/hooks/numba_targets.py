@@ -1,7 +1,6 @@
 """Which target serves a compiled function. Its threads, unlike NumPy's, may have no context."""
 
 import contextvars
-import sys
 from typing import Any
 
 from numba import types
@@ -16,7 +15,7 @@ from nballoc.compiler.objects import drop_reference
 from nballoc.compiler.trampoline import NESTING, SWITCH, switch
 from nballoc.hooks.targets import NUMBA, in_effect, innermost, target_at
 from nballoc.kernels.tables import failure_at
-from nballoc.system import python_thread_state
+from nballoc.system import holds_gil
 
 # The bits of the switch's `contested`: open blocks belong to several threads, or one to a task.
 BY_THREAD, BY_TASK = 1, 2
@@ -26,17 +25,8 @@ nesting: contextvars.ContextVar[Any] = immortal(contextvars.ContextVar("nballoc"
 SWITCH[NESTING] = id(nesting)
 
 _WORD = types.int64
-_NAME = (
-    "PyThreadState_GetUnchecked" if sys.version_info >= (3, 13) else "_PyThreadState_UncheckedGet"
-)
-_running_thread_state = c_function(_NAME, _WORD)
 _get_variable = c_function("PyContextVar_Get", types.int32, _WORD, _WORD, _WORD)
 _as_address = c_function("PyLong_AsVoidPtr", _WORD, _WORD)
-
-
-@kernel
-def _holds_gil() -> bool:
-    return _running_thread_state() == python_thread_state() != 0
 
 
 @kernel
@@ -54,7 +44,7 @@ def _choose(newest: int) -> int:
     """The block of this task, or else of this thread, or else the newest."""
     own = failure_at(system.thread_record()).target
     follows_tasks = (switch().contested & BY_TASK) != 0
-    if follows_tasks and _holds_gil():
+    if follows_tasks and holds_gil():
         address = _target_of_context()
         if address != 0 or own != 0:  # this thread's other blocks are other tasks'
             return in_effect(address, NUMBA)

@@ -17,6 +17,7 @@ from nballoc.compiler.addresses import address_of, global_record
 from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.llvm import c_function, immortal
 from nballoc.profiling.table import TABLE, clear, find, make_room, put, table_at
+from nballoc.system import holds_gil
 
 # A line's number is 3 times a position in one of two lists, plus one of these.
 PYTHON, MARKED, UNMARKED = range(3)  # UNMARKED is compiled code, at the Python line that calls it
@@ -44,7 +45,6 @@ _STATE[["frames", "foreign", "attribute"]] = id(_frames), id(_FOREIGN), id(immor
 _FOREIGN_COUNT = len(_FOREIGN)
 
 _WORD, _INT = types.int64, types.int32
-_holds_gil = c_function("PyGILState_Check", _INT)
 _current_frame = c_function("PyEval_GetFrame", _WORD)
 _caller_of = c_function("PyFrame_GetBack", _WORD, _WORD)
 _code_of = c_function("PyFrame_GetCode", _WORD, _WORD)
@@ -89,7 +89,7 @@ def _position_of(frame: int) -> int:
 @routine
 def python_line(kind: int) -> int:
     """The number of the innermost line outside NumPy, Numba and nballoc."""
-    frame, position = _current_frame() if _holds_gil() else 0, _SKIPPED
+    frame, position = _current_frame() if holds_gil() else 0, _SKIPPED
     if frame == 0:
         return kind
     _hold(frame)

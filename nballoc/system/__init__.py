@@ -14,7 +14,8 @@ calloc, realloc, free = family.calloc, family.realloc, family.free
 writable_parts = native.writable_parts
 
 thread_identity, thread_record = native.thread_identity, threads.thread_record
-python_thread_state, order_accesses = threads.python_thread_state, threads.order_accesses
+python_thread_state, holds_gil = threads.python_thread_state, threads.holds_gil
+order_accesses = threads.order_accesses
 fence, barrier, enable_barrier = native.fence, native.barrier, native.enable_barrier
 clock, ticks, pause, sleep = family.clock, threads.ticks, threads.pause, threads.sleep
 start_thread, at_thread_exit = family.start_thread, threads.at_thread_exit

@@ -1,5 +1,7 @@
 """Waiting, and each thread's own record, built from the calls that every system has."""
 
+import sys
+
 import numpy as np
 from numba import types
 
@@ -15,6 +17,10 @@ THREAD_RECORD_BYTES = 128
 
 # 0 on a thread that Python did not start. Needs no GIL.
 python_thread_state = c_function("PyGILState_GetThisThreadState", types.int64)
+_running_thread_state = c_function(
+    "PyThreadState_GetUnchecked" if sys.version_info >= (3, 13) else "_PyThreadState_UncheckedGet",
+    types.int64,
+)
 
 # A lock is held for tens of nanoseconds, so spin first, for twice as long each time: its holder
 # then makes many calls in a row with the tables in its own cache. If that fails, the holder is
@@ -47,6 +53,12 @@ def require_support() -> None:
 def order_accesses() -> None:
     """Python's loads and stores are plain. Before this they acquire, and after it they release."""
     acquire_release_fence()
+
+
+@kernel
+def holds_gil() -> bool:
+    """`PyGILState_Check` will not do: it always says yes once a subinterpreter has existed."""
+    return _running_thread_state() == python_thread_state() != 0
 
 
 @kernel

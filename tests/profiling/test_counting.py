@@ -1,7 +1,9 @@
 """Counts and bytes are exact, and belong to the right line."""
 
+import importlib
 import linecache
 import os
+import sys
 import threading
 import tracemalloc
 
@@ -11,7 +13,7 @@ import pytest
 
 import nballoc
 from tests.optimizer.support import counting
-from tests.support import MIB, in_threads, needs_fork, python, resident
+from tests.support import MIB, in_threads, isolated, needs_fork, python, resident
 
 pytestmark = pytest.mark.slow
 
@@ -290,3 +292,24 @@ def test_a_profile_keeps_no_global_of_the_program_alive():
         assert numba.njit(namespace["total"])(3) == 3
         del namespace["large"]
     assert profile.live_bytes < MIB <= profile.peak_bytes
+
+
+def count_after_a_subinterpreter():
+    name = "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
+    interpreters = importlib.import_module(name)
+    interpreters.destroy(interpreters.create())
+
+    @numba.guvectorize("i8, f8[:]", "()->()", target="parallel")
+    def on_workers(n, out):
+        out[0] = np.ones(n).sum()
+
+    without_gil = numba.cfunc("f8(i8)")(lambda n: np.ones(n).sum()).ctypes
+    sizes, out = np.full(100, 2), np.empty(100)
+    with nballoc.profile() as profile:
+        without_gil(3)
+        on_workers(sizes, out)
+    print(profile.count, profile.nbytes)
+
+
+def test_code_without_the_gil_after_a_subinterpreter():
+    assert isolated(count_after_a_subinterpreter) == "101 1624\n"
