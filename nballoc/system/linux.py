@@ -159,9 +159,15 @@ def resident_bytes() -> int:
 
 
 def process_usage() -> tuple[int, int]:
-    """The peak resident bytes of this process, and its page faults."""
+    """The peak resident bytes of this process, and its page faults.
+
+    `ru_maxrss` is the last resort, as it survives `exec` and so starts at the parent's figure.
+    """
     usage = resource.getrusage(resource.RUSAGE_SELF)
-    return usage.ru_maxrss * 1024, usage.ru_minflt + usage.ru_majflt
+    peak = usage.ru_maxrss * 1024
+    with suppress(OSError, KeyError):
+        peak = _proc_field("self/status", b"VmHWM")
+    return peak, usage.ru_minflt + usage.ru_majflt
 
 
 def has_ulimit() -> bool:

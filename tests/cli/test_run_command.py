@@ -1,9 +1,10 @@
+import re
 import zipapp
 
 import pytest
 
 from nballoc import Lifetimes
-from tests.support import NO_SUCH_FILE, needs_fork, python
+from tests.support import MIB, NO_SUCH_FILE, needs_fork, python
 
 pytestmark = pytest.mark.slow
 
@@ -43,6 +44,13 @@ def test_the_peak_counts_neither_cached_blocks_nor_rounding(tmp_path):
         "arrays took 781.2 KiB at their peak (limit none)"
         in run(tmp_path, code, "program.py").stderr
     )
+
+
+def test_the_resident_peak_is_not_the_parents(tmp_path):
+    ballast = b"x" * (900 * MIB)
+    report = run(tmp_path, "b'x' * (400 << 20)", "program.py").stderr
+    peak = re.search(r"peaked at ([\d.]+) MiB resident", report)
+    assert 400 < float(peak[1]) < len(ballast) / MIB
 
 
 def test_a_failure_on_a_worker_fails_the_run(tmp_path):
