@@ -32,6 +32,12 @@ def bounds_in(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Bounds:
     )
 
 
+def tightest(several: Sequence[Bounds]) -> Bounds:
+    """The bounds that a test keeps only if it keeps all of these."""
+    given = (set(each) - {None} for each in zip(*several, strict=True))
+    return Bounds(*(min(each, default=None) for each in given))
+
+
 def complaint_about(profile: Profile, bounds: Bounds) -> str:
     """Empty if the test may pass."""
     faults, questions = [], []

@@ -46,6 +46,20 @@ def be_macos():
     _provide("proc_pidinfo", "i4(i4, i4, i8, CPointer(i8), i4)", _proc_pidinfo)
 
 
+def be_macos_when_imported():
+    """For a test of the moment at which nballoc is imported."""
+
+    class Finder:
+        def find_spec(self, name, *_):
+            if name != "nballoc":
+                return None
+            sys.meta_path.remove(self)
+            be_macos()
+            return sys.modules[name].__spec__
+
+    sys.meta_path.insert(0, Finder())
+
+
 def be_unknown():
     """A system without `fork`, and without the modules that only Unix has."""
     with mock.patch.dict(vars(os)):
