@@ -9,7 +9,7 @@ import enum
 
 NOTE = "nballoc.note"  # (reason, bytes): a site that has no allocation in this function
 OVERLAP = "nballoc.overlap"  # (answer, address, other address) -> answer
-LINE_WORD = "nballoc.line_word"  # () -> the address of the word in which a twin notes its line
+LINE_WORD = "nballoc.line_word"  # (line) -> the line before: a twin notes the one that it runs
 SOURCE_SUFFIX = ".source"  # of a function's copy from before the rewriting, for its callers
 
 

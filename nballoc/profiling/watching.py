@@ -21,7 +21,7 @@ from nballoc.hooks import numba_hook
 from nballoc.hooks.early_code import reach_early_code
 from nballoc.hooks.observer import OBSERVER
 from nballoc.hooks.targets import TARGET
-from nballoc.kernels.tables import FAILURE, failure_at, meminfo_from
+from nballoc.kernels.tables import failure_at, meminfo_from
 from nballoc.optimizer.markers import LINE_WORD
 from nballoc.profiling import counters, places
 from nballoc.profiling.counters import count, forget
@@ -31,12 +31,13 @@ from nballoc.profiling.twins import substitution
 _NAMES = ("malloc", "calloc", "realloc", "free")
 _NUMPY, _numpy = global_record("nballoc.numpy", np.dtype([(name, "i8") for name in _NAMES]))
 _saved = threading.local()
-_LINE_OFFSET = FAILURE.fields["line"][1]  # type: ignore[index]
 
 
 @routine
-def _line_word() -> int:
-    return system.thread_record() + _LINE_OFFSET
+def _enter_line(line: int) -> int:
+    thread = failure_at(system.thread_record())
+    before, thread.line = thread.line, line
+    return before
 
 
 @routine
@@ -124,18 +125,12 @@ class _CompilerWatcher(compilations.Listener):
     """What a thread allocates while it has the compiler's lock is not counted."""
 
     def on_start(self, _: Any) -> None:
-        word = _own_line()
-        _saved.lines = [*getattr(_saved, "lines", ()), word.value]
-        word.value = IGNORED
+        _saved.lines = [*getattr(_saved, "lines", ()), _enter_line(IGNORED)]
 
     def on_end(self, _: Any) -> None:
         lines = getattr(_saved, "lines", [])
         if lines:  # it may have begun before the watching did
-            _own_line().value = lines.pop()
-
-
-def _own_line() -> Any:
-    return ctypes.c_int64.from_address(_line_word())
+            _enter_line(lines.pop())
 
 
 @functools.cache
@@ -144,8 +139,8 @@ def prepare() -> tuple[str, ...]:
     prepare_process()
     numpy_handler.unhooked(numba.typeof)(_NUMPY)  # that imports `numpy.ma`, which makes arrays
     link(*_WATCHERS, _numba_made, _numba_allocate, counters.start, counters.stop, counters.discard)
-    define_symbol(LINE_WORD, _line_word.link())
-    _line_word()  # so that Python's way to call it is ready too
+    define_symbol(LINE_WORD, _enter_line.link())
+    _enter_line(_enter_line(IGNORED))  # so that Python's way to call it is ready too
     system.at_fork(counters.before_fork.link(), *[counters.after_fork.link()] * 2)
     _NUMPY[0] = tuple(_numpy_functions())
     compilations.register(compilations.LOCK, _CompilerWatcher())

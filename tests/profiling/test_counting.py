@@ -161,7 +161,8 @@ def test_a_changed_global_changes_no_result(monkeypatch):
     monkeypatch.setitem(globals(), "SIZE", 4)
     with nballoc.profile() as profile:
         assert len(function()) == 3
-    assert by_source(profile, "nbytes", "compiled") == {"assert len(function()) == 3": (24, True)}
+    line = "function = numba.njit(lambda: np.ones(SIZE))"
+    assert by_source(profile, "nbytes", "compiled") == {line: (24, True)}
 
 
 def test_recursion_generators_methods_and_gufuncs():

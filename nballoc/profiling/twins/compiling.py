@@ -1,32 +1,26 @@
-"""Compile the twin of a function from its source.
+"""Compile the twin of a function, and make sure that it is the program that it stands in for.
 
-Numba freezes globals as it compiles, so the same source can give other code later. A twin is used
-only if a copy without marks comes out as the original did. If there is no twin, the function's
-arrays are still counted, at the line that calls it.
+A twin is compiled from source, and Numba freezes globals as it compiles, so the same source can
+give other code later. So the twin's source is compiled once more, without marks, and the twin is
+used only if that gives the original's listing. If there is no twin, the original runs, and its
+arrays are counted at the line that calls it. `docs/architecture.md` has the whole argument.
 """
 
-import ast
-import collections
-import re
-import types
 import warnings
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import numba
-from numba.core import compiler
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher
 
-from nballoc.optimizer.analysis.module import Module
 from nballoc.optimizer.markers import SOURCE_SUFFIX
 from nballoc.optimizer.pipeline import Request, is_internal
+from nballoc.profiling.twins.listings import Listing, listing_of
 from nballoc.profiling.twins.marks import makes_arrays, marking
-
-_NAMES = re.compile(r'[%@](?:"[^"]*"|[-\w$.]+)|#\d+')
-_NO_MEANING = ("br", "bitcast", "alloca")
+from nballoc.profiling.twins.sources import copy_of, histories, with_object_mode_of
 
 
 class Origin(NamedTuple):
@@ -46,10 +40,10 @@ _copies: list[Any] = []
 
 
 class _Copy(Request):
-    marks: Callable[[type], type] | None = None
+    adapt: Callable[[type], type]
 
     def lowerer(self, base: type) -> type:
-        return self.marks(base) if self.marks else base
+        return self.adapt(base)
 
 
 def is_copy(dispatcher: Any) -> bool:
@@ -78,11 +72,16 @@ def _try_twin(dispatcher: Any, result: Any, number_for: Numbering) -> Any:
         number_for=lambda filename, line: number_for(filename, line, name, origin),
         twin_of=partial(_callee_and_twin, number_for),
     )
-    try:
-        if _fingerprint(_compile(origin, result, None)) == _fingerprint(result):
-            return _compile(origin, result, marks)
-    except Exception:  # its globals may be gone, or be of another type
-        pass
+    with suppress(Exception):  # its globals may be gone, or be of another type
+        expected = _listing(result)
+        plain = partial(with_object_mode_of, result, expected)
+        for history in histories(result, expected):
+            with history():
+                twin = _compile(origin, result, lambda base: marks(plain(base)))
+            if _listing(twin).data <= expected.data:
+                with history():  # after the twin, so that this sees what has changed meanwhile
+                    if _listing(_compile(origin, result, plain)) == expected:
+                        return twin
     return None
 
 
@@ -104,70 +103,29 @@ def _is_generator(result: Any) -> bool:
 
 
 def _is_optimized(result: Any) -> bool:
+    return hasattr(result.library, "findings") or _unversioned(result) is not None
+
+
+def _unversioned(result: Any) -> str | None:
+    """The optimizer's copy of a function, which does not depend on its first call's shapes."""
     name = result.fndesc.llvm_func_name + SOURCE_SUFFIX
     functions = result.library._get_module_for_linking().functions
-    return hasattr(result.library, "findings") or any(each.name == name for each in functions)
+    return name if any(each.name == name for each in functions) else None
 
 
-def _compile(origin: Origin, result: Any, marks: Callable[[type], type] | None) -> Any:
-    dispatcher, source = origin.dispatcher, origin.dispatcher.py_func
-    request = _Copy(dispatcher.locals)
-    request.optimizes, request.marks = origin.is_optimized, marks
+def _compile(origin: Origin, result: Any, adapt: Callable[[type], type]) -> Any:
+    request = _Copy(origin.dispatcher.locals)
+    request.optimizes, request.adapt = origin.is_optimized, adapt
     request.extents = getattr(result.library, "extents", {})
-    options = dispatcher.targetoptions | _inherited_options(result)
-    cells = [types.CellType() for _ in source.__closure__ or ()]
-    function = types.FunctionType(source.__code__, {}, None, source.__defaults__, tuple(cells))
-    function.__qualname__, function.__module__ = source.__qualname__, source.__module__
-    copy = CPUDispatcher(function, request, options, dispatcher._compiler.pipeline_class)
-    # The copy lasts, so it holds only the globals that it names. For its own name it finds itself.
-    for name in {"__name__", "__builtins__", *_names(source.__code__)} & source.__globals__.keys():
-        value = source.__globals__[name]
-        function.__globals__[name] = copy if value is dispatcher else value
-    for cell, given in zip(cells, source.__closure__ or (), strict=True):
-        cell.cell_contents = copy if given.cell_contents is dispatcher else given.cell_contents
+    copy = copy_of(origin.dispatcher, result, request)
     copy.compile(origin.argument_types if _is_generator(result) else result.signature)
     _copies.append(copy)  # it owns the entry point
     return copy.overloads[origin.argument_types]
 
 
-def _names(code: types.CodeType) -> set[str]:
-    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return set(code.co_names).union(*map(_names, inner))
-
-
-def _inherited_options(result: Any) -> dict[str, Any]:
-    """A function takes these from the one whose compilation first needed it."""
-    flags = compiler.Flags.demangle(result.fndesc.abi_tags[0])
-    fast = re.search(r"fastmath=FastMathOptions\((\{.*?\})\)", flags)
-    return {
-        "fastmath": ast.literal_eval(fast[1]) if fast else False,
-        "error_model": "numpy" if "error_model=numpy" in flags else "python",
-    }
-
-
-def _fingerprint(result: Any) -> collections.Counter[str]:
-    """The instructions that a function can reach, and its constant data, without any names."""
-    module, name = (
-        Module(str(result.library._get_module_for_linking())),
-        result.fndesc.llvm_func_name,
-    )
-    root = name + SOURCE_SUFFIX if name + SOURCE_SUFFIX in module.functions else name
-    roots = [
-        each
-        for each in module.functions
-        if each == root or ("_next" in each and _is_generator(result))
-    ]
-    data = dict(
-        re.findall(
-            r'(?m)^@"?(\.const\.(?:array|bytes)[^ "]*|numba\.dynamic[^ "]*)"? = (.*)$', module.rest
-        )
-    )
-    found: collections.Counter[str] = collections.Counter()
-    for function in module.callees_first(
-        roots, lambda f: [n for each in f.instructions for n in each.globals]
-    ):
-        for each in function.instructions:
-            if each.opcode not in _NO_MEANING and "@NRT_" not in each.rest:
-                found[f"{each.opcode} {sorted(_NAMES.sub('', each.rest).split())}"] += 1
-                found.update(data[name] for name in each.globals if name in data)
-    return found
+def _listing(result: Any) -> Listing:
+    """Python's wrapper follows from the signature, but it alone leads to a generator's body."""
+    name = result.fndesc.llvm_func_name
+    if _is_generator(result):
+        return listing_of(result.library, result.fndesc.llvm_cpython_wrapper_name, name)
+    return listing_of(result.library, _unversioned(result) or name, name)

@@ -18,6 +18,10 @@ TwinOf = Callable[
     [Any], Any
 ]  # library -> the compile results of its function and its twin, or None
 
+# A mark touches nothing that the function can see, and LLVM is to inline as if it were not there.
+# Otherwise `fastmath` would round differently: it fuses a callee's product with its caller's sum.
+_UNOBTRUSIVE = ("inaccessiblememonly", "nounwind", "willreturn", '"call-inline-cost"="0"')
+
 
 def makes_arrays(library: Any) -> bool:
     return any(each.name == ALLOCATE for each in library._get_module_for_linking().functions)
@@ -78,8 +82,8 @@ def _mark(function: Any, calls: list[tuple[Any, int]]) -> None:
         return
     builder = ir.IRBuilder()
     builder.position_at_start(function.entry_basic_block)
-    word = builder.inttoptr(call(builder, LINE_WORD, WORD), WORD.as_pointer())
-    outer = builder.load(word)
+    outer = call(builder, LINE_WORD, WORD, WORD(0))
+    outer.callee.attributes.update(_UNOBTRUSIVE)
     exits = [
         (block.terminator, outer)
         for block in function.blocks
@@ -87,7 +91,7 @@ def _mark(function: Any, calls: list[tuple[Any, int]]) -> None:
     ]
     for instruction, value in (*((each, WORD(number)) for each, number in calls), *exits):
         builder.position_before(instruction)
-        builder.store(value, word)
+        builder.call(outer.callee, [value])
 
 
 def _redirect(module: Any, calls: list[Any], original: Any, twin: Any) -> None:
