@@ -12,10 +12,13 @@ import nballoc
 from nballoc.profiling.twins import compiling
 from tests.support import python, run_script
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:tostring"),  # Numba 0.61 freezes a record with it
+]
 
 PREAMBLE = """
-import collections, ctypes, enum, math, types
+import math, pickle, types
 import numba, numpy as np
 from llvmlite import ir
 from numba import njit, prange
@@ -44,7 +47,7 @@ def outcome(module, capsys):
     try:
         value = module.f(module.a)
         value = list(value) if hasattr(value, "__next__") else value
-    except Exception as error:
+    except (KeyError, ValueError) as error:
         value = repr(error)
     return pickle.dumps(value), capsys.readouterr().out
 
@@ -87,6 +90,31 @@ REBOUND = {
         "g = register_jitable(lambda x: x + 1); f = njit(lambda a: g((a * 2)[0]))",
         "g = register_jitable(lambda x: x - 1)",
     ),
+    "overload": (
+        """
+        def g(a): ...
+        N = 2
+        overload(g)(lambda a: lambda a: a * N)
+        f = njit(lambda a: g(a))
+        """,
+        "N = 3",
+    ),
+    "method": (
+        """
+        N = 2
+        @numba.experimental.jitclass([])
+        class Scaler:
+            def __init__(self): pass
+            def scale(self, a): return a * N
+        f = Scaler().scale
+        """,
+        "N = 3",
+    ),
+    "parallel": ("N = 2; f = njit(parallel=True)(lambda a: a * N + 1)", "N = 3"),
+    "recursive": (
+        "N = 2; f = g = njit(lambda a, n=2: a * N if n == 0 else g(a * N, n - 1))",
+        "N = 3",
+    ),
     "optimized": (
         "import nballoc; F = np.sin; f = nballoc.njit(lambda a: F(a))",
         "F = np.cos",
@@ -128,6 +156,13 @@ LOST = {
                 raise m.Error("no")
         """,
         "m.Error = NameError",
+    ),
+    "recursion with a default": (
+        """
+        m = types.ModuleType('m'); m.X = 2
+        f = njit(lambda a, n=None: f(a * 2, 1) if n is None else a * m.X)
+        """,
+        "m.X = 3",
     ),
     "generator": (
         """
@@ -207,6 +242,24 @@ UNCHANGED = {
             return np.ones(n).sum() + (g(n - 1, 1.5) if n % 2 else g(n - 1, 1))
         f = njit(lambda a: g(3, 1))
         """,
+    "mutual recursion": """
+        @njit
+        def g(n):
+            return 0.0 if n == 0 else np.ones(n).sum() + h(n - 1)
+        @njit
+        def h(n):
+            return 0.0 if n == 0 else g(n - 1)
+        f = lambda a: g(4)
+        """,
+    "function values": """
+        g, h = njit("f8(f8)")(lambda x: x), njit("f8(f8)")(lambda x: -x)
+        f = njit(lambda a: a * (g, h)[len(a) % 2](2.0))
+        """,
+    "inner function": """
+        @njit
+        def f(a, *rest):
+            return np.array(list(map(lambda x: x + 1, a))) + len(rest)
+        """,
     "deferred type": """
         link = numba.deferred_type()
         @numba.experimental.jitclass([("next", numba.optional(link))])
@@ -219,16 +272,18 @@ UNCHANGED = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:Could not find source")
+@pytest.mark.filterwarnings("ignore:Could not find source", "ignore:First-class function")
 @pytest.mark.parametrize("name", UNCHANGED)
 def test_unchanged_code_has_its_lines(run, capsys, name):
     assert files_with_lines(run, capsys, UNCHANGED[name]) == {"<definition>"}
 
 
-@pytest.mark.parametrize("log", ["[]", "threading.local()"], ids=["pickled", "by address"])
+@pytest.mark.parametrize("log", ["[]", "Unpicklable()"], ids=["pickled", "by address"])
 def test_object_mode_sees_the_programs_globals(run, log):
     module = run(f"""
-        import threading; X, log = 1.0, {log}
+        class Unpicklable:
+            def __reduce__(self): raise pickle.PicklingError
+        X, log = 1.0, {log}
         @njit
         def f(a):
             with numba.objmode(x="f8"):
@@ -240,7 +295,7 @@ def test_object_mode_sees_the_programs_globals(run, log):
         for value in (5.0, 7.0):
             module.X = value
             assert module.f(module.a)[0] == value
-    assert [(each.line, each.count) for each in profile.lines if each.compiled] == [(7, 2)]
+    assert [(each.line, each.count) for each in profile.lines if each.compiled] == [(9, 2)]
 
 
 @pytest.mark.parametrize(("linkage", "file"), [("internal", __file__), ("linkonce", "<cell>")])
@@ -279,6 +334,22 @@ def test_another_thread_changes_a_global_meanwhile(run, monkeypatch, operand, ch
     monkeypatch.setattr(compiling, "_compile", change_and_compile)
     with nballoc.profile():
         assert module.f(module.a).tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("length", range(2, 8))
+def test_marks_do_not_change_how_fastmath_rounds(run, capsys, length):
+    """The product is fused with the difference only if the callee is short enough to inline."""
+    filler = "; ".join(f"b[{i % 2}] += a[{i + 3}]" for i in range(length))
+    definition = f"""
+        a = np.array([1 + 2**-30, 1 - 2**-30, *[1] * 9])
+        @njit(fastmath=True)
+        def product(a, b):
+            np.empty(2); {filler}
+            return a[0] * a[1]
+        difference = njit(fastmath=True)(lambda a, b: product(a, b) - a[2])
+        f = lambda a: difference(a, np.ones(2))
+        """
+    assert files_with_lines(run, capsys, definition) == {"<definition>"}
 
 
 BROADCASTS = """

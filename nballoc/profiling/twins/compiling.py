@@ -73,15 +73,16 @@ def _try_twin(dispatcher: Any, result: Any, number_for: Numbering) -> Any:
         twin_of=partial(_callee_and_twin, number_for),
     )
     with suppress(Exception):  # its globals may be gone, or be of another type
-        expected = _listing(result)
+        expected = _listing(result, {})
         plain = partial(with_object_mode_of, result, expected)
         for history in histories(result, expected):
             with history():
                 twin = _compile(origin, result, lambda base: marks(plain(base)))
-            if _listing(twin).data <= expected.data:
+            if all(new.data <= old.data for new, old in _pairs(twin, dispatcher)):
                 with history():  # after the twin, so that this sees what has changed meanwhile
-                    if _listing(_compile(origin, result, plain)) == expected:
-                        return twin
+                    unmarked = _compile(origin, result, plain)
+                if all(new == old for new, old in _pairs(unmarked, dispatcher)):
+                    return twin.overloads[origin.argument_types]
     return None
 
 
@@ -120,12 +121,23 @@ def _compile(origin: Origin, result: Any, adapt: Callable[[type], type]) -> Any:
     copy = copy_of(origin.dispatcher, result, request)
     copy.compile(origin.argument_types if _is_generator(result) else result.signature)
     _copies.append(copy)  # it owns the entry point
-    return copy.overloads[origin.argument_types]
+    return copy
 
 
-def _listing(result: Any) -> Listing:
+def _pairs(copy: Any, dispatcher: Any) -> list[tuple[Listing, Listing]]:
+    """The copy's listing and the original's, for each signature. A recursion may need several."""
+    shared = [kinds for kinds in copy.overloads if kinds in dispatcher.overloads]
+    pairs = [(copy.overloads[kinds], dispatcher.overloads[kinds]) for kinds in shared]
+    aliases = {
+        each.fndesc.llvm_func_name: f"nballoc.signature.{position}"
+        for position, pair in enumerate(pairs)
+        for each in pair
+    }
+    return [(_listing(new, aliases), _listing(old, aliases)) for new, old in pairs]
+
+
+def _listing(result: Any, aliases: dict[str, str]) -> Listing:
     """Python's wrapper follows from the signature, but it alone leads to a generator's body."""
-    name = result.fndesc.llvm_func_name
     if _is_generator(result):
-        return listing_of(result.library, result.fndesc.llvm_cpython_wrapper_name, name)
-    return listing_of(result.library, _unversioned(result) or name, name)
+        return listing_of(result.library, result.fndesc.llvm_cpython_wrapper_name, aliases)
+    return listing_of(result.library, _unversioned(result) or result.fndesc.llvm_func_name, aliases)

@@ -5,7 +5,7 @@ that Numba makes up. What it then prints is compared whole and in order, and is 
 So a difference that nobody has foreseen costs a function its lines, and never changes a result.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
@@ -16,7 +16,7 @@ from nballoc.compiler.llvm import BYTE
 
 _ENVIRONMENT = "_ZN08NumbaEnv"  # how the names of the pointers to environments begin
 _OBJECT_MODE_CACHE = "cached_objmode_dispatcher"
-_PICKLE = ".const.picklebuf"
+_BLANK = "nballoc.blank."
 _ONE_PER_PROCESS = ("common", "linkonce_any", "linkonce_odr", "weak_any", "weak_odr")
 
 
@@ -33,13 +33,16 @@ class PrivateStateError(Exception):
     """The code writes to a variable of its own, which no copy could share with it."""
 
 
-def listing_of(library: Any, root: str, own_name: str) -> Listing:
-    """Of all that the function `root` can reach."""
+def listing_of(library: Any, root: str, aliases: Mapping[str, str]) -> Listing:
+    """Of all that the function `root` can reach.
+
+    Numba binds a recursive call late, by the callee's name. `aliases` replaces such names.
+    """
     # Code from the cache has been through bitcode, which resets the attributes of intrinsics.
     code = binding.parse_bitcode(library._get_module_for_linking().as_bitcode())
     for variable in code.global_variables:
-        if variable.name == RuntimeLinker.PREFIX + own_name:  # a recursion through another function
-            variable.name = "nballoc.itself"
+        if alias := aliases.get(variable.name.removeprefix(RuntimeLinker.PREFIX)):
+            variable.name = alias
     code, objects = _reachable(code, root), []
     for variable in _defined(code.global_variables):
         if variable.name.startswith(_ENVIRONMENT):
@@ -59,26 +62,28 @@ def listing_of(library: Any, root: str, own_name: str) -> Listing:
 
 def _reachable(code: Any, root: str) -> Any:
     """The linker takes only what is used, in the order in which it comes upon it."""
-    start = ir.Module()
-    for position, variable in enumerate(_own_names_as_text(code)):
-        variable.name, variable.linkage = f"nballoc.name.{position}", "linkonce_odr"
-        blank = ir.GlobalVariable(start, ir.ArrayType(BYTE, 1), variable.name)
-        blank.global_constant, blank.initializer = True, blank.value_type(None)
+    reached = _blank_complaints(code)
     for each in _defined([*code.functions, *code.global_variables]):
         if each.is_function or each.linkage.name in _ONE_PER_PROCESS:
             each.linkage = "linkonce_odr"
     code.get_function(root).linkage = "external"
-    reached = binding.parse_assembly(str(start))
     reached.link_in(code)
     return reached
 
 
-def _own_names_as_text(code: Any) -> list[Any]:
-    """Numba's complaints of a missing environment, plain or pickled. Each names its function."""
-    texts = {variable: str(variable) for variable in _defined(code.global_variables)}
-    plain = [each for each, text in texts.items() if f"missing Environment: {_ENVIRONMENT}" in text]
-    pickles = (each for each in texts if each.name.startswith(_PICKLE))
-    return [*plain, *(each for each in pickles if any(p.name in texts[each] for p in plain))]
+def _blank_complaints(code: Any) -> Any:
+    """A module with blanks for Numba's complaints of a missing environment, which name it.
+
+    The record of a pickled one is blank too, since it has the length and the hash.
+    """
+    blanks = ir.Module()
+    for sign in (f"missing Environment: {_ENVIRONMENT}", f"@{_BLANK}"):
+        for variable in _defined(code.global_variables):
+            if variable.name not in blanks.globals and sign in str(variable):
+                variable.name, variable.linkage = f"{_BLANK}{len(blanks.globals)}", "linkonce_odr"
+                blank = ir.GlobalVariable(blanks, ir.ArrayType(BYTE, 1), variable.name)
+                blank.global_constant, blank.initializer = True, blank.value_type(None)
+    return binding.parse_assembly(str(blanks))
 
 
 def _defined(values: Iterable[Any]) -> list[Any]:

@@ -6,8 +6,8 @@ All of this is a guess, which `compiling.py` checks. A good one only saves a fun
 import ast
 import pickle
 import types
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from numba.core import compiler, ir, serialize
 from numba.core.registry import CPUDispatcher
 from numba.core.types import ObjModeDispatcher
 from numba.np import npyimpl
+from numba.parfors.parfor import Parfor
 
 from nballoc.profiling.twins.listings import Listing
 
@@ -84,6 +85,8 @@ def histories(result: Any, listing: Listing) -> list[History]:
     An error in broadcasting names the line that was compiled last. For the first broadcast that a
     process compiles, that is a line of Numba's own, in a helper which later ones find ready.
     """
+    if not listing.data_with("unable to broadcast"):
+        return [nullcontext]
     first, later = partial(_before_any_broadcast, result), partial(_after_a_broadcast, result)
     return [first, later] if listing.data_with("npyimpl.py") else [later]
 
@@ -114,19 +117,24 @@ def _start(block: Any) -> tuple[str, int]:
     return place.filename, place.line
 
 
-def _frozen(result: Any, kind: type, current: Callable[[str], Any]) -> dict[str, Any]:
+def _frozen(result: Any, kind: Any, current: Callable[[str], Any]) -> dict[str, Any]:
     """The values in the typed code, which a result from the disk cache does not have.
 
     Code that Numba has inlined may use a name for something else. Then the current value wins.
     """
     found: dict[str, Any] = {}
-    for block in getattr(result.type_annotation, "blocks", {}).values():
-        for read in (statement.value for statement in block.find_insts(ir.Assign)):
-            if isinstance(read, kind) and (
-                read.name not in found or read.value is current(read.name)
-            ):
-                found[read.name] = read.value
+    for read in _expressions(getattr(result.type_annotation, "blocks", {}).values()):
+        if type(read) is kind and (read.name not in found or read.value is current(read.name)):
+            found[read.name] = read.value
     return found
+
+
+def _expressions(blocks: Iterable[Any]) -> Iterator[Any]:
+    for statement in (each for block in blocks for each in block.body):
+        if isinstance(statement, Parfor):
+            yield from _expressions([statement.init_block, *statement.loop_body.values()])
+        elif isinstance(statement, ir.Assign):
+            yield statement.value
 
 
 def _contents_of_cells(function: Any) -> dict[str, Any]:
