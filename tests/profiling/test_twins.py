@@ -47,7 +47,7 @@ def outcome(module, capsys):
     try:
         value = module.f(module.a)
         value = list(value) if hasattr(value, "__next__") else value
-    except (KeyError, ValueError) as error:
+    except (AssertionError, KeyError, ValueError) as error:
         value = repr(error)
     return pickle.dumps(value), capsys.readouterr().out
 
@@ -228,6 +228,10 @@ UNCHANGED = {
         def f(a):
             b = a * 2 + np.ones(len(a))
             return b[1:] + np.cumsum(a)[:-1], b.sum()
+        """,
+    "sizes that differ in inlined code": """
+        g = njit(inline="always")(lambda x, y: x + y)
+        f = njit(parallel=True)(lambda a: g(g(np.cumsum(a), a), np.cumsum(a[1:])))
         """,
     "error with values": """
         @njit

@@ -20,7 +20,8 @@ from nballoc.optimizer.markers import SOURCE_SUFFIX
 from nballoc.optimizer.pipeline import Request, is_internal
 from nballoc.profiling.twins.listings import Listing, listing_of
 from nballoc.profiling.twins.marks import makes_arrays, marking
-from nballoc.profiling.twins.sources import copy_of, histories, with_object_mode_of
+from nballoc.profiling.twins.pickles import histories, with_pickles_of
+from nballoc.profiling.twins.sources import copy_of
 
 
 class Origin(NamedTuple):
@@ -74,11 +75,11 @@ def _try_twin(dispatcher: Any, result: Any, number_for: Numbering) -> Any:
     )
     with suppress(Exception):  # its globals may be gone, or be of another type
         expected = _listing(result, {})
-        plain = partial(with_object_mode_of, result, expected)
+        plain = partial(with_pickles_of, result, expected)
         for history in histories(result, expected):
             with history():
                 twin = _compile(origin, result, lambda base: marks(plain(base)))
-            if all(new.data <= old.data for new, old in _pairs(twin, dispatcher)):
+            if all(set(new.data) <= set(old.data) for new, old in _pairs(twin, dispatcher)):
                 with history():  # after the twin, so that this sees what has changed meanwhile
                     unmarked = _compile(origin, result, plain)
                 if all(new == old for new, old in _pairs(unmarked, dispatcher)):

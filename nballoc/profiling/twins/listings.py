@@ -22,11 +22,11 @@ _ONE_PER_PROCESS = ("common", "linkonce_any", "linkonce_odr", "weak_any", "weak_
 
 class Listing(NamedTuple):
     code: list[str]  # every instruction and every constant, and the names of all that is outside
-    data: set[str]  # the bytes of its arrays, strings and pickles, as LLVM prints them
+    data: list[str]  # the bytes of its arrays, strings and pickles, as LLVM prints them
     objects: list[Any]  # the Python objects that the code takes from each of its environments
 
-    def data_with(self, word: str) -> list[bytes]:
-        return [_unescape(each) for each in self.data if word in each]
+    def data_with(self, *words: str) -> list[bytes]:
+        return [_unescape(each) for each in self.data if all(word in each for word in words)]
 
 
 class PrivateStateError(Exception):
@@ -57,7 +57,7 @@ def listing_of(library: Any, root: str, aliases: Mapping[str, str]) -> Listing:
     _strip_internal_names(code, library.codegen)
     # The lines of metadata hold names too, and are only hints to LLVM's passes.
     lines = [line for line in str(code).splitlines() if not line.startswith("!")]
-    return Listing(lines, set(map(_bytes_in, code.global_variables)) - {""}, objects)
+    return Listing(lines, list(filter(None, map(_bytes_in, code.global_variables))), objects)
 
 
 def _reachable(code: Any, root: str) -> Any:
