@@ -262,7 +262,8 @@ UNCHANGED = {
     "inner function": """
         @njit
         def f(a, *rest):
-            return np.array(list(map(lambda x: x + 1, a))) + len(rest)
+            def shifted(x): return x + len(rest)
+            return np.array([shifted(x) for x in a])
         """,
     "deferred type": """
         link = numba.deferred_type()
