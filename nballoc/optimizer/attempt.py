@@ -5,9 +5,9 @@ from typing import Any
 
 from numba.core import typed_passes
 
-from nballoc.optimizer.analysis.module import Location
+from nballoc.optimizer.ir.function import Location
 from nballoc.optimizer.library import OptimizingLibrary
-from nballoc.optimizer.lowering.lowerer import Lowerer
+from nballoc.optimizer.lowering.lowerer import lowerer_for
 
 
 def pass_with(lowerer: type) -> Any:
@@ -16,9 +16,11 @@ def pass_with(lowerer: type) -> Any:
 
 def lower_optimized(
     run_pass: Callable[..., bool],
+    step: Any,
     state: Any,
     adapt: Callable[[type], type],
     extents: Mapping[str, tuple[int, int]],
+    is_inspected: bool,
 ) -> OptimizingLibrary | None:
     """None for a library that is not the JIT's. After an error, `state` is as it was."""
     given = library = state.library
@@ -29,10 +31,11 @@ def lower_optimized(
     if kind is not OptimizingLibrary.__base__:
         return None
     library.__class__, library.extents = OptimizingLibrary, extents
+    library.is_inspected = is_inspected
     library.definition = Location(state.func_ir.loc.filename, state.func_ir.loc.line, 0)
     state.library = library
     try:
-        run_pass(pass_with(adapt(Lowerer)), state)
+        run_pass(pass_with(adapt(lowerer_for(step.lowering_class))), state)
     except BaseException:
         library.__class__, state.library = kind, given
         raise

@@ -14,6 +14,8 @@ from nballoc.optimizer.pipeline import Request, join_numba
 
 
 class _NoHeap(Request):
+    is_inspected = True
+
     def inspect(self, name: str, findings: list[Finding] | None) -> None:
         if findings is None:
             raise HeapAllocationError(

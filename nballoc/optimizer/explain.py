@@ -13,6 +13,7 @@ from nballoc.optimizer.pipeline import Request
 
 
 class _Question(Request):
+    is_inspected = True
     findings: list[Finding] | None = None
 
     def inspect(self, name: str, findings: list[Finding] | None) -> None:

@@ -9,6 +9,8 @@ import enum
 
 NOTE = "nballoc.note"  # (reason, bytes): a site that has no allocation in this function
 OVERLAP = "nballoc.overlap"  # (answer, address, other address) -> answer
+TILE = "nballoc.tile"  # () -> the address of the words that all fused reductions share
+TILE_LENGTH = "nballoc.tile_length"  # () -> how many they are
 LINE_WORD = "nballoc.line_word"  # (line) -> the line before: a twin notes the one that it runs
 SOURCE_SUFFIX = ".source"  # of a function's copy from before the rewriting, for its callers
 

@@ -29,6 +29,7 @@ class Request(dict[str, Any]):
     """
 
     optimizes = True
+    is_inspected = False  # whether `inspect` needs all the findings
     extents: Mapping[str, tuple[int, int]] = MappingProxyType({})  # in place of the first call's
 
     def lowerer(self, base: type) -> type:
@@ -101,7 +102,9 @@ def _lower_as_requested(
     library, failure = None, None
     if request is not None and request.optimizes and state.flags.nrt and not state.flags.debuginfo:
         try:
-            library = attempt.lower_optimized(run_pass, state, request.lowerer, extents)
+            library = attempt.lower_optimized(
+                run_pass, step, state, request.lowerer, extents, request.is_inspected
+            )
             failure = library and library.failure
         except Exception as error:
             if state.flags.auto_parallel.enabled:  # that lowering has changed the code

@@ -50,9 +50,18 @@ class Reason(enum.Enum):
     )
     OBJECT = (
         _OUT,
-        "this makes a growing list, a dict, a string or an object, which stay on the heap",
+        "this makes or resizes a list, a dict, a string or an object, which stay on the heap",
     )
     INSIDE = _OUT, "a function that is compiled apart, such as a parallel one, allocates here"
+    OPAQUE = (
+        _OUT,
+        "this calls code that is not in sight, such as a function value, which may allocate",
+    )
+    WORK_ARRAYS = _OUT, "LAPACK's work arrays are on the heap"
+    UNNAMED = (
+        _OUT,
+        "it is one of several that a variable may hold on the way to an error, while more are made",
+    )
     PARALLEL = _OUT, ""  # no site: the notes beside it cover the body of a parallel loop
 
     @property

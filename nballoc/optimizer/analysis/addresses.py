@@ -7,9 +7,9 @@ comparison or a load ends the trail.
 from collections.abc import Callable, Iterable
 
 from nballoc.optimizer.analysis.flow import closure
-from nballoc.optimizer.analysis.module import Function, Instruction
 from nballoc.optimizer.analysis.runtime import borrows
-from nballoc.optimizer.analysis.webs import NOTHING
+from nballoc.optimizer.ir.function import Function, Instruction
+from nballoc.optimizer.ir.syntax import NOTHING
 
 _READS = ("llvm.masked.load", "llvm.masked.gather", "llvm.masked.expandload")
 _WRITES = ("llvm.masked.store", "llvm.masked.scatter", "llvm.masked.compressstore")
@@ -21,7 +21,7 @@ _ARITHMETIC = {
 
 
 def _passes_on(instruction: Instruction) -> bool:
-    callee = instruction.callee or ""
+    callee = instruction.callee
     is_intrinsic = callee.startswith("llvm.") and not callee.startswith(_READS)
     return bool(instruction.name) and (instruction.opcode in _ARITHMETIC or is_intrinsic)
 
@@ -34,7 +34,7 @@ class Trail:
         self.values = closure(starts, self._derived)
 
     def _derived(self, value: str) -> list[str]:
-        return [each.name or "" for each in self._function.users[value] if _passes_on(each)]
+        return [each.name for each in self._function.users[value] if _passes_on(each)]
 
     @property
     def ends(self) -> list[Instruction]:
@@ -42,17 +42,17 @@ class Trail:
         users = (user for value in self.values for user in self._function.users[value])
         return [user for user in dict.fromkeys(users) if not _passes_on(user)]
 
-    def leaks(self, callee_keeps: Callable[[str | None, int], bool]) -> list[Instruction]:
+    def leaks(self, callee_keeps: Callable[[str, int], bool]) -> list[Instruction]:
         """The instructions that may put an address where it cannot be followed."""
         return [each for each in self.ends if self._is_leak(each, callee_keeps)]
 
-    def _is_leak(self, user: Instruction, callee_keeps: Callable[[str | None, int], bool]) -> bool:
-        if user.opcode == "store" or (user.callee or "").startswith(_WRITES):
+    def _is_leak(self, user: Instruction, callee_keeps: Callable[[str, int], bool]) -> bool:
+        if user.opcode == "store" or user.callee.startswith(_WRITES):
             return user.values[0] in self.values
         if user.opcode != "call":
             return user.opcode not in ("load", "icmp")
-        if user.callee is None or borrows(user.callee):
-            return user.callee is None
+        if not user.callee or borrows(user.callee):
+            return not user.callee
         return any(
             callee_keeps(user.callee, at) for at, v in enumerate(user.values) if v in self.values
         )
@@ -63,7 +63,7 @@ def certainly_inside(function: Function, trails: Iterable[Trail]) -> set[str]:
     inside = {value for trail in trails for value in trail.values}
     choices = (function.definitions[value] for value in inside)
     mixed = [
-        each.name or ""
+        each.name
         for each in choices
         if each and any(choice not in inside and choice not in NOTHING for choice in each.choices)
     ]

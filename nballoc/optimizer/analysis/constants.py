@@ -4,20 +4,17 @@ If each byte is written with one constant and never with anything else, then eve
 that constant, or comes before the write. Such a read may give anything, the constant included.
 """
 
-import re
 from typing import NamedTuple
 
 from nballoc.optimizer.analysis.escape import Allocation
-from nballoc.optimizer.analysis.module import Function, Instruction, integer_in
+from nballoc.optimizer.ir.function import Function, Instruction
+from nballoc.optimizer.ir.syntax import Operand, size_of, zeros
 
-_SCALARS = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "half": 2, "float": 4, "double": 8}
-_CONSTANT = re.compile(r"(?:<(\d+) x )?(\w+)>? [^%@]*")
-_STEP = re.compile(r"(?:\w+ )*?(\w+), [^,]+, i64 (\d+)")
 _LARGEST = 1 << 16
 
 
 class Contents(NamedTuple):
-    initializer: str  # an LLVM constant with its type
+    fields: list[Operand]  # with no gaps between them
     writes: list[Instruction]
 
 
@@ -35,17 +32,12 @@ def constant_contents(function: Function, allocation: Allocation) -> Contents | 
         pieces.append(piece)
         writes.append(user)
     fields, end = [], 0
-    for offset, size, constant in [*sorted(set(pieces)), (nbytes, 0, "[0 x i8] zeroinitializer")]:
+    for offset, size, constant in [*sorted(set(pieces)), (nbytes, 0, zeros(0))]:
         if offset < end:
             return None
-        fields += [f"[{offset - end} x i8] zeroinitializer", constant]
+        fields += [zeros(offset - end), constant] if offset > end else [constant]
         end = offset + size
-    kinds = [re.match(r"[<[].*?[]>]|\w+", each)[0] for each in fields]  # type: ignore[index]
-    return (
-        Contents(f"<{{ {', '.join(kinds)} }}> <{{ {', '.join(fields)} }}>", writes)
-        if writes
-        else None
-    )
+    return Contents(fields, writes) if writes else None
 
 
 def _offsets(function: Function, allocation: Allocation) -> dict[str, int]:
@@ -54,31 +46,28 @@ def _offsets(function: Function, allocation: Allocation) -> dict[str, int]:
     for value in allocation.trail.values:  # a value follows the one that it is computed from
         definition = function.definitions[value]
         assert definition is not None
-        step = _STEP.fullmatch(definition.rest) if definition.opcode == "getelementptr" else None
-        base = offsets.get(definition.uses[0]) if definition.uses else None
+        step = 0 if definition.opcode == "bitcast" else definition.constant_offset
         if definition in allocation.web.data:
             offsets[value] = 0
-        elif base is not None and definition.opcode == "bitcast":
-            offsets[value] = base
-        elif base is not None and step and step[1] in _SCALARS:
-            offsets[value] = base + _SCALARS[step[1]] * int(step[2])
+        elif step is not None and definition.uses[0] in offsets:
+            offsets[value] = offsets[definition.uses[0]] + step
     return offsets
 
 
 def _only_reads(user: Instruction, allocation: Allocation) -> bool:
-    if (user.callee or "").startswith(("llvm.memcpy", "llvm.memmove")):
+    if user.callee.startswith(("llvm.memcpy", "llvm.memmove")):
         return user.values[0] not in allocation.trail.values
     return user.opcode in ("load", "icmp")
 
 
-def _written_by(user: Instruction, offsets: dict[str, int]) -> tuple[int, int, str] | None:
+def _written_by(user: Instruction, offsets: dict[str, int]) -> tuple[int, int, Operand] | None:
     """The offset, size and value of a write, if all three are constants."""
     if user.opcode == "store" and user.values[1] in offsets:
-        found = _CONSTANT.fullmatch(user.operands[0])
-        if found and found[2] in _SCALARS and int(found[1] or 1).bit_count() == 1:
-            return offsets[user.values[1]], int(found[1] or 1) * _SCALARS[found[2]], found[0]
-    elif (user.callee or "").startswith("llvm.memset") and user.values[0] in offsets:
-        byte, size = map(integer_in, user.operands[1:3])
+        value = user.operands[0]
+        if value.is_literal and (size := size_of(value.type)):
+            return offsets[user.values[1]], size, value
+    elif user.callee.startswith("llvm.memset") and user.values[0] in offsets:
+        byte, size = (each.integer for each in user.operands[1:3])
         if byte == 0 and size is not None:
-            return offsets[user.values[0]], size, f"[{size} x i8] zeroinitializer"
+            return offsets[user.values[0]], size, zeros(size)
     return None

@@ -12,11 +12,15 @@ function that has no summary, as in a recursion, may keep anything.
 from dataclasses import dataclass
 from functools import cached_property
 
-from nballoc.optimizer.analysis import runtime
+from nballoc.optimizer.analysis import convention, runtime
 from nballoc.optimizer.analysis.addresses import Trail
+from nballoc.optimizer.analysis.balance import is_balanced
+from nballoc.optimizer.analysis.calls import recursive_among
 from nballoc.optimizer.analysis.flow import Flow
-from nballoc.optimizer.analysis.module import Function, Instruction, Module, integer_in
-from nballoc.optimizer.analysis.webs import Web, find_webs, may_be_balanced, origins
+from nballoc.optimizer.analysis.webs import Web, find_webs, origins
+from nballoc.optimizer.ir.function import Function, Instruction
+from nballoc.optimizer.ir.module import Module
+from nballoc.optimizer.ir.syntax import INT, Operand
 
 
 @dataclass(eq=False)
@@ -32,35 +36,41 @@ class Allocation:
 
     @property
     def nbytes(self) -> int | None:
-        return integer_in(self.call.operands[0])
+        return self.call.operands[0].integer
 
     @property
     def is_list(self) -> bool:
         return self.call.callee == runtime.ALLOCATE_LIST
 
     @property
-    def alignment(self) -> str:
-        return "16" if self.is_list else self.call.values[1]
+    def alignment(self) -> Operand:
+        return Operand(INT, "16") if self.is_list else self.call.operands[1]
+
+    @property
+    def fields(self) -> list[str]:
+        """The places in its MemInfo from which its address is loaded."""
+        return [value for value, site in self.web.fields.items() if site is self.call]
 
 
 class Analysis:
-    def __init__(self, function: Function, others: dict[str, "Analysis"]) -> None:
-        self.function, self.flow = function, Flow(function)
-        self._callees: dict[str | None, Analysis] = {
-            c.callee: others[c.callee] for c in function.calls if c.callee in others
-        }
+    def __init__(
+        self, function: Function, others: dict[str, "Analysis"], is_recursive: bool
+    ) -> None:
+        self.function, self.flow, self.is_recursive = function, Flow(function), is_recursive
+        self._callees = {c.callee: others[c.callee] for c in function.calls if c.callee in others}
+        self._kept: dict[int, bool] = {}
+        self._borrowed: dict[Web, bool] = {}
         self.webs = find_webs(function, self.flow, self._callee_only_counts)
         self.origins = {
             v: sites for web in self.webs for v, sites in origins(web, function).items()
         }
         self.allocations = [self._follow(web, site) for web in self.webs for site in web.sites]
-        self._kept: dict[int, bool] = {}
 
     def _follow(self, web: Web, site: Instruction) -> Allocation:
         def concerns(user: Instruction) -> bool:
             return any(site in self.origins.get(value, ()) for value in user.uses)
 
-        trail = Trail(self.function, [load.name or "" for load, s in web.data.items() if s is site])
+        trail = Trail(self.function, [load.name for load, s in web.data.items() if s is site])
         is_returned = any(map(concerns, web.returns))
         leaks = trail.leaks(self._callee_keeps_address)
         leaks = [each for each in leaks if not (is_returned and each in self.flow.result_stores)]
@@ -70,19 +80,38 @@ class Analysis:
         return Allocation(site, web, trail, is_returned, escape, is_address_leak=not escapes)
 
     def may_own(self, web: Web) -> bool:
-        """Whether the web's counts can go: its arguments are borrowed, and its sites owned."""
+        """Whether the web's counts can go: its arguments are borrowed, and its sites owned.
+
+        A callee may keep an argument, for it counts that reference itself.
+        """
         if web.is_foreign or web.escapes or not self.flow.has_numba_convention:
             return False
-        if not web.sites:  # a callee may keep an argument, for it counts that reference itself
-            return may_be_balanced(web, self.function, self.flow)
-        return not web.gifts and not any(a.escape for a in self.allocations if a.web is web)
+        is_let_out = web.gifts or any(a.escape for a in self.allocations if a.web is web)
+        return not (web.sites and is_let_out) and self._only_borrows(web)
+
+    def _only_borrows(self, web: Web) -> bool:
+        """Whether no count on an argument can be meant to outlast the call.
+
+        On a path that raises, Numba's counts are not balanced either. But a reference that is
+        kept there serves nobody, unless the array's address is kept with it.
+        """
+        if web not in self._borrowed:
+            addresses = (convention.address_beside(self.function, each) for each in web.arguments)
+            trail = Trail(self.function, (each for found in addresses for each in found))
+            leaks = set(trail.leaks(self._callee_keeps_address))
+            is_kept = not leaks <= {*web.gifts, *self.flow.result_stores}
+            self._borrowed[web] = not is_kept and is_balanced(web, self.flow)
+        return self._borrowed[web]
 
     # The summary.
 
     def only_counts(self, position: int) -> bool:
+        """Then a caller may pass null in place of the reference."""
         name = self.function.parameters[position]
-        webs = [web for web in self.webs if name in web.values]
-        return webs[0].is_only_counted if webs else not self.function.users[name]
+        web = next((web for web in self.webs if name in web.values), None)
+        if web is None:
+            return not self.function.users[name]
+        return web.is_only_counted and self._only_borrows(web)
 
     def keeps_address(self, position: int) -> bool:
         if position not in self._kept:
@@ -102,36 +131,25 @@ class Analysis:
         own = {count for web in self.webs if self.may_own(web) for count in web.counts}
         return any(self._may_drop(call) for call in self.function.calls if call not in own)
 
-    @cached_property
-    def is_recursive(self) -> bool:
-        """Whether it may be on a cycle of calls."""
-        defined = self.function.module.functions
-        return any(runtime.RECURSION in each.rest for each in self.function.instructions) or any(
-            callee.is_recursive
-            if (callee := self._callees.get(call.callee))
-            else call.callee in defined
-            for call in self.function.calls
-        )
-
     # What a call may do.
 
     def may_allocate(self, call: Instruction) -> bool:
         if call.callee in runtime.COUNTING:
             return False
         callee = self._callees.get(call.callee)
-        return callee.allocates if callee else not runtime.is_inert(call.callee or "")
+        return callee.allocates if callee else not runtime.is_inert(call.callee)
 
     def _may_drop(self, call: Instruction) -> bool:
-        name, callee = call.callee or "", self._callees.get(call.callee)
+        name, callee = call.callee, self._callees.get(call.callee)
         if callee and name not in runtime.COUNTING:
             return callee.drops_foreign
         return not (runtime.is_inert(name) or runtime.allocates(name))
 
-    def _callee_only_counts(self, name: str | None, position: int) -> bool | None:
+    def _callee_only_counts(self, name: str, position: int) -> bool | None:
         callee = self._callees.get(name)
         return callee.only_counts(position) if callee and callee.flow.has_numba_convention else None
 
-    def _callee_keeps_address(self, name: str | None, position: int) -> bool:
+    def _callee_keeps_address(self, name: str, position: int) -> bool:
         callee = self._callees.get(name)
         return (
             not callee
@@ -140,13 +158,10 @@ class Analysis:
         )
 
 
-def _named_by(function: Function) -> list[str]:
-    return [name for each in function.instructions if "@" in each.rest for name in each.globals]
-
-
 def analyse(module: Module, roots: list[str]) -> dict[str, Analysis]:
     """Every function that the roots can reach, callees first."""
-    analyses: dict[str, Analysis] = {}
-    for function in module.callees_first(roots, _named_by):
-        analyses[function.name] = Analysis(function, analyses)
+    functions, analyses = module.callees_first(roots), dict[str, Analysis]()
+    recursive = recursive_among(functions)
+    for function in functions:
+        analyses[function.name] = Analysis(function, analyses, function.name in recursive)
     return analyses

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nballoc.optimizer.analysis import runtime
+from nballoc.optimizer.analysis.calls import cell_called, is_opaque
 from nballoc.optimizer.analysis.escape import Allocation
-from nballoc.optimizer.analysis.module import Instruction, Location, integer_in
 from nballoc.optimizer.analysis.placement import Placement, Plan
+from nballoc.optimizer.ir.function import Instruction, Location
 from nballoc.optimizer.markers import NOTE, Statement
 from nballoc.optimizer.reasons import REASONS, Reason
 
@@ -53,28 +54,38 @@ class Findings:
         self._seen.add((name, caller, is_apart))
         analysis = self._plans[name].analysis
         for each in analysis.function.instructions:
-            if "@" in each.rest and each.block in analysis.flow.normal:
+            if (each.globals or each.opcode == "call") and each.block in analysis.flow.normal:
                 place = each.location or caller
-                if fate := _fate(self._plans[name], each):
+                if fate := self._fate(self._plans[name], each):
                     yield Finding(*place[:2], *((Reason.INSIDE, 0) if is_apart else fate))
                 for other in each.globals:
                     if other in self._plans and other not in runtime.COUNTING:
                         is_own = other == each.callee and not other.startswith("nballoc.")
                         yield from self._in(other, place, is_apart or not is_own)
 
+    def _fate(self, plan: Plan, call: Instruction) -> tuple[Reason, int] | None:
+        if call.opcode != "call" or not is_opaque(call):
+            return _fate(plan, call)
+        is_back = cell_called(call).removeprefix(runtime.RECURSION) in self._plans
+        return None if is_back else (Reason.OPAQUE, 0)
+
 
 def _fate(plan: Plan, call: Instruction) -> tuple[Reason, int] | None:
     if call.callee == NOTE:
-        reason = REASONS[integer_in(call.operands[0]) or 0]
-        return reason, (integer_in(call.operands[1]) or 0) if "{" in reason.text else 0
+        reason = REASONS[call.operands[0].integer or 0]
+        return reason, (call.operands[1].integer or 0) if "{" in reason.text else 0
     if call.callee == runtime.ALLOCATE_RAW:
         return Reason.OVERLAP_COPY, 0
+    if call.callee.startswith(runtime.WITH_WORK_ARRAYS):
+        return Reason.WORK_ARRAYS, 0
     if not runtime.is_site(call):
-        return (Reason.OBJECT, 0) if runtime.allocates(call.callee or "") else None
+        is_object = runtime.allocates(call.callee) or runtime.resizes(call.callee)
+        return (Reason.OBJECT, 0) if is_object else None
     for placement in plan.placements:
         if placement.allocation.call is call:
             return _fate_of_owned(placement)
-    return _fate_on_heap(next(each for each in plan.analysis.allocations if each.call is call))
+    allocation = next(each for each in plan.analysis.allocations if each.call is call)
+    return (Reason.UNNAMED, 0) if allocation.web in plan.unnamed else _fate_on_heap(allocation)
 
 
 def _fate_of_owned(placement: Placement) -> tuple[Reason, int]:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from typing import TypeVar
 
-from nballoc.optimizer.analysis.module import Block, Function, Instruction
+from nballoc.optimizer.analysis import convention
+from nballoc.optimizer.ir.function import Block, Function, Instruction
 
 _T = TypeVar("_T")
-_SUCCESSES = ("0", "-2", "-3")  # Numba's statuses for a value, None, and the end of a generator
 
 
 def closure(start: Iterable[_T], following: Callable[[_T], Iterable[_T]]) -> dict[_T, None]:
@@ -24,7 +24,8 @@ def closure(start: Iterable[_T], following: Callable[[_T], Iterable[_T]]) -> dic
 
 class Flow:
     def __init__(self, function: Function) -> None:
-        self._function = function
+        self.function = function
+        self.has_numba_convention = convention.is_followed_by(function)
         self.predecessors: dict[Block, list[Block]] = {
             each: [] for each in function.blocks.values()
         }
@@ -32,22 +33,14 @@ class Flow:
             for successor in block.successors:
                 self.predecessors[successor].append(block)
 
-    @property
-    def has_numba_convention(self) -> bool:
-        """Then it returns a status, writes its result to `%retptr`, and borrows its arguments."""
-        return self._function.parameters[:2] == ["%retptr", "%excinfo"]
-
     @cached_property
     def result_stores(self) -> set[Instruction]:
-        users = self._function.users
+        users = self.function.users
 
         def fields(pointer: str) -> Iterable[str]:
-            derived = (
-                each for each in users[pointer] if each.opcode in ("getelementptr", "bitcast")
-            )
-            return [each.name for each in derived if each.name]
+            return [u.name for u in users[pointer] if u.opcode in ("getelementptr", "bitcast")]
 
-        pointers = closure(["%retptr"] if self.has_numba_convention else [], fields)
+        pointers = closure([convention.RESULT] if self.has_numba_convention else [], fields)
         stores = (each for name in pointers for each in users[name] if each.opcode == "store")
         return {store for store in stores if store.values[1] in pointers}
 
@@ -55,15 +48,16 @@ class Flow:
     def successes(self) -> set[Block]:
         """The blocks at which the function has its result."""
         blocks = {store.block for store in self.result_stores}
-        for block in self._function.blocks.values():
+        for block in self.function.blocks.values():
             last = block.instructions[-1]
             if last.opcode == "ret":
-                status = self._function.definitions.get(last.values[0])
-                if not self.has_numba_convention or last.values[0] in _SUCCESSES:
+                status = self.function.definitions.get(last.values[0])
+                if not self.has_numba_convention or last.values[0] in convention.SUCCESSES:
                     blocks.add(block)
                 elif status is not None and status.opcode == "phi":
-                    labels = (label for value, label in status.incoming if value in _SUCCESSES)
-                    blocks.update(self._function.blocks.get(each, block) for each in labels)
+                    blocks.update(
+                        at for each, at in status.incoming if each in convention.SUCCESSES
+                    )
         return blocks
 
     @cached_property
@@ -72,10 +66,10 @@ class Flow:
         return closure(self.successes, self.predecessors.__getitem__)
 
     @cached_property
-    def loops(self) -> dict[Block, Block]:
-        """For each block on a cycle, one block that stands for its outermost loop (Kosaraju)."""
-        finished, seen = [], {self._function.entry}
-        path = [(self._function.entry, iter(self._function.entry.successors))]
+    def order(self) -> dict[Block, int]:
+        """A rank for each block that can be reached. One that dominates another has a lower one."""
+        finished, seen = [], {self.function.entry}
+        path = [(self.function.entry, iter(self.function.entry.successors))]
         while path:
             block = next((each for each in path[-1][1] if each not in seen), None)
             if block is None:
@@ -83,15 +77,21 @@ class Flow:
             else:
                 seen.add(block)
                 path.append((block, iter(block.successors)))
+        return {block: rank for rank, block in enumerate(reversed(finished))}
+
+    @cached_property
+    def loops(self) -> dict[Block, Block]:
+        """For each block on a cycle, one block that stands for its outermost loop (Kosaraju)."""
         loops: dict[Block, Block] = {}
+        unassigned = set(self.order)
 
         def unassigned_before(block: Block) -> list[Block]:
-            return [each for each in self.predecessors[block] if each in seen]
+            return [each for each in self.predecessors[block] if each in unassigned]
 
-        for block in reversed(finished):
-            if block in seen:
+        for block in self.order:
+            if block in unassigned:
                 members = closure([block], unassigned_before)
-                seen.difference_update(members)
+                unassigned.difference_update(members)
                 if len(members) > 1 or block in block.successors:
                     loops.update(dict.fromkeys(members, block))
         return loops
@@ -103,16 +103,16 @@ class Flow:
 class Liveness:
     """Which of some values may still be used after a point."""
 
-    def __init__(self, function: Function, flow: Flow, values: Iterable[str]) -> None:
-        self._values = dict.fromkeys(values)
+    def __init__(self, flow: Flow, values: Iterable[str]) -> None:
+        function = flow.function
+        self._rank = {value: rank for rank, value in enumerate(dict.fromkeys(values))}
         self._at_end: dict[Block, set[str]] = {block: set() for block in function.blocks.values()}
-        for value in self._values:
+        for value in self._rank:
             definition = function.definitions[value]
             home, ends = definition.block if definition else function.entry, []
             for user in function.users[value]:
                 if user.opcode == "phi":
-                    labels = (label for each, label in user.incoming if each == value)
-                    ends += [function.blocks.get(label, function.entry) for label in labels]
+                    ends += [block for each, block in user.incoming if each == value]
                 elif user.block is not home:
                     ends += flow.predecessors[user.block]
             for block in closure(ends, lambda b: [] if b is home else flow.predecessors[b]):  # noqa: B023
@@ -121,8 +121,8 @@ class Liveness:
     def before(self, instruction: Instruction) -> list[str]:
         live = set(self._at_end[instruction.block])
         for each in reversed(instruction.block.instructions):
-            live.discard(each.name or "")
+            live.discard(each.name)
             live.update(each.uses)
             if each is instruction:
                 break
-        return [value for value in self._values if value in live]
+        return sorted(live & self._rank.keys(), key=self._rank.__getitem__)

@@ -4,22 +4,20 @@ A web is a set of values that phis and selects join. Counting is all or nothing 
 a count on a phi cannot be told apart by where the value came from.
 """
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from nballoc.optimizer.analysis import convention
 from nballoc.optimizer.analysis.flow import Flow, closure
-from nballoc.optimizer.analysis.module import Function, Instruction
-from nballoc.optimizer.analysis.runtime import COUNTING, DATA_OFFSET, INCREF, is_site
-
-NOTHING = ("null", "undef", "poison", "zeroinitializer")
-_DATA_FIELD = re.compile(rf"(?:\w+ )*i8, (?:ptr|i8\*) \S+, i64 {DATA_OFFSET}")
-_MOST_REFERENCES = 32
+from nballoc.optimizer.analysis.runtime import COUNTING, is_site
+from nballoc.optimizer.ir.function import Function, Instruction
+from nballoc.optimizer.ir.slots import DATA_OFFSET
+from nballoc.optimizer.ir.syntax import NOTHING
 
 
 @dataclass(eq=False)
 class Web:
-    values: list[str]
+    values: dict[str, None]  # an ordered set
     sites: list[Instruction] = field(default_factory=list)  # the allocations
     arguments: list[str] = field(default_factory=list)
     is_foreign: bool = False  # some value is loaded from memory, or the like
@@ -30,15 +28,15 @@ class Web:
     tests: list[Instruction] = field(default_factory=list)
     escapes: list[Instruction] = field(default_factory=list)  # every other use
     data: dict[Instruction, Instruction] = field(default_factory=dict)  # load -> its site
+    fields: dict[str, Instruction] = field(default_factory=dict)  # what those load from -> the site
 
     @property
     def is_only_counted(self) -> bool:
-        """Then a caller may pass null in place of the reference."""
         return not (self.returns or self.gifts or self.tests or self.escapes)
 
 
 def find_webs(
-    function: Function, flow: Flow, only_counts: Callable[[str | None, int], bool | None]
+    function: Function, flow: Flow, only_counts: Callable[[str, int], bool | None]
 ) -> list[Web]:
     """`only_counts(callee, position)` is None for a callee that is not Numba's."""
 
@@ -47,15 +45,15 @@ def find_webs(
         yield from (
             each for each in (definition.choices if definition else ()) if each in function.users
         )
-        yield from (each.name for each in function.users[value] if each.is_choice and each.name)
+        yield from (each.name for each in function.users[value] if each.is_choice)
 
     seeds = [call.name for call in function.calls if is_site(call)]
     seeds += [call.values[0] for call in function.calls if call.callee in COUNTING]
-    seeds += [name for name in function.parameters if name.strip('%"').endswith(".0")]
-    webs, seen = [], set[str | None]()
+    seeds += filter(convention.may_be_reference, function.parameters)
+    webs, seen = [], set[str]()
     for seed in seeds:
         if seed in function.users and seed not in seen:
-            web = Web(list(closure([seed], neighbours)))
+            web = Web(closure([seed], neighbours))
             seen.update(web.values)
             for value in web.values:
                 _add_definition(web, function, flow, value)
@@ -82,7 +80,7 @@ def _add_use(
     function: Function,
     flow: Flow,
     user: Instruction,
-    only_counts: Callable[[str | None, int], bool | None],
+    only_counts: Callable[[str, int], bool | None],
 ) -> None:
     if user.is_choice:
         return
@@ -104,24 +102,28 @@ def _add_use(
             else web.gifts
         )
         uses.append(user)
-    elif (loads := _data_loads(function, user)) and (
-        site := function.definitions[user.uses[0]]
-    ) in web.sites:
-        web.data.update(dict.fromkeys(loads, site))
-    else:
+    elif not _add_data_loads(web, function, user):
         web.escapes.append(user)
 
 
-def _data_loads(function: Function, field_address: Instruction) -> list[Instruction]:
-    """The loads of a MemInfo's data pointer, if they are all that this address is used for."""
-    if field_address.opcode != "getelementptr" or not _DATA_FIELD.fullmatch(field_address.rest):
-        return []
-    reached = closure(
-        [field_address],
-        lambda i: function.users[i.name or ""] if i.opcode != "load" and i.name else [],
+def _add_data_loads(web: Web, function: Function, start: Instruction) -> bool:
+    """Whether this finds the data pointer in a new MemInfo, and only to load it."""
+    site = (
+        function.definitions.get(start.values[1]) if start.constant_offset == DATA_OFFSET else None
     )
-    uses = [each for each in list(reached)[1:] if each.opcode != "bitcast"]
-    return uses if all(each.opcode == "load" for each in uses) else []
+    if site is None or site not in web.sites:
+        return False
+    reached = closure([start], lambda i: function.users[i.name] if _is_field(i, start) else [])
+    loads = [each for each in reached if not _is_field(each, start)]
+    if any(each.opcode != "load" for each in loads):
+        return False
+    web.data.update(dict.fromkeys(loads, site))
+    web.fields.update((each.name, site) for each in reached if _is_field(each, start))
+    return True
+
+
+def _is_field(instruction: Instruction, start: Instruction) -> bool:
+    return instruction is start or instruction.opcode == "bitcast"
 
 
 def origins(web: Web, function: Function) -> dict[str, list[Instruction]]:
@@ -129,28 +131,7 @@ def origins(web: Web, function: Function) -> dict[str, list[Instruction]]:
     found: dict[str, list[Instruction]] = {value: [] for value in web.values}
     for site in web.sites:
         for value in closure(
-            [site.name or ""], lambda v: [u.name or "" for u in function.users[v] if u.is_choice]
+            [site.name], lambda v: [u.name for u in function.users[v] if u.is_choice]
         ):
             found[value].append(site)
     return found
-
-
-def may_be_balanced(web: Web, function: Function, flow: Flow) -> bool:
-    """Whether some path drops or returns every reference that it takes to one argument.
-
-    An extension may take one more on purpose, to keep the array alive after the call.
-    """
-    if len(web.values) > 1:
-        return True
-    change = dict.fromkeys(function.blocks.values(), 0)
-    for each in (*web.counts, *web.returns):
-        change[each.block] += 1 if each.callee == INCREF else -1
-    states = closure(
-        [(function.entry, change[function.entry])],
-        lambda state: [
-            (block, state[1] + change[block])
-            for block in state[0].successors
-            if abs(state[1]) < _MOST_REFERENCES and block in flow.normal
-        ],
-    )
-    return any((block, 0) in states for block in flow.successes)

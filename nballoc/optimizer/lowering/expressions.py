@@ -4,7 +4,6 @@ Numba's own code compiles the scalar function, and computes the broadcast shape 
 Both happen where the expression stands. So the elements and the errors are Numba's.
 """
 
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,14 +11,14 @@ from numba import types
 from numba.core import cgutils
 from numba.np import arrayobj, npyimpl
 
-from nballoc.compiler.llvm import WORD
+from nballoc.compiler.llvm import POINTER, WORD, call
+from nballoc.optimizer.analysis import calls
+from nballoc.optimizer.ir import native
+from nballoc.optimizer.ir.function import Function, Instruction
 from nballoc.optimizer.lowering.interception import intercepting
+from nballoc.optimizer.markers import TILE, TILE_LENGTH
 
-# A slow operation is much quicker on vectors, but an ordered sum cannot use them. So an expression
-# that has one is computed a tile at a time, and its consumer then reads the tile.
-TILE = 64
-_SLOW = re.compile(r"= (?:\w+ )?(?:fdiv|[su]div|[su]rem|call(?!.*@llvm\.(?:fabs|abs)))")
-_FAILURE = re.compile(r"ret i32 (?!0\b)")
+_DIVISIONS = ("fdiv", "sdiv", "udiv", "srem", "urem")
 
 Consumer = Callable[[list[Any], Any], None]  # (indices, value)
 
@@ -29,10 +28,10 @@ class Expression:
         self._lowerer, self._context, self._builder = lowerer, lowerer.context, lowerer.builder
         with intercepting(npyimpl, "numpy_ufunc_kernel", self._builder, self._capture):
             lower_as_numba_does()
-        code = lowerer.library._linking_libraries[-1].get_llvm_str()
-        scalar = re.search(r"^define [^\n]*__numba_array_expr.*?^}", code, re.M | re.S)
-        self.may_raise = scalar is None or bool(_FAILURE.search(scalar[0]))
-        self._is_slow = scalar is None or bool(_SLOW.search(scalar[0]))
+        scalar = _scalar_function(lowerer.library._linking_libraries[-1])
+        self.may_wait = bool(scalar and calls.is_pure(scalar) and not calls.may_raise(scalar))
+        """Whether nobody can tell when its items are computed, or if they are."""
+        self._is_slow = scalar is None or any(map(_is_slow, scalar.instructions))
 
     def _capture(self, emit: Any, signature: Any, values: Any, _: Any, kernel_class: Any) -> None:
         self.as_numba_does: Callable[[], Any] = emit
@@ -80,16 +79,19 @@ class Expression:
         return array
 
     def for_each(self, consume: Consumer, *, is_ordered: bool) -> None:
-        """Emit the loops, in C order. `is_ordered` says that the consumer cannot use vectors."""
+        """Emit the loops, in C order. `is_ordered` says that the consumer cannot use vectors.
+
+        A slow operation is much quicker on vectors. So for such a consumer, an expression that has
+        one is computed a tile at a time, and the consumer then reads the tile.
+        """
         builder, length = self._builder, self.shape[-1]
         with cgutils.loop_nest(builder, self.shape[:-1], WORD) as outer:
-            if not (is_ordered and self._is_slow and self._lowerer.tile):
+            if not (is_ordered and self._is_slow):
                 self._row(list(outer), WORD(0), length, consume)
                 return
-            item = self._context.get_value_type(self.type.dtype)
-            tile = builder.bitcast(self._lowerer.tile, item.as_pointer())
-            with cgutils.for_range_slice(builder, WORD(0), length, WORD(TILE), WORD) as (start, _):
-                end = builder.add(start, WORD(TILE))
+            tile, step = _tile(builder, self._context.get_value_type(self.type.dtype))
+            with cgutils.for_range_slice(builder, WORD(0), length, step, WORD) as (start, _):
+                end = builder.add(start, step)
                 end = builder.select(builder.icmp_signed("<", end, length), end, length)
 
                 def cell(position: Any) -> Any:
@@ -132,6 +134,26 @@ class Expression:
         if len(self.shape) > 1:
             return builder.select(is_spanning, index, WORD(0))
         return builder.mul(index, builder.zext(is_spanning, WORD))
+
+
+def _scalar_function(library: Any) -> Function | None:
+    functions = native.model_of(library._final_module).functions
+    return next((each for name, each in functions.items() if "__numba_array_expr" in name), None)
+
+
+def _is_slow(instruction: Instruction) -> bool:
+    is_call = instruction.opcode == "call" and bool(instruction.name)
+    is_quick = instruction.callee.startswith(("llvm.fabs", "llvm.abs"))
+    return instruction.opcode in _DIVISIONS or (is_call and not is_quick)
+
+
+def _tile(builder: Any, item: Any) -> tuple[Any, Any]:
+    """Its address and its length. They depend on the function in which the code ends up."""
+    address, length = call(builder, TILE, POINTER), call(builder, TILE_LENGTH, WORD)
+    for marker in (address, length):
+        marker.callee.attributes.add("readnone")
+        marker.callee.attributes.add("nounwind")
+    return builder.bitcast(address, item.as_pointer()), length
 
 
 def _both_ways(builder: Any, condition: Any) -> Iterator[bool]:

@@ -7,9 +7,11 @@ from urllib.parse import quote
 import numba
 from llvmlite import ir as llvm
 from numba import types
-from numba.core import dispatcher, ir
+from numba.core import dispatcher, ir, lowering
 
-from nballoc.optimizer.markers import Statement
+from nballoc.compiler.llvm import WORD, call
+from nballoc.optimizer.markers import NOTE, Statement
+from nballoc.optimizer.reasons import REASONS, Reason
 
 _NUMBA, _NUMBA_TESTS = (os.path.join(numba.__path__[0], each) for each in ("", "tests"))
 _CONTAINERS = types.List | types.ListType | types.DictType | types.Set
@@ -17,6 +19,41 @@ _CONTAINERS = types.List | types.ListType | types.DictType | types.Set
 
 def is_numbas(filename: str) -> bool:
     return filename.startswith(_NUMBA) and not filename.startswith(_NUMBA_TESTS)
+
+
+class Locating(lowering.BaseLower):
+    """What any lowerer needs, so that its code can be analysed."""
+
+    def init(self) -> None:
+        super().init()
+        self.library.body = self.module
+        self._locations = Locations(self.module, self.func_ir.loc.filename, self.func_ir.loc.line)
+        self._statement = Statement.OTHER
+
+    def lower_inst(self, inst: Any) -> None:
+        outer = self._statement  # a parallel loop is lowered as further statements
+        self._statement = outer or _kind_of(inst, self.fndesc.typemap)
+        self.mark(inst.loc, self._statement)
+        super().lower_inst(inst)
+        self._statement = outer
+        if self.library.parallel_sites is not None:
+            self._note_parallel_sites(inst.loc)
+
+    def mark(self, loc: Any, kind: Statement = Statement.OTHER) -> None:
+        self._locations.mark(self.builder, loc.filename, loc.line or 0, kind)
+
+    def note(self, reason: Reason, number: Any) -> None:
+        note = call(self.builder, NOTE, llvm.VoidType(), WORD(REASONS.index(reason)), number)
+        note.callee.attributes.add("inaccessiblememonly")
+
+    def _note_parallel_sites(self, loc: Any) -> None:
+        """The body of a parallel loop is a function of its own, which was just optimized."""
+        sites, self.library.parallel_sites = self.library.parallel_sites, None
+        self.mark(loc)
+        self.note(Reason.PARALLEL, WORD(0))
+        for site in sites:
+            self.mark(ir.Loc(site.filename, site.line))
+            self.note(site.reason, WORD(site.detail))
 
 
 class Locations:
@@ -56,7 +93,7 @@ class Locations:
         builder.debug_metadata = add("DILocation", place)
 
 
-def kind_of(statement: Any, typemap: Any) -> Statement:
+def _kind_of(statement: Any, typemap: Any) -> Statement:
     """How this statement would let an array out, for the reason that `explain` gives."""
     kinds = [typemap.get(variable.name) for variable in statement.list_vars()]
     kinds += [getattr(kind, "this", None) for kind in kinds]

@@ -2,35 +2,30 @@
 
 import itertools
 import operator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
-from llvmlite import ir as llvm
 from numba import types
-from numba.core import cgutils, ir
+from numba.core import ir, lowering
 from numba.np import arrayobj
 from numba.parfors.parfor_lowering import ParforLower
 
-from nballoc.compiler.llvm import WORD, call
+from nballoc.compiler.llvm import WORD
 from nballoc.optimizer.lowering import assignments, reductions
-from nballoc.optimizer.lowering.expressions import TILE, Expression
+from nballoc.optimizer.lowering.expressions import Expression
 from nballoc.optimizer.lowering.interception import intercepting
-from nballoc.optimizer.lowering.locations import Locations, kind_of
+from nballoc.optimizer.lowering.locations import Locating
 from nballoc.optimizer.lowering.patterns import Fusion, Patterns, index_of, is_expression
-from nballoc.optimizer.markers import NOTE, Statement
-from nballoc.optimizer.reasons import REASONS, Reason
+from nballoc.optimizer.reasons import Reason
 
 
-class Lowerer(ParforLower):
+class _Fusing(ParforLower):
     """A variable whose array or list is not made holds zeros, which Numba can delete as ever."""
 
     def init(self) -> None:
         super().init()
-        self.library.body = self.module
-        self._locations = Locations(self.module, self.func_ir.loc.filename, self.func_ir.loc.line)
         self._patterns = Patterns(self.blocks, self.fndesc.typemap)
         self._body: list[Any] = []
-        self._statement = Statement.OTHER
         self._deferred: dict[int, tuple[Fusion, Expression, Any]] = {}  # by id of the consumer
         self._literals: dict[str, Any] = {}  # the items of each list that is not made
 
@@ -44,9 +39,6 @@ class Lowerer(ParforLower):
                 self._literals.update((each.target.name, None) for each in lists)
 
     def lower_inst(self, inst: Any) -> None:
-        outer = self._statement  # a parallel loop is lowered as further statements
-        self._statement = outer or kind_of(inst, self.fndesc.typemap)
-        self._mark(inst.loc, self._statement)
         with intercepting(arrayobj, "extents_may_overlap", self.builder, self._overlap):
             if not isinstance(inst, ir.SetItem | ir.StaticSetItem):
                 super().lower_inst(inst)
@@ -54,16 +46,13 @@ class Lowerer(ParforLower):
                 self._set_items(inst)
             elif not self._patterns.stores_itself(inst, self._body):
                 super().lower_inst(inst)
-        self._statement = outer
-        if self.library.parallel_sites is not None:
-            self._note_parallel_sites(inst.loc)
 
     def lower_assign(self, ty: Any, inst: Any) -> Any:
         if id(inst) in self._deferred:
             return self._consume(ty, inst)
         if self._body and self._patterns.is_plain_expression(inst):
             source = Expression(self, partial(super().lower_assign, ty, inst))
-            if source.may_raise or source.type != ty:
+            if not source.may_wait or source.type != ty:
                 return self.context.cast(self.builder, source.as_numba_does(), source.type, ty)
             source.begin()
             fusion = self._patterns.fusion(inst, self._body)
@@ -72,7 +61,7 @@ class Lowerer(ParforLower):
                 source.end()
                 return array
             self._deferred[id(fusion.consumer)] = fusion, source, inst
-            self._note(Reason.FUSED if fusion.reduction else Reason.ASSIGNED, source.size)
+            self.note(Reason.FUSED if fusion.reduction else Reason.ASSIGNED, source.size)
         elif inst.target.name in self._literals:
             self._literals[inst.target.name] = [self._item(each, ty) for each in inst.value.items]
         elif is_expression(inst, "call") and self._is_literal(inst.value.args[:1]):
@@ -80,29 +69,6 @@ class Lowerer(ParforLower):
         else:
             return super().lower_assign(ty, inst)
         return self.context.get_constant_null(ty)
-
-    @cached_property
-    def tile(self) -> Any:
-        """The words that all fused reductions share. A recursive function has no room for them."""
-        if any(isinstance(kind, types.RecursiveCall) for kind in self.fndesc.typemap.values()):
-            return None
-        return cgutils.alloca_once(self.builder, WORD, TILE)
-
-    def _mark(self, loc: Any, kind: Statement = Statement.OTHER) -> None:
-        self._locations.mark(self.builder, loc.filename, loc.line or 0, kind)
-
-    def _note(self, reason: Reason, number: Any) -> None:
-        note = call(self.builder, NOTE, llvm.VoidType(), WORD(REASONS.index(reason)), number)
-        note.callee.attributes.add("inaccessiblememonly")
-
-    def _note_parallel_sites(self, loc: Any) -> None:
-        """The body of a parallel loop is a function of its own, which was just optimized."""
-        sites, self.library.parallel_sites = self.library.parallel_sites, None
-        self._mark(loc)
-        self._note(Reason.PARALLEL, WORD(0))
-        for site in sites:
-            self._mark(ir.Loc(site.filename, site.line))
-            self._note(site.reason, WORD(site.detail))
 
     def _overlap(self, emit: Any, start: Any, _: Any, other_start: Any, __: Any) -> Any:
         return assignments.marked_overlap(self.builder, emit(), start, other_start)
@@ -142,7 +108,7 @@ class Lowerer(ParforLower):
     def _with_array(self, source: Expression, producer: Any, lower_consumer: Any) -> None:
         """Make the array after all, and have its variable hold it while the consumer runs."""
         location, name = self.builder.debug_metadata, producer.target.name
-        self._mark(producer.loc)
+        self.mark(producer.loc)
         array = source.materialize()
         source.end()
         self.builder.debug_metadata = location
@@ -176,3 +142,9 @@ class Lowerer(ParforLower):
                 context, builder, result, item, builder.gep(array.data, [WORD(position)])
             )
         return context.cast(builder, array._getvalue(), result, kind)
+
+
+def lowerer_for(given: type) -> type:
+    """A pipeline's own class may give a statement another meaning, so under it nothing is fused."""
+    base = _Fusing if given in (lowering.Lower, ParforLower) else given
+    return type("Lowerer", (Locating, base), {})

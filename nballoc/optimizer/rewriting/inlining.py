@@ -1,17 +1,20 @@
 """Have LLVM inline the callees that make or take arrays, so that one function sees it all."""
 
 import collections
-import re
 
-from nballoc.optimizer.analysis import runtime
+from nballoc.optimizer.analysis import convention, runtime
+from nballoc.optimizer.analysis.calls import recursive_among
 from nballoc.optimizer.analysis.flow import Flow
-from nballoc.optimizer.analysis.module import Function, Module
+from nballoc.optimizer.ir.function import Function
+from nballoc.optimizer.ir.module import Module
+from nballoc.optimizer.markers import SOURCE_SUFFIX
+from nballoc.optimizer.rewriting.mathematics import freeze_casts
 from nballoc.optimizer.rewriting.reshapes import isolate_reshapes
 
+LARGEST_INLINED_FRAME = 128  # for a caller that may be recursive
 # The instructions that all the copies of one callee may add. One that makes arrays for its caller
 # gains the most.
 _BUDGET, _BUDGET_IF_IT_ALLOCATES = 1500, 6000
-_ARRAY_PARAMETER = re.compile(r"arg\..*\.5\.0")  # its first extent
 
 
 def prepare_inlining(module: Module, roots: list[str]) -> None:
@@ -20,58 +23,52 @@ def prepare_inlining(module: Module, roots: list[str]) -> None:
 
     def callees(function: Function) -> list[str]:
         normal = Flow(function).normal
-        named = (
-            each for each in function.instructions if each.block in normal and "@" in each.rest
-        )
-        names = [name for each in named for name in each.globals]
-        names = [
-            name for name in names if name in module.functions and not _is_message(module, name)
-        ]
+        named = (n for each in function.instructions if each.block in normal for n in each.globals)
+        names = [n for n in named if n in module.functions and not _is_message(module.functions[n])]
         calls.update(names)
         return names
 
-    functions = list(module.callees_first(roots, callees))
+    functions = module.callees_first(roots, callees)
     for function in list(module.functions.values()):
-        if function not in functions and _is_message(module, function.name, is_cold=True):
+        if function not in functions and _is_message(function, is_cold=True):
             module.declare_only(function)
     for function in functions:
         isolate_reshapes(function)
+        freeze_casts(function)
         for call in function.calls:
             if call.callee == runtime.ALLOCATE:  # merged, two would lose their lines and sizes
                 call.add_attribute("nomerge")
-    is_recursive = runtime.RECURSION in module.rest or any(
-        call.callee == function.name for function in functions for call in function.calls
-    )
-    if not is_recursive:  # or else its frame must stay as small as it is
+    if recursive_among(functions):
+        _keep_frames_apart(functions)
+    else:
         _choose([each for each in functions if each.name not in roots], calls)
 
 
-def _is_message(module: Module, name: str, is_cold: bool = False) -> bool:
+def _is_message(function: Function, is_cold: bool = False) -> bool:
     """Whether it is Numba's own, takes no array, and runs only on the way to an exception."""
-    function = module.functions[name]
-    if not name.startswith("_ZN5numba") or "linkonce_odr" not in function.header:
+    if not (convention.is_numbas_own(function.name) and function.is_shared):
         return False
-    return not _takes_array(function) and (is_cold or "raise_with_shape_context" in name)
+    is_cold = is_cold or "raise_with_shape_context" in function.name
+    return is_cold and not convention.takes_array(function)
+
+
+def _keep_frames_apart(functions: list[Function]) -> None:
+    """An optimized callee has the frames of all that it has inlined, which Numba's would not."""
+    for function in functions:
+        if function.name.endswith(SOURCE_SUFFIX) and function.frame_bytes > LARGEST_INLINED_FRAME:
+            function.forbid_inlining()
 
 
 def _choose(functions: list[Function], calls: collections.Counter[str]) -> None:
-    sizes: dict[str | None, int] = {}  # of those that are inlined, with what they inline
-    allocating: set[str | None] = {runtime.ALLOCATE}
+    sizes: dict[str, int] = {}  # of those that are inlined, with what they inline
+    allocating = {runtime.ALLOCATE}
     for function in functions:
         if any(call.callee in allocating for call in function.calls):
             allocating.add(function.name)
-        size = len(function.instructions) + sum(
-            sizes.get(call.callee, 0) for call in function.calls
-        )
+        size = len(function.instructions) + sum(sizes.get(c.callee, 0) for c in function.calls)
         budget = _BUDGET_IF_IT_ALLOCATES if function.name in allocating else _BUDGET
-        is_wanted = function.name in allocating or _takes_array(function)
-        is_possible = function.parameters[:1] == ["%retptr"] and not function.has_attribute(
-            "noinline"
-        )
+        is_wanted = function.name in allocating or convention.takes_array(function)
+        is_possible = convention.is_followed_by(function) and "noinline" not in function.attributes
         if is_wanted and is_possible and size * calls[function.name] <= budget:
-            function.add_attribute("alwaysinline")
+            function.force_inlining()
             sizes[function.name] = size
-
-
-def _takes_array(function: Function) -> bool:
-    return any(map(_ARRAY_PARAMETER.search, function.parameters))

@@ -2,6 +2,7 @@
 
 from nballoc.optimizer.analysis.addresses import certainly_inside
 from nballoc.optimizer.analysis.escape import Analysis
+from nballoc.optimizer.ir.syntax import flag
 from nballoc.optimizer.markers import OVERLAP
 
 
@@ -21,6 +22,6 @@ def answer_overlaps(analysis: Analysis) -> bool:
         addresses = test.values[1:]
         is_shared = any(all(each in trail.values for each in addresses) for trail in trails)
         if not is_shared and not inside.isdisjoint(addresses):
-            test.replace(f"  {test.name} = and i1 false, false")
+            test.become(flag(False))
             has_answered = True
     return has_answered

@@ -4,48 +4,43 @@ Numba passes its helper the addresses of fields in the array's description. That
 description into memory, where the analysis cannot follow the array. So the helper gets copies.
 """
 
-from nballoc.optimizer.analysis.module import Function, Instruction, integer_in
 from nballoc.optimizer.analysis.runtime import RESHAPE
+from nballoc.optimizer.ir.builder import Builder
+from nballoc.optimizer.ir.function import Function, Instruction
+from nballoc.optimizer.ir.syntax import INT, WORD, Operand, word
 
-_COPY = "%copy."
+_NEW_STRIDES = 5  # the one argument that the helper writes to
 
 
 def isolate_reshapes(function: Function) -> None:
-    for number, call in enumerate(function.calls):
-        if call.callee == RESHAPE and call.name and _COPY not in call.rest:
-            old, new = integer_in(call.operands[0]), integer_in(call.operands[3])
-            if (old, new) == (0, 1):
-                _one_item(call, f"{_COPY}{number}")
-            elif old is not None and new is not None:
-                _on_copies(function, call, f"{_COPY}{number}", (old, old, new, new))
+    for call in (each for each in function.calls if each.callee == RESHAPE and each.name):
+        old, new = call.operands[0].integer, call.operands[3].integer
+        if (old, new) == (0, 1):
+            _one_item(call)
+        elif old is not None and new is not None:
+            for position, length in ((1, old), (2, old), (4, new), (_NEW_STRIDES, new)):
+                _pass_copy(call, position, length)
+            call.forget_tail()
 
 
-def _one_item(call: Instruction, name: str) -> None:
+def _one_item(call: Instruction) -> None:
     """Numba's `min` and `max` do this. It succeeds if the new extent is 1."""
-    shape, strides, itemsize = call.values[4:7]
-    call.replace(
-        f"  store i64 {itemsize}, i64* {strides}",
-        f"  {name}.extent = load i64, i64* {shape}",
-        f"  {name}.fits = icmp eq i64 {name}.extent, 1",
-        f"  {call.name} = zext i1 {name}.fits to i32",
-    )
+    builder, (shape, strides, itemsize) = Builder.before(call), call.operands[4:7]
+    builder.store(itemsize, strides)
+    call.become(builder.cast("zext", builder.equal(builder.load(WORD, shape), word(1)), INT))
 
 
-def _on_copies(function: Function, call: Instruction, name: str, lengths: tuple[int, ...]) -> None:
-    """The helper reads the old shape and strides and the new shape, and writes the new strides."""
-    operands, before, after = list(call.operands), list[str](), list[str]()
-    for position, length in zip((1, 2, 4, 5), lengths, strict=True):
-        copy, field = f"{name}.{position}", call.values[position]
-        function.entry.start.insert_before(f"  {copy} = alloca i64, i64 {max(length, 1)}")
-        operands[position] = f"i64* {copy}"
-        for at in range(length):
-            source, target = (copy, field) if position == 5 else (field, copy)
-            (after if position == 5 else before).extend(
-                [
-                    f"  {copy}.from{at} = getelementptr i64, i64* {source}, i64 {at}",
-                    f"  {copy}.to{at} = getelementptr i64, i64* {target}, i64 {at}",
-                    f"  {copy}.word{at} = load i64, i64* {copy}.from{at}",
-                    f"  store i64 {copy}.word{at}, i64* {copy}.to{at}",
-                ]
-            )
-    call.replace(*before, f"  {call.name} = call i32 @{RESHAPE}({', '.join(operands)})", *after)
+def _pass_copy(call: Instruction, position: int, length: int) -> None:
+    entry, field = Builder.at_entry(call.block.function), call.operands[position]
+    copy = entry.as_pointer_to(WORD, entry.reserve(8 * max(length, 1), 8))
+    call.set_argument(position, copy)
+    if position == _NEW_STRIDES:
+        _copy_words(Builder.after(call), copy, field, length)
+    else:
+        _copy_words(Builder.before(call), field, copy, length)
+
+
+def _copy_words(builder: Builder, source: Operand, target: Operand, length: int) -> None:
+    for offset in map(word, range(0, 8 * length, 8)):
+        value = builder.load(WORD, builder.offset(source, offset))
+        builder.store(value, builder.offset(target, offset))

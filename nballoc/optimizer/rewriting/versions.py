@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from nballoc.optimizer.analysis import convention
 from nballoc.optimizer.analysis.flow import closure
-from nballoc.optimizer.analysis.module import Function, Module
 from nballoc.optimizer.analysis.placement import Plan
 from nballoc.optimizer.analysis.runtime import ALLOCATE
+from nballoc.optimizer.ir.builder import Builder
+from nballoc.optimizer.ir.function import Function
+from nballoc.optimizer.ir.syntax import INT, WORD, Operand, flag, word
 from nballoc.optimizer.markers import NOTE
 
 # The first axis usually counts the data, and a first call is often made on only a few.
@@ -26,8 +29,9 @@ def extents_of(arguments: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
         if isinstance(array, np.ndarray):
             first = _LONGEST_VECTOR if array.ndim == 1 else _LONGEST_GUESS
             for axis, extent in enumerate(array.shape):
-                extents[f"%arg.{name}.5.{axis}"] = extent, _LONGEST_ROW if axis else first
-            extents[f"%arg.{name}.2"] = array.size, first if array.ndim == 1 else _LONGEST_ROW
+                extents[convention.extent_of(name, axis)] = extent, _LONGEST_ROW if axis else first
+            longest = first if array.ndim == 1 else _LONGEST_ROW
+            extents[convention.size_of(name)] = array.size, longest
     return extents
 
 
@@ -48,30 +52,26 @@ def constants_for(plan: Plan, extents: Mapping[str, tuple[int, int]]) -> dict[st
     chosen = small.keys() & closure(sizes, inputs)
     if not chosen or plan.analysis.is_recursive:
         return {}
-    rows = {name for name in small if extents[name][1] == _LONGEST_ROW and ".5." in name}
+    rows = {
+        name for name in small if extents[name][1] == _LONGEST_ROW and convention.is_extent(name)
+    }
     chosen |= {name for name in rows if small[name] <= _LONGEST_GUESS}
     return {name: small[name] for name in function.parameters if name in chosen}
 
 
-def add_version(module: Module, function: Function, constants: Mapping[str, int]) -> None:
-    header, body, calls = function.header, function.body(), []
-    label, _, rest = body.partition("\n")
-    for version, known in (("small", constants), ("general", {})):
-        symbol = f'@"{function.name}.{version}"'
-        own = header.replace(function.symbol, symbol, 1).replace("define ", "define internal ", 1)
-        for name in known:
-            own = own.replace(f"{name},", f"{name}.unused,").replace(f"{name})", f"{name}.unused)")
-        values = [f"  {name} = add i64 {value}, 0" for name, value in known.items()]
-        module.additions[symbol] = "\n".join([own, label, *values, rest])
-        call = f"call i32 {symbol}({', '.join(function.declarations)}) noinline"
-        calls += [f"{version}:", f"  %{version}.status = {call}", f"  ret i32 %{version}.status"]
-    tests = ["start:", "  %all.0 = and i1 true, true"]
-    for at, (name, value) in enumerate(constants.items()):
-        tests += [
-            f"  %is.{at} = icmp eq i64 {name}, {value}",
-            f"  %all.{at + 1} = and i1 %all.{at}, %is.{at}",
-        ]
-    branch = f"  br i1 %all.{len(constants)}, label %small, label %general"
-    module.functions[function.name] = Function(
-        "\n".join([header, *tests, branch, *calls, "}"]), module
-    )
+def add_version(function: Function, constants: Mapping[str, int]) -> None:
+    """The function itself is left with only the test."""
+    lines: list[str] = []
+    builder, known = Builder(function, lines), {name: word(n) for name, n in constants.items()}
+    builder.start_block("start")
+    is_small = flag(True)
+    for name, value in known.items():
+        is_small = builder.binary("and", is_small, builder.equal(Operand(WORD, name), value))
+    builder.branch(is_small, "small", "general")
+    for label, replaced in (("small", known), ("general", {})):
+        version = function.copy(f"{function.name}.{label}", replaced)
+        version.forbid_inlining()
+        builder.module.functions[version.name] = version
+        builder.start_block(label)
+        builder.leave(builder.call(INT, version.name, *function.arguments))
+    function.replace_body(lines)

@@ -1,0 +1,55 @@
+"""Numba's calling convention, as the names of the parameters show it.
+
+A function returns a status, and writes its result to `%retptr`. It borrows its arguments, of which
+each field is a parameter: `%arg.x.0` is the reference of the array `x`, `%arg.x.2` its size,
+`%arg.x.4` its address, and `%arg.x.5.1` its second extent.
+"""
+
+from nballoc.optimizer.ir.function import Function
+from nballoc.optimizer.ir.syntax import bare
+
+RESULT, EXCEPTION = "%retptr", "%excinfo"
+SUCCESSES = ("0", "-2", "-3")  # the statuses for a value, None, and the end of a generator
+_ADDRESS = 4
+
+
+def is_followed_by(function: Function) -> bool:
+    return function.parameters[:2] == [RESULT, EXCEPTION]
+
+
+def is_numbas_own(name: str) -> bool:
+    return name.startswith("_ZN5numba")
+
+
+def size_of(array: str) -> str:
+    return f"%arg.{array}.2"
+
+
+def extent_of(array: str, axis: int) -> str:
+    return f"%arg.{array}.5.{axis}"
+
+
+def _fields(parameter: str) -> list[str]:
+    return bare(parameter).split(".")[2:]
+
+
+def may_be_reference(parameter: str) -> bool:
+    return _fields(parameter)[-1:] == ["0"]
+
+
+def is_extent(parameter: str) -> bool:
+    return _fields(parameter)[-2:-1] == ["5"]
+
+
+def is_size(parameter: str) -> bool:
+    return _fields(parameter)[-1:] == ["2"]
+
+
+def takes_array(function: Function) -> bool:
+    return any(map(is_extent, function.parameters))
+
+
+def address_beside(function: Function, reference: str) -> list[str]:
+    """The parameter with the address of the array that has this reference, if there is one."""
+    at = function.parameters.index(reference) + _ADDRESS
+    return [each for each in function.parameters[at : at + 1] if _fields(each)[-1:] == ["4"]]
