@@ -8,6 +8,7 @@ from numba.core import typed_passes
 from nballoc.optimizer.ir.function import Location
 from nballoc.optimizer.library import OptimizingLibrary
 from nballoc.optimizer.lowering.lowerer import lowerer_for
+from nballoc.optimizer.wishes import Wishes
 
 
 def pass_with(lowerer: type) -> Any:
@@ -20,7 +21,7 @@ def lower_optimized(
     state: Any,
     adapt: Callable[[type], type],
     extents: Mapping[str, tuple[int, int]],
-    is_inspected: bool,
+    wishes: Wishes,
 ) -> OptimizingLibrary | None:
     """None for a library that is not the JIT's. After an error, `state` is as it was."""
     given = library = state.library
@@ -31,7 +32,7 @@ def lower_optimized(
     if kind is not OptimizingLibrary.__base__:
         return None
     library.__class__, library.extents = OptimizingLibrary, extents
-    library.is_inspected = is_inspected
+    library.wishes = wishes
     library.definition = Location(state.func_ir.loc.filename, state.func_ir.loc.line, 0)
     state.library = library
     try:

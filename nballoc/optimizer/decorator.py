@@ -11,16 +11,17 @@ from nballoc.errors import HeapAllocationError
 from nballoc.optimizer.analysis.findings import Finding
 from nballoc.optimizer.explanation import Explanation
 from nballoc.optimizer.pipeline import Request, join_numba
+from nballoc.optimizer.wishes import Wishes
 
 
 class _NoHeap(Request):
-    is_inspected = True
+    wishes = Wishes(needs_findings=True, is_hot=True)
 
     def inspect(self, name: str, findings: list[Finding] | None) -> None:
         if findings is None:
             raise HeapAllocationError(
                 f"{name} has no_heap=True, but it is compiled without nballoc's analysis, "
-                "as happens with debug=True"
+                "as happens with debug=True or NUMBA_ENABLE_PROFILING"
             )
         if on_heap := Explanation._of(name, findings)._on_heap():
             raise HeapAllocationError(
@@ -42,6 +43,9 @@ def njit(
     signatures = (
         None if is_function or given is None else given if isinstance(given, list) else [given]
     )
+    if no_heap and options.get("inline", "never") != "never":
+        # Numba would copy the source into each caller, and never compile the function itself.
+        options |= {"inline": "never", "forceinline": True}
     lazily = numba.njit(None, *args, **options)
 
     def decorate(function: Callable[..., Any]) -> Any:

@@ -3,21 +3,14 @@
 import inspect
 from typing import Any
 
+from numba.core import compiler, config
 from numba.core.registry import CPUDispatcher
 from numba.extending import is_jitted
 
 from nballoc.optimizer.analysis.findings import Finding
 from nballoc.optimizer.decorator import request
 from nballoc.optimizer.explanation import Explanation
-from nballoc.optimizer.pipeline import Request
-
-
-class _Question(Request):
-    is_inspected = True
-    findings: list[Finding] | None = None
-
-    def inspect(self, name: str, findings: list[Finding] | None) -> None:
-        self.findings = findings
+from nballoc.optimizer.pipeline import Question
 
 
 def explain(function: Any, /, *args: Any, **kwargs: Any) -> Explanation:
@@ -51,9 +44,14 @@ def explain_types(function: Any, argument_types: tuple[Any, ...]) -> list[Findin
 
 
 def _copy_of(function: Any) -> Any:
+    if config.DISABLE_JIT:
+        raise RuntimeError(
+            "explain has to compile the function, and NUMBA_DISABLE_JIT forbids that"
+        )
     options = getattr(function, "targetoptions", {}) | {"nopython": True, "debug": False}
-    source = getattr(function, "py_func", function)
-    return request(CPUDispatcher(source, dict(getattr(function, "locals", {})), options), _Question)
+    source, local_types = getattr(function, "py_func", function), getattr(function, "locals", {})
+    pipeline = function._compiler.pipeline_class if is_jitted(function) else compiler.Compiler
+    return request(CPUDispatcher(source, dict(local_types), options, pipeline), Question)
 
 
 def _findings(copy: Any, argument_types: tuple[Any, ...]) -> list[Finding]:

@@ -3,7 +3,8 @@
 Sizes must be known before loops are vectorized or unrolled, so Numba's passes come last.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from numba.core.codegen import JITCodeLibrary
@@ -22,6 +23,9 @@ from nballoc.optimizer.rewriting.mathematics import keep_library_calls
 from nballoc.optimizer.rewriting.overlaps import answer_overlaps
 from nballoc.optimizer.rewriting.ownership import Ownership
 from nballoc.optimizer.rewriting.versions import add_version, constants_for
+from nballoc.optimizer.wishes import Wishes
+
+_TIDYING = "instruction_combine", "simplify_cfg"
 
 
 class OptimizingLibrary(JITCodeLibrary):
@@ -30,11 +34,12 @@ class OptimizingLibrary(JITCodeLibrary):
     body: Any = None  # the IR module with the function itself; the others hold wrappers
     definition: Location
     extents: Mapping[str, tuple[int, int]]
-    is_inspected: bool  # then even a function that has no arrays is analysed
+    wishes: Wishes
     findings: list[Finding]
     parallel_sites: list[Finding] | None = None  # those of a parallel loop that was just lowered
+    has_split_blocks = False  # the lowering has done that, and they must not be joined too early
     failure: Exception | None = None
-    _source: str | None = None
+    _make_source: Callable[[], Any] | None = None  # until a caller has asked for it
     _roots: list[str]
 
     def add_ir_module(self, ir_module: Any) -> None:
@@ -46,7 +51,7 @@ class OptimizingLibrary(JITCodeLibrary):
             f.name for f in ir_module.functions if f.blocks and f.linkage in ("", "external")
         ]
         text = str(ir_module)
-        if self.is_inspected or self._has_arrays(ir_module):
+        if self.wishes.needs_findings or self._has_arrays(ir_module):
             try:
                 self._optimize(text)
                 return
@@ -62,36 +67,46 @@ class OptimizingLibrary(JITCodeLibrary):
         return any(f.name.startswith("NRT_") for f in ir_module.functions) or ALLOCATE in names
 
     def _callees(self) -> list[Any]:
-        return [
-            each._get_module_for_linking()
-            for each in dict.fromkeys(self._linking_libraries)
-            if each.name != "nrt"
-        ]
+        libraries = (each for each in dict.fromkeys(self._linking_libraries) if each.name != "nrt")
+        return [each._get_module_for_linking() for each in libraries]
 
     def _optimize(self, text: str) -> None:
-        module, analyses = self._simplify(self._linked(text))
-        needs_its_name = any(name.startswith(RECURSION) for name in module)
-        source = None if needs_its_name else module.text_for_callers()
+        code = native.parse(text)
+        joining = () if self.has_split_blocks else ("simplify_cfg",)
+        self._run(code, *joining, "dead_code_elimination", "sroa", *_TIDYING)
+        has_helpers = self._call_sources(code)
+        module, analyses = self._simplify(self._linked(code.clone() if has_helpers else code))
+        source = None
+        if has_helpers and not any(analyses[root].is_recursive for root in self._roots):
+            source = partial(self._without_helpers, code)
+        elif not any(name.startswith(RECURSION) for name in module):  # that needs the real name
+            source = partial(native.parse, module.text_for_callers())
         self._final_module.link_in(self._rewrite(module, analyses))
-        self._source = source
+        self._make_source = source
 
-    def _linked(self, text: str) -> Module:
-        code, callees = native.parse(text), self._callees()
-        sources = {f.name for each in callees for f in each.functions if not f.is_declaration}
-        for function in code.functions:
-            if function.is_declaration and function.name + SOURCE_SUFFIX in sources:
-                function.name += SOURCE_SUFFIX
+    def _call_sources(self, code: Any) -> bool:
+        """Of the callees that offer one. Returns whether there are any."""
+        offered = {
+            f.name for each in self._callees() for f in each.functions if not f.is_declaration
+        }
+        helpers = [
+            f for f in code.functions if f.is_declaration and f.name + SOURCE_SUFFIX in offered
+        ]
+        for function in helpers:
+            function.name += SOURCE_SUFFIX
+        return bool(helpers)
+
+    def _linked(self, code: Any) -> Module:
         for library in dict.fromkeys(self._linking_libraries):
             code.link_in(library._get_module_for_linking(), preserve=True)
-        self._run(code, "sroa", "simplify_cfg")
         module = native.model_of(code)
         module.allow_full_unrolling()
         return module
 
     def _simplify(self, module: Module) -> tuple[Module, dict[str, Analysis]]:
         """Inline and simplify, and once more if that has answered a test for overlap."""
-        prepare_inlining(module, self._roots)
-        for passes in ((), ("instruction_combine", "simplify_cfg")):
+        prepare_inlining(module, self._roots, self.wishes.is_hot)
+        for passes in ((), _TIDYING):
             code = native.parse(module.text())
             self._run(code, *passes)
             module = native.model_of(code)
@@ -120,8 +135,9 @@ class OptimizingLibrary(JITCodeLibrary):
 
     def _get_module_for_linking(self) -> Any:
         shared = super()._get_module_for_linking()
-        if self._source is not None:
-            source, self._source = native.parse(self._source), None
+        make_source, self._make_source = self._make_source, None
+        if make_source:
+            source = make_source()
             for callee in self._callees():  # for the bodies that were left out
                 source.link_in(callee, preserve=True)
             for root in self._roots:
@@ -130,6 +146,13 @@ class OptimizingLibrary(JITCodeLibrary):
             for root in self._roots:
                 shared.get_function(root + SOURCE_SUFFIX).linkage = "linkonce_odr"
         return shared
+
+    def _without_helpers(self, code: Any) -> Any:
+        """A source has inlined no other one. So a caller sees which are shared, and can decide."""
+        module = self._linked(code)
+        for name in [each for each in module.functions if each.endswith(SOURCE_SUFFIX)]:
+            module.declare_only(module.functions[name])
+        return native.parse(self._simplify(module)[0].text_for_callers())
 
 
 def _carry_out(plan: Plan) -> None:

@@ -12,12 +12,16 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any
 
-from numba.core import caching, dispatcher, typed_passes
+from numba.core import caching, config, dispatcher, typed_passes
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 
 from nballoc.compiler.assumptions import Assumption, holds
 from nballoc.compiler.caching import source_digest
+from nballoc.optimizer import canary
 from nballoc.optimizer.analysis.findings import Finding
 from nballoc.optimizer.rewriting.versions import extents_of
+from nballoc.optimizer.wishes import Wishes
 
 _DIGEST = source_digest("compiler", "optimizer")
 
@@ -29,7 +33,7 @@ class Request(dict[str, Any]):
     """
 
     optimizes = True
-    is_inspected = False  # whether `inspect` needs all the findings
+    wishes = Wishes()
     extents: Mapping[str, tuple[int, int]] = MappingProxyType({})  # in place of the first call's
 
     def lowerer(self, base: type) -> type:
@@ -43,11 +47,22 @@ class Request(dict[str, Any]):
         return _rebuild, (type(self), dict(self))
 
 
+class Question(Request):
+    """It keeps the findings of the latest compilation."""
+
+    wishes = Wishes(needs_findings=True)
+    findings: list[Finding] | None = None
+
+    def inspect(self, name: str, findings: list[Finding] | None) -> None:
+        self.findings = findings
+
+
 def _rebuild(kind: type[Request], local_types: dict[str, Any]) -> Request:
     join_numba()
     return kind(local_types)
 
 
+_has_joined: bool | None = None  # None until the self-test has ended
 _takes_everything = False  # but Numba's and nballoc's own functions
 _under_way: list[tuple[Any, Request | None, Any]] = []  # each lowering's state, request and extents
 _first_calls = threading.local()  # its attributes are by the id of a function
@@ -67,6 +82,8 @@ def is_internal(function: Any) -> bool:
 
 
 def _request_for(function: Any, local_types: Any) -> Request | None:
+    if _has_joined is False:
+        return None
     if isinstance(local_types, Request):
         return local_types
     return Request() if _takes_everything and not is_internal(function) else None
@@ -100,10 +117,13 @@ def _lower_as_requested(
     from nballoc.optimizer import attempt
 
     library, failure = None, None
-    if request is not None and request.optimizes and state.flags.nrt and not state.flags.debuginfo:
+    is_wanted = request is not None and request.optimizes and state.flags.nrt
+    if is_wanted and config.DEBUGINFO_DEFAULT:
+        _warn_of_debugging()
+    if request is not None and is_wanted and not state.flags.debuginfo:
         try:
             library = attempt.lower_optimized(
-                run_pass, step, state, request.lowerer, extents, request.is_inspected
+                run_pass, step, state, request.lowerer, extents, request.wishes
             )
             failure = library and library.failure
         except Exception as error:
@@ -115,31 +135,32 @@ def _lower_as_requested(
             step if request is None else attempt.pass_with(request.lowerer(step.lowering_class)),
             state,
         )
-    if failure:  # plain Numba has none, so the fault is not the user's
+    if failure and _has_joined:  # plain Numba has none, so the fault is not the user's
         _warn(f"{state.func_id.func_qualname} without optimizing: {failure!r:.300}")
     return library.findings if library and not failure else None
+
+
+@functools.cache
+def _warn_of_debugging() -> None:
+    _warn(
+        "without optimizing, because NUMBA_ENABLE_PROFILING or NUMBA_DEBUGINFO asks for debug "
+        "information; NUMBA_DEBUGINFO=0 turns that off, and leaves the profiling on"
+    )
 
 
 def _warn(rest: str) -> None:
     warnings.warn(f"nballoc compiles {rest}", RuntimeWarning, stacklevel=2)
 
 
-def _find_obstacle() -> str | None:
-    for assumption in (Assumption.MEMINFO, Assumption.LOWERING):
-        if not holds(assumption):
-            return assumption.value
-    try:
-        importlib.import_module("nballoc.optimizer.attempt")
-    except (ImportError, AttributeError):
-        return Assumption.LOWERING.value
-    return None
-
-
 def _cache_key(original: Callable[..., Any], cache: Any, *rest: Any) -> Any:
     """Optimized and plain code never load each other's entries, nor those of another version."""
     request = _request_for(cache._py_func, getattr(cache, "nballoc_request", None))
     key = original(cache, *rest)
-    return key if request is None else (*key, _DIGEST, type(request).__name__)
+    return (
+        key
+        if request is None
+        else (*key, _DIGEST, type(request).__name__, config.DEBUGINFO_DEFAULT)
+    )
 
 
 def _enable_caching(original: Callable[..., None], function: Any) -> None:
@@ -158,17 +179,52 @@ def _compile_for_call(original: Callable[..., Any], function: Any, *args: Any, *
         vars(_first_calls).pop(key, None)
 
 
-@functools.cache
 def join_numba() -> bool:
     """Returns whether the optimizer can work with this Numba, and warns once if not."""
-    if obstacle := _find_obstacle():
+    if _has_joined is None:
+        with global_compiler_lock:  # the self-test needs this one, so no other may be taken first
+            if _has_joined is None:
+                _join()
+    return bool(_has_joined)
+
+
+def _join() -> None:
+    global _has_joined
+    obstacle = _find_obstacle()
+    _has_joined = obstacle is None
+    if obstacle:
         _warn(f"without optimizing, because {obstacle}")
-        return False
+
+
+def _find_obstacle() -> str | None:
+    for assumption in (Assumption.MEMINFO, Assumption.LOWERING):
+        if not holds(assumption):
+            return assumption.value
+    try:
+        importlib.import_module("nballoc.optimizer.attempt")
+    except (ImportError, AttributeError):
+        return Assumption.LOWERING.value
+    _wrap_numba()
+    if config.DISABLE_JIT or config.DEBUGINFO_DEFAULT or canary.sings(_compile_canary):
+        return None
+    return "this Numba or LLVM does not compile its self-test as expected"
+
+
+@functools.cache  # the self-test may be interrupted, and start again
+def _wrap_numba() -> None:
     wrap(typed_passes.BaseNativeLowering, "run_pass", _lower)
     wrap(caching.Cache, "_index_key", _cache_key)
     wrap(dispatcher.Dispatcher, "enable_caching", _enable_caching)
     wrap(dispatcher._DispatcherBase, "_compile_for_args", _compile_for_call)
-    return True
+
+
+def _compile_canary(function: Any, argument_types: tuple[Any, ...]) -> tuple[Any, list[Finding]]:
+    # It may run within another compilation, from which it would inherit these.
+    options = {"_nrt": True, "fastmath": False, "error_model": "python", "forceinline": False}
+    compiled, question = CPUDispatcher(function, {}, options | {"nopython": True}), Question()
+    compiled.locals = compiled._compiler.locals = question
+    compiled.compile(argument_types)
+    return compiled, question.findings or []
 
 
 def wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:

@@ -6,6 +6,7 @@ from nballoc.optimizer.analysis import convention, runtime
 from nballoc.optimizer.analysis.flow import closure
 from nballoc.optimizer.ir.function import Function, Instruction
 from nballoc.optimizer.ir.module import Module
+from nballoc.optimizer.markers import SOURCE_SUFFIX
 
 _MEMORY = ("llvm.mem", "llvm.masked.")
 _MORE_THAN_A_VALUE = ("atomicrmw", "cmpxchg", "fence", "invoke", "va_arg")
@@ -38,7 +39,8 @@ def is_opaque(call: Instruction) -> bool:
     if call.pointer_called is not None:
         return not cell_called(call).startswith("nballoc.")  # an allocator's routine
     module = Module.of(call.block.function)
-    is_seen = call.callee in module.functions or convention.is_numbas_own(call.callee)
+    is_left_out = convention.is_numbas_own(call.callee) or call.callee.endswith(SOURCE_SUFFIX)
+    is_seen = call.callee in module.functions or is_left_out
     return bool(call.callee) and not is_seen and not runtime.is_known(call.callee)
 
 

@@ -1,5 +1,6 @@
 """Give every instruction the user's line. LLVM hands it on to all that it inlines there."""
 
+import functools
 import os
 from typing import Any
 from urllib.parse import quote
@@ -14,6 +15,7 @@ from nballoc.optimizer.markers import NOTE, Statement
 from nballoc.optimizer.reasons import REASONS, Reason
 
 _NUMBA, _NUMBA_TESTS = (os.path.join(numba.__path__[0], each) for each in ("", "tests"))
+_LONGEST_BLOCK = 2000
 _CONTAINERS = types.List | types.ListType | types.DictType | types.Set
 
 
@@ -31,6 +33,7 @@ class Locating(lowering.BaseLower):
         self._statement = Statement.OTHER
 
     def lower_inst(self, inst: Any) -> None:
+        self._end_long_block()
         outer = self._statement  # a parallel loop is lowered as further statements
         self._statement = outer or _kind_of(inst, self.fndesc.typemap)
         self.mark(inst.loc, self._statement)
@@ -38,6 +41,14 @@ class Locating(lowering.BaseLower):
         self._statement = outer
         if self.library.parallel_sites is not None:
             self._note_parallel_sites(inst.loc)
+
+    def _end_long_block(self) -> None:
+        """The time that LLVM takes to put variables into registers grows as a block's square."""
+        if len(self.builder.block.instructions) > _LONGEST_BLOCK:
+            following = self.builder.append_basic_block()
+            self.builder.branch(following)
+            self.builder.position_at_end(following)
+            self.library.has_split_blocks = True
 
     def mark(self, loc: Any, kind: Statement = Statement.OTHER) -> None:
         self._locations.mark(self.builder, loc.filename, loc.line or 0, kind)
@@ -62,6 +73,7 @@ class Locations:
     def __init__(self, module: Any, filename: str, line: int) -> None:
         self._last = filename, line
         self._module, self._subprograms = module, dict[Any, Any]()
+        self._location = functools.cache(self._new_location)
         fields = {
             "language": llvm.DIToken("DW_LANG_C"),
             "file": self._file(filename),
@@ -81,7 +93,10 @@ class Locations:
         if is_numbas(filename):
             filename, line = self._last
         self._last = filename, line
-        add, function = self._module.add_debug_info, builder.function
+        builder.debug_metadata = self._location(builder.function, filename, max(line, 1), kind)
+
+    def _new_location(self, function: Any, filename: str, line: int, kind: Statement) -> Any:
+        add = self._module.add_debug_info
         if function not in self._subprograms:
             signature = add("DISubroutineType", {"types": self._module.add_metadata([])})
             fields = {"name": "f", "type": signature, "unit": self._unit, "isDefinition": True}
@@ -89,8 +104,7 @@ class Locations:
             function.set_metadata("dbg", self._subprograms[function])
         fields = {"scope": self._subprograms[function], "file": self._file(filename)}
         scope = add("DILexicalBlockFile", fields | {"discriminator": 0})
-        place = {"line": max(line, 1), "column": int(kind), "scope": scope}
-        builder.debug_metadata = add("DILocation", place)
+        return add("DILocation", {"line": line, "column": int(kind), "scope": scope})
 
 
 def _kind_of(statement: Any, typemap: Any) -> Statement:

@@ -35,6 +35,9 @@ class Patterns:
         self._typemap = typemap
         self._readers: dict[str, list[Any]] = collections.defaultdict(list)
         self._writers: dict[str, list[Any]] = collections.defaultdict(list)
+        self._places: dict[int, tuple[list[Any], int]] = {}  # by the id of a statement
+        for block in blocks.values():
+            self._places.update((id(each), (block.body, at)) for at, each in enumerate(block.body))
         for statement in (each for block in blocks.values() for each in block.body):
             is_assignment = isinstance(statement, ir.Assign)
             variables = statement.list_vars()
@@ -47,12 +50,17 @@ class Patterns:
     def _type(self, variable: Any) -> Any:
         return self._typemap.get(getattr(variable, "name", None))
 
+    def _span(self, first: Any, last: Any, body: list[Any]) -> slice | None:
+        """What lies between two statements, if both are in this body, and in this order."""
+        (one, start), (other, end) = (self._places.get(id(s), (None, 0)) for s in (first, last))
+        return slice(start + 1, end) if one is body and other is body and start < end else None
+
     def _only_reader(self, statement: Any, body: list[Any]) -> Any:
         """The one statement that reads this one's result, if it follows in the same block."""
         name = statement.target.name
         if len(self._writers[name]) == len(self._readers[name]) == 1:
             reader = self._readers[name][0]
-            if any(each is reader for each in _after(statement, body)):
+            if self._span(statement, reader, body):
                 return reader
         return None
 
@@ -68,9 +76,8 @@ class Patterns:
         """What an array expression can be fused into. Nothing in between may write or allocate."""
         kind, reader = self._type(statement.target), self._only_reader(statement, body)
         found = self._reduction(reader, kind, body) or self._assignment(reader, statement.target)
-        if found and all(map(self._is_inert, _between(statement, found.consumer, body))):
-            return found
-        return None
+        span = found and self._span(statement, found.consumer, body)
+        return found if span and all(map(self._is_inert, body[span])) else None
 
     def _reduction(self, reader: Any, kind: Any, body: list[Any]) -> Fusion | None:
         """`np.sum(x)` or `x.sum()`, with no other argument."""
@@ -134,13 +141,14 @@ class Patterns:
         """Whether this is the last step of `a[i] += x`, which copies a view onto itself."""
         update = self._definition(statement.value, "inplace_binop")
         view = update and self._definition(update.value.lhs, "getitem", "static_getitem")
-        if not view or not any(each is statement for each in _after(view, body)):
+        span = view and self._span(view, statement, body)
+        if not span:
             return False
         array, index = view.value.value, index_of(view.value)
         kinds = [self._type(each) for each in (array, view.target, update.target)]
         if not all(type(kind) is types.Array for kind in kinds) or index is None:
             return False
-        between = _between(view, statement, body)
+        between = body[span]
         assigned = {each.target.name for each in between if isinstance(each, ir.Assign)}
         return (
             (array.name, index.name)
@@ -177,15 +185,6 @@ class Patterns:
         shapes = {self._shape(item, body, lists) for item in built.value.items}
         shape = shapes.pop() if len(shapes) == 1 else None
         return None if shape is None else (len(built.value.items), *shape)
-
-
-def _after(statement: Any, body: list[Any]) -> list[Any]:
-    return next((body[at + 1 :] for at, each in enumerate(body) if each is statement), [])
-
-
-def _between(first: Any, last: Any, body: list[Any]) -> list[Any]:
-    rest = _after(first, body)
-    return rest[: len(rest) - len(_after(last, body)) - 1]
 
 
 def _is_plain(kind: Any) -> bool:

@@ -1,6 +1,7 @@
 """Have LLVM inline the callees that make or take arrays, so that one function sees it all."""
 
 import collections
+from collections.abc import Iterator
 
 from nballoc.optimizer.analysis import convention, runtime
 from nballoc.optimizer.analysis.calls import recursive_among
@@ -15,18 +16,25 @@ LARGEST_INLINED_FRAME = 128  # for a caller that may be recursive
 # The instructions that all the copies of one callee may add. One that makes arrays for its caller
 # gains the most.
 _BUDGET, _BUDGET_IF_IT_ALLOCATES = 1500, 6000
+# Each level of optimized callers compiles the copies again. So outside loops, where they gain
+# little, a helper's further copies may add only so many.
+_COLD_COPIES = 300
 
 
-def prepare_inlining(module: Module, roots: list[str]) -> None:
+def prepare_inlining(module: Module, roots: list[str], is_hot: bool) -> None:
     """Also leave out the functions that only build an exception, which would take much time."""
     calls: collections.Counter[str] = collections.Counter()
+    in_loops = list(roots) if is_hot else []
 
-    def callees(function: Function) -> list[str]:
-        normal = Flow(function).normal
-        named = (n for each in function.instructions if each.block in normal for n in each.globals)
-        names = [n for n in named if n in module.functions and not _is_message(module.functions[n])]
-        calls.update(names)
-        return names
+    def callees(function: Function) -> Iterator[str]:
+        flow = Flow(function)
+        for each in (each for each in function.instructions if each.block in flow.normal):
+            for name in each.globals:
+                if name in module.functions and not _is_message(module.functions[name]):
+                    calls[name] += 1
+                    if each.block in flow.loops:
+                        in_loops.append(name)
+                    yield name
 
     functions = module.callees_first(roots, callees)
     for function in list(module.functions.values()):
@@ -41,7 +49,8 @@ def prepare_inlining(module: Module, roots: list[str]) -> None:
     if recursive_among(functions):
         _keep_frames_apart(functions)
     else:
-        _choose([each for each in functions if each.name not in roots], calls)
+        hot = {each.name for each in module.callees_first(in_loops)}
+        _choose([each for each in functions if each.name not in roots], calls, hot)
 
 
 def _is_message(function: Function, is_cold: bool = False) -> bool:
@@ -59,7 +68,7 @@ def _keep_frames_apart(functions: list[Function]) -> None:
             function.forbid_inlining()
 
 
-def _choose(functions: list[Function], calls: collections.Counter[str]) -> None:
+def _choose(functions: list[Function], calls: collections.Counter[str], hot: set[str]) -> None:
     sizes: dict[str, int] = {}  # of those that are inlined, with what they inline
     allocating = {runtime.ALLOCATE}
     for function in functions:
@@ -69,6 +78,9 @@ def _choose(functions: list[Function], calls: collections.Counter[str]) -> None:
         budget = _BUDGET_IF_IT_ALLOCATES if function.name in allocating else _BUDGET
         is_wanted = function.name in allocating or convention.takes_array(function)
         is_possible = convention.is_followed_by(function) and "noinline" not in function.attributes
-        if is_wanted and is_possible and size * calls[function.name] <= budget:
+        copies = calls[function.name]
+        is_cold = function.name.endswith(SOURCE_SUFFIX) and function.name not in hot
+        is_cheap = size * copies <= budget and not (is_cold and size * (copies - 1) > _COLD_COPIES)
+        if is_wanted and is_possible and is_cheap:
             function.force_inlining()
             sizes[function.name] = size

@@ -1,0 +1,48 @@
+"""Programs that grow in one direction, to show how the time to compile them grows."""
+
+import time
+
+import numpy as np
+
+
+def depth(size):
+    """A chain of helpers, each of which calls the one before."""
+    lines = (f"@jit\ndef f{at}(x): return f{at - 1}(x) + 1.0" for at in range(2, size + 1))
+    return ["@jit\ndef f1(x): return x * 2.0", *lines, f"main = f{size}"]
+
+
+def diamonds(size):
+    """At each level, two helpers call the level below, and a third calls them both."""
+    lines = ["@jit\ndef f0(x): return x * 2.0"]
+    for at in range(1, size + 1):
+        lines += [
+            f"@jit\ndef left{at}(x): return f{at - 1}(x) + 1.0",
+            f"@jit\ndef right{at}(x): return f{at - 1}(x) - 1.0",
+            f"@jit\ndef f{at}(x): return left{at}(x) * right{at}(x)",
+        ]
+    return [*lines, f"main = f{size}"]
+
+
+def length(size):
+    """One function, in which every statement makes an array."""
+    lines = (f"    x{at} = x{at - 1} * 0.5 + x{at // 2}" for at in range(1, size + 1))
+    return ["@jit\ndef main(x0):", *lines, f"    return x{size}"]
+
+
+def literal(size):
+    """A table that is written out in the source."""
+    return ["@jit\ndef main(x):", f"    return np.array({[at / 4 for at in range(size)]})[len(x)]"]
+
+
+PROGRAMS = {each.__name__: each for each in (depth, diamonds, length, literal)}
+SIZES = {"depth": (10, 30), "diamonds": (2, 6), "length": (50, 200), "literal": (250, 1000)}
+
+
+def seconds_to_compile(jit, name, size):
+    """The processor's time for the first call. Starting the compiler is not counted."""
+    jit(lambda x: x * 2.0)(np.ones(3))
+    scope = {"__name__": "program", "jit": jit, "np": np}
+    exec("\n".join(PROGRAMS[name](size)), scope)
+    start = time.process_time()
+    scope["main"](np.ones(3))
+    return time.process_time() - start

@@ -1,0 +1,8 @@
+"""What a request asks of the steps on LLVM code."""
+
+from typing import NamedTuple
+
+
+class Wishes(NamedTuple):
+    needs_findings: bool = False  # then even a function that has no arrays is analysed
+    is_hot: bool = False  # then its helpers are inlined as if it were the body of a loop
