@@ -8,6 +8,7 @@ import numpy as np
 from tests.optimizer.differential.programs import LOG_LENGTH, Program
 
 _LARGE_BYTES = 70_000  # above the size at which a dead block is freed at once
+_HUGE_BYTES = 1 << 20  # the C library gives such a block back to the system
 _LAYOUTS = ("apart", "same", "shifted", "in the matrix")
 
 
@@ -52,6 +53,7 @@ def calls(program: Program, seed: int) -> list[Call]:
     chance = random.Random(seed)
     first = chance.choice([2, 3, 4])
     lengths = [first, first, 3, 17, 17, 200, _LARGE_BYTES // program.dtype.itemsize]
+    lengths += [_HUGE_BYTES // program.dtype.itemsize] * (seed % 3 == 0)
     lengths += [] if program.is_strided else [0, 1]  # these would count as contiguous
     return [
         Call(
@@ -59,7 +61,7 @@ def calls(program: Program, seed: int) -> list[Call]:
             program.is_strided,
             rows=2 if layout == "apart" else chance.choice([1, 2, 2, 5]),
             length=length,
-            trips=chance.choice([0, 1, 2, 3, 4, 4, 7]),
+            trips=chance.choice([0, 1, 2, 3, 4, 4, 7, 7]),
             layout=layout,
             has_specials=chance.random() < 0.25,
         )

@@ -33,11 +33,15 @@ class Expressions:
         choice = self.chance.choice([each for each in choices if each])
         return choice() if callable(choice) else choice
 
+    def next_helper(self) -> str:
+        return f"helper{len(self.helpers)}_"
+
     def helper(self, parameters: str, *body: str) -> str:
         """Define a function, plain or optimized, and give its name."""
-        name = f"helper{len(self.helpers)}"
-        decorator = self.pick("@plain", "@plain", "@jit", "@jit", "@jit", '@jit(inline="always")')
-        if any("yield" in line or "raise" in line for line in body):  # Numba cannot inline all
+        name = self.next_helper()
+        inlined = '@jit(inline="always")', "@jit(forceinline=True)"
+        decorator = self.pick("@plain", "@plain", "@jit", "@jit", "@jit", *inlined)
+        if any(word in line for line in body for word in ("yield", "raise", name)):  # not inlinable
             decorator = decorator.partition("(")[0]
         self.helpers.append("\n    ".join([f"{decorator}\ndef {name}({parameters}):", *body]))
         return name
@@ -98,7 +102,32 @@ class Expressions:
                 [f"x[:] = {new}", "return x"],
             ]
         )
-        return f"{self.helper('x, y, i', *body)}({self.view()}, {self.vector()}, i)"
+        name = self.helper("x, y, i", *body)
+        name = self.pick(name, lambda: self.callers(name), lambda: self.recursion(name))
+        return f"{name}({self.view()}, {self.vector()}, i)"
+
+    def callers(self, name: str) -> str:
+        """A chain of helpers above one, of which some call the next twice."""
+        for _ in range(self.chance.randint(2, 3)):
+            body = self.pick(
+                f"return {name}(x, y, i + 1)",
+                f"return {name}(x, y, i)[::-1]",
+                f"return {name}(x, y, i) {self.operator()} x",
+                f"return {name}(x, y, i) if i % 3 else {name}(x, y, i + 1)",
+            )
+            name = self.helper("x, y, i", body)
+        return name
+
+    def recursion(self, name: str) -> str:
+        """Each level holds an array while the deeper ones make theirs."""
+        deeper = f"{self.next_helper()}({self.pick('x, y', 'x, y', 'x, held')}, i - 1)"
+        return self.helper(
+            "x, y, i",
+            f"held = {name}(x, y, i).copy()",
+            "if i == 0:",
+            "    return held",
+            f"return {deeper} {self.operator()} held",
+        )
 
     def condition(self) -> str:
         """A vector of booleans."""

@@ -4,6 +4,7 @@
 so it shows how far a call came before an error.
 """
 
+import itertools
 import random
 from dataclasses import dataclass
 from textwrap import indent
@@ -15,7 +16,7 @@ from tests.optimizer.differential.expressions import LOCALS, Expressions
 LOG_LENGTH = 32
 _DTYPES = ["float64"] * 5 + ["float32"] * 2 + ["complex128", "bool", "int8", "int32", "uint16"]
 _OPTIONS = [""] * 5 + ["(boundscheck=True)", '(error_model="numpy")', "(nogil=True)"]
-_DEEPEST = 3
+_DEEPEST, _LONGEST = 3, 900
 _SHIFTS = [("[1:]", "[:-1]"), ("[:-1]", "[1:]"), ("[::2]", "[::-2]"), ("[:]", ""), ("[::-1]", "")]
 
 
@@ -27,9 +28,12 @@ class Program:
 
 
 def generate(seed: int) -> Program:
+    """The time to compile grows with the length, so only every tenth program may have any."""
     chance = random.Random(seed)
     dtype = np.dtype(chance.choice(_DTYPES))
-    return Program(_Statements(chance, dtype).module(), dtype, chance.random() < 0.25)
+    sources = (_Statements(chance, dtype).module() for _ in itertools.count())
+    source = next(each for each in sources if len(each) <= _LONGEST or seed % 10 == 9)
+    return Program(source, dtype, chance.random() < 0.25)
 
 
 def _suite(header: str, *statements: str) -> str:
@@ -72,7 +76,7 @@ class _Statements(Expressions):
         return self.pick(
             *[self.assignment, self.rotation, self.record, self.store, self.update] * 2,
             *nested,
-            *(self.unpacking, self.container, self.scratch, self.failure),
+            *(self.unpacking, self.container, self.scratch, self.failure, self.doom),
             bool(self._loops) and self.jump,
         )
 
@@ -118,6 +122,17 @@ class _Statements(Expressions):
             lambda: _suite("if i == 4", self.record(f"np.sum({self.name()}[2:] * {self.view()})")),
         )
 
+    def doom(self) -> str:
+        """Work on a path that is certain to raise, where Numba drops no reference."""
+        held = self.pick(*LOCALS, *LOCALS, f"({self.name()} if i % 2 else {self.name()})")
+        if self.chance.random() < 0.5:
+            body = "z = y.copy()", "log[0] += x.sum() + z.sum()", "raise KeyError('doomed')"
+            steps = [f"{self.helper('x, y, log', *body)}({held}, {self.fresh()}, log)"]
+        else:
+            steps = [f"held = {held}", f"late = {self.fresh()}"]
+            steps += [self.record("held.sum() + late.sum()"), self.record("1 // (k - 7)")]
+        return _suite(f"if k == 7{self.pick('', ' and i > 1')}", *steps)
+
     # Names.
 
     def assignment(self) -> str:
@@ -156,12 +171,14 @@ class _Statements(Expressions):
         return f"log[{self._records % LOG_LENGTH}] += {value or self.reduction()}"
 
     def scratch(self) -> str:
-        """A small array that is written to, or a ragged one that outlives its iteration."""
+        """A small or large array that is written to, or a ragged one that outlives its turn."""
         name = f"scratch{self._records}"
         if self.chance.random() < 0.5:
             write = self.pick(f"{name}[i % 3] = i", _suite("if i % 2", f"{name}[1] = 5.0"))
             made = self.pick("np.zeros(3)", "np.array([1.0, 2.0, 3.0])", "TABLE.copy()")
-            return "\n".join([f"{name} = {made}", write, self.record(f"np.sum({name} * TABLE)")])
+            made = self.pick(made, made, "np.ones(10_000)")
+            record = self.record(f"np.sum({name}[:3] * TABLE)")
+            return "\n".join([f"{name} = {made}", write, record])
         self._containers[f"{name} = a[:0]"] = None
         record = self.record(f"{name}.sum() + len({name})")
         return f"{name}_next = {self.ragged()}\n{record}\n{name} = {name}_next"

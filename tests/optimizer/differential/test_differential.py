@@ -1,26 +1,28 @@
 """Only speed changes: generated programs do the same under `numba.njit` and `nballoc.njit`.
 
-`--long` runs many more programs, and `--seed N` runs others.
+`--programs N` says how many to run, `--long` runs 500, and `--seed N` runs others.
 """
 
 import pytest
 
+from nballoc.optimizer.analysis.usage import Usage
 from tests.optimizer.differential.arguments import calls
 from tests.optimizer.differential.comparison import Pair
 from tests.optimizer.differential.programs import generate
 
-_PROGRAMS, _PROGRAMS_IF_LONG = 7, 500
+pytestmark = pytest.mark.slow
+_PROGRAMS_IF_LONG = 500
 
 
 def pytest_generate_tests(metafunc):
     option = metafunc.config.getoption
     first = option("--seed") * _PROGRAMS_IF_LONG
-    count = _PROGRAMS_IF_LONG if option("--long") else _PROGRAMS
-    metafunc.parametrize("number", range(first, first + count))
+    count = _PROGRAMS_IF_LONG if option("--long") else option("--programs")
+    if "number" in metafunc.fixturenames:
+        metafunc.parametrize("number", range(first, first + count))
 
 
-@pytest.mark.slow
-def test_a_generated_program_behaves_as_under_numba(number):
+def compare(number):
     program = generate(number)
     print(program.source)  # pytest shows it after any failure, one in compiling included
     pair = Pair(program.source)
@@ -28,3 +30,18 @@ def test_a_generated_program_behaves_as_under_numba(number):
         if not pair.numba_compiles(call):
             pytest.skip("Numba itself cannot compile this program")
         pair.check(call)
+
+
+def test_a_generated_program_behaves_as_under_numba(number, poison):
+    """Poison keeps arrays out of registers, so every fourth program is compiled as a user's is."""
+    if number % 4 != 3:
+        poison()
+    compare(number)
+
+
+def test_it_catches_an_analysis_that_looks_only_at_references(poison, monkeypatch):
+    """Such a one takes an array for dead on a path that is certain to raise."""
+    poison()
+    monkeypatch.setattr(Usage, "_add_holders", lambda *_: None)
+    with pytest.raises(AssertionError, match="bits: Numba has"):
+        compare(0)
