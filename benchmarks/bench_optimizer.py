@@ -7,7 +7,7 @@ import numba
 
 import nballoc
 
-from . import compare_optimizer, everyday_kernels, library_jobs
+from . import compare_optimizer, everyday_kernels, growing_programs, library_jobs
 
 
 class EverydayKernels:
@@ -39,6 +39,20 @@ class Compiling:
         return time.process_time() - start
 
     track_everyday_kernels.unit = "seconds"
+
+
+class CompilingGrowingPrograms:
+    params = (growing_programs.CASES, ["numba", "nballoc"])
+    param_names = ("program", "compiler")
+    timeout = 300
+
+    def track_seconds(self, program, compiler):
+        return growing_programs.seconds_to_compile(compiler, *program)
+
+    track_seconds.unit = "seconds"
+
+    def peakmem_compiling(self, program, compiler):
+        growing_programs.seconds_to_compile(compiler, *program)
 
 
 class LibraryJobs:

@@ -11,8 +11,8 @@ from functools import partial
 
 import numba
 
-from . import library_jobs, with_pythran
-from .harness import print_table, warm_time, worker
+from . import growing_programs, library_jobs, with_pythran
+from .harness import at_most, peak_mib, print_table, warm_time, worker
 
 _current = {}
 
@@ -105,6 +105,23 @@ def unseen():
 
 def other_functions():
     _kernels("Large arrays, and none: speed over numba.njit", "other_kernels")
+
+
+def _compile_growing(contender, name, size):
+    with worker(contender) as call:
+        return call(growing_programs.seconds_to_compile, contender, name, size), call(peak_mib)
+
+
+def growth():
+    rows = []
+    for name, size in growing_programs.CASES:
+        (seconds, peak), ours = (
+            _compile_growing(each, name, size) for each in ("numba", "nballoc")
+        )
+        ratios = at_most(ours[0] / seconds, 1.5), at_most(ours[1] / peak, 1.5)
+        rows.append([name, f"{size:,}", f"{seconds:.1f}", ratios[0], f"{peak:.0f}", ratios[1]])
+    header = ["program", "size", "Numba, s", "nballoc's time", "Numba, MiB", "nballoc's memory"]
+    print_table("Programs that grow: the cost of compiling, over numba.njit's", header, rows)
 
 
 def libraries():

@@ -1,5 +1,6 @@
 """Programs that grow in one direction, to show how the time to compile them grows."""
 
+import importlib
 import time
 
 import numpy as np
@@ -35,14 +36,19 @@ def literal(size):
 
 
 PROGRAMS = {each.__name__: each for each in (depth, diamonds, length, literal)}
-SIZES = {"depth": (10, 30), "diamonds": (2, 6), "length": (50, 200), "literal": (250, 1000)}
+_SIZES = {"depth": (10, 30), "diamonds": (3, 8), "length": (50, 200), "literal": (250, 1000)}
+CASES = [(name, size) for name, sizes in _SIZES.items() for size in sizes]
 
 
-def seconds_to_compile(jit, name, size):
+def define(jit, name, size):
+    exec("\n".join(PROGRAMS[name](size)), scope := {"__name__": "program", "jit": jit, "np": np})
+    return scope["main"]
+
+
+def seconds_to_compile(compiler, name, size):
     """The processor's time for the first call. Starting the compiler is not counted."""
+    jit = importlib.import_module(compiler).njit
     jit(lambda x: x * 2.0)(np.ones(3))
-    scope = {"__name__": "program", "jit": jit, "np": np}
-    exec("\n".join(PROGRAMS[name](size)), scope)
-    start = time.process_time()
-    scope["main"](np.ones(3))
+    function, start = define(jit, name, size), time.process_time()
+    function(np.ones(3))
     return time.process_time() - start

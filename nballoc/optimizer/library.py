@@ -136,8 +136,11 @@ class OptimizingLibrary(JITCodeLibrary):
     def _get_module_for_linking(self) -> Any:
         shared = super()._get_module_for_linking()
         make_source, self._make_source = self._make_source, None
-        if make_source:
-            source = make_source()
+        try:
+            source = make_source and make_source()
+        except Exception:  # callers then call the function as it is
+            source = None
+        if source:
             for callee in self._callees():  # for the bodies that were left out
                 source.link_in(callee, preserve=True)
             for root in self._roots:

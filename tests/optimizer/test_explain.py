@@ -7,7 +7,7 @@ from numba.typed import List
 
 import nballoc
 from nballoc import BufferKind, HeapAllocationError
-from tests.optimizer.support import fates
+from tests.optimizer.support import allocations, fates
 
 
 def every_kind(points):
@@ -119,6 +119,60 @@ def test_no_heap_names_every_line(jit):
     assert "return np.full(3, total)" in str(caught.value)
     assert "np.ones(n)" in str(caught.value) or "helper(n)" in str(caught.value)
     assert not step.signatures
+
+
+def _doubled(x):
+    return np.full(int(x), 2.0).sum()
+
+
+def _in_object_mode(_):
+    with numba.objmode():
+        np.ones(3)
+
+
+def _until_an_error(x):
+    while True:
+        x[0] += np.ones(len(x))[-1]
+        if x[0] > 9:
+            raise StopIteration
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("function", "make_argument", "words"),
+    [
+        (lambda f: f(3.0), lambda: numba.cfunc("f8(f8)")(_doubled), "not in sight"),
+        (lambda f: f(3.0), lambda: numba.cfunc("f8(f8)")(_doubled).ctypes, "not in sight"),
+        (_in_object_mode, int, "not in sight"),
+        (lambda items: items.append(1), lambda: List([1]), "resizes a list"),
+        (lambda items: items.pop(), lambda: List([1]), "resizes a list"),
+        (lambda table: table.setdefault(2, 2), numba.njit(lambda: {1: 1}), "resizes a list"),
+        (_until_an_error, lambda: np.ones(1), "known only at run time"),
+    ],
+)
+def test_no_heap_refuses(function, make_argument, words):
+    with pytest.raises(HeapAllocationError, match=words):
+        nballoc.njit(no_heap=True)(function)(make_argument())
+
+
+@pytest.mark.slow
+def test_no_heap_accepts_reading_and_writing_a_typed_list():
+    @nballoc.njit(no_heap=True)
+    def rotate(items):
+        items[0], items[1] = items[1], sum(items)
+        return items[1]
+
+    assert rotate(List([1, 2])) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("inline", ["always", lambda *_: True])
+@pytest.mark.parametrize("jit", [numba.njit, nballoc.njit])
+def test_no_heap_is_checked_when_the_function_is_to_be_inlined(jit, inline):
+    bad, good = map(nballoc.njit(no_heap=True, inline=inline), (_doubled, lambda i: np.ones(3)[i]))
+    with pytest.raises(HeapAllocationError, match="run time"):
+        jit(lambda x: bad(x))(3.0)
+    assert allocations(jit(lambda i: good(i)), 1) == 0
 
 
 def test_no_heap_never_passes_unchecked():

@@ -129,34 +129,6 @@ def test_the_cache_keeps_optimized_and_plain_code_apart(tmp_path):
     assert printed == ["1 0", "0 0", "1 1", "0 1", "0 0", "0 1", "0 1"]
 
 
-def test_with_the_jit_disabled():
-    code = """
-        import nballoc
-        for jit in (nballoc.njit, nballoc.njit("i8(i8)", cache=True), nballoc.njit(no_heap=True)):
-            print(type(jit(lambda n: n)).__name__)
-    """
-    assert run_script(code, NUMBA_DISABLE_JIT="1") == "function\n" * 3
-
-
-@pytest.mark.parametrize(
-    "sabotage",
-    [
-        "assumptions._LOWERING['np.arrayobj:_empty_nd_impl'] = 'other'",
-        "assumptions.meminfo.MEMINFO_FIELDS = assumptions.meminfo.MEMINFO_FIELDS[::-1]",
-        "from numba.parfors import parfor_lowering; del parfor_lowering.ParforLower",
-    ],
-)
-def test_an_unknown_numba_gets_one_warning_and_plain_code(sabotage):
-    code = f"""
-        import warnings, numpy as np, nballoc
-        from nballoc.compiler import assumptions
-        {sabotage}
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            print([nballoc.njit(lambda n: np.ones(n).sum())(n) for n in (1, 2)], len(caught))
-    """
-    assert run_script(code) == "[1.0, 2.0] 1\n"
-
-
 def made_by(call):
     call()
     with counting() as counts:

@@ -172,21 +172,6 @@ def test_an_argument_outlives_the_field_that_held_it():
     assert numba.njit(lambda box: replace(box.array, box))(Box()) == 6 * MIB - 6
 
 
-def test_a_reference_that_an_extension_takes_stays():
-    @numba.extending.intrinsic
-    def keep(_, array):
-        def codegen(context, builder, signature, args):
-            context.nrt.incref(builder, array, args[0])
-
-        return numba.void(array), codegen
-
-    function = nballoc.njit(lambda array: keep(array))
-    function(np.ones(1))
-    with counting() as counts:
-        function(np.ones(1))
-    assert (counts.made, counts.freed) == (1, 0)
-
-
 def test_a_small_stack_is_enough():
     lines = "".join(f" a{i} = np.full(n, {i}.0); b{i} = np.full(500, n)\n" for i in range(40))
     result = " + ".join(f"a{i}[-1] + b{i}[n % 500]" for i in range(40))

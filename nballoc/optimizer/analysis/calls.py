@@ -25,19 +25,25 @@ def sources_of(function: Function, value: str, through: Iterable[str]) -> list[s
     return [each for each in closure([value], inputs) if not inputs(each)]
 
 
-def cell_called(call: Instruction) -> str:
-    """The variable from which an indirect call has loaded its target, if that is all it is."""
-    function = call.block.function
-    source, *others = sources_of(function, call.pointer_called or "", ("inttoptr", "bitcast"))
-    load = function.definitions.get(source)
-    is_plain = load and load.opcode == "load" and not load.uses and not others
-    return load.globals[0] if load and is_plain and load.globals else ""
+def _targets(call: Instruction) -> list[str]:
+    through = "inttoptr", "bitcast", "phi", "select"
+    return sources_of(call.block.function, call.pointer_called or "", through)
+
+
+def cells_called(call: Instruction) -> list[str]:
+    """The variables from which an indirect call loads its target. "" stands for another source."""
+    loads = map(call.block.function.definitions.get, _targets(call))
+    return [
+        each.globals[0] if each and each.opcode == "load" and each.globals and not each.uses else ""
+        for each in loads
+    ] or [""]
 
 
 def is_opaque(call: Instruction) -> bool:
     """Whether it may run code that is not in sight, as a function value or Python's does."""
     if call.pointer_called is not None:
-        return not cell_called(call).startswith("nballoc.")  # an allocator's routine
+        is_allocators = all(each.startswith("nballoc.") for each in cells_called(call))
+        return not (is_allocators or convention.draws_random_bits(_targets(call), call.values))
     module = Module.of(call.block.function)
     is_left_out = convention.is_numbas_own(call.callee) or call.callee.endswith(SOURCE_SUFFIX)
     is_seen = call.callee in module.functions or is_left_out

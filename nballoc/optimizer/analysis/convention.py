@@ -11,6 +11,7 @@ from nballoc.optimizer.ir.syntax import bare
 RESULT, EXCEPTION = "%retptr", "%excinfo"
 SUCCESSES = ("0", "-2", "-3")  # the statuses for a value, None, and the end of a generator
 _ADDRESS = 4
+_STATE, _DRAWS = "2", ("3", "4", "5")  # the fields of a bit generator
 
 
 def is_followed_by(function: Function) -> bool:
@@ -53,3 +54,11 @@ def address_beside(function: Function, reference: str) -> list[str]:
     """The parameter with the address of the array that has this reference, if there is one."""
     at = function.parameters.index(reference) + _ADDRESS
     return [each for each in function.parameters[at : at + 1] if _fields(each)[-1:] == ["4"]]
+
+
+def draws_random_bits(targets: list[str], arguments: list[str]) -> bool:
+    """Whether a call passes the state of a NumPy bit generator to one of its own functions."""
+    if len(targets) != 1 or len(arguments) != 1:
+        return False
+    (owner, _, function), (other, _, state) = (v.rpartition(".") for v in (*targets, *arguments))
+    return owner == other and owner.startswith("%arg.") and state == _STATE and function in _DRAWS

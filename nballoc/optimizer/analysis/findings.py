@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nballoc.optimizer.analysis import runtime
-from nballoc.optimizer.analysis.calls import cell_called, is_opaque
+from nballoc.optimizer.analysis.calls import cells_called, is_opaque
 from nballoc.optimizer.analysis.escape import Allocation
 from nballoc.optimizer.analysis.placement import Placement, Plan
 from nballoc.optimizer.ir.function import Instruction, Location
@@ -66,7 +66,8 @@ class Findings:
     def _fate(self, plan: Plan, call: Instruction) -> tuple[Reason, int] | None:
         if call.opcode != "call" or not is_opaque(call):
             return _fate(plan, call)
-        is_back = cell_called(call).removeprefix(runtime.RECURSION) in self._plans
+        targets = (each.removeprefix(runtime.RECURSION) for each in cells_called(call))
+        is_back = all(each in self._plans for each in targets)  # a recursion that is in sight
         return None if is_back else (Reason.OPAQUE, 0)
 
 

@@ -62,8 +62,8 @@ class Flow:
 
     @cached_property
     def normal(self) -> Collection[Block]:
-        """The blocks that do not always end in an exception."""
-        return closure(self.successes, self.predecessors.__getitem__)
+        """The blocks that do not always end in an exception; all, if there is no other end."""
+        return closure(self.successes or self.predecessors, self.predecessors.__getitem__)
 
     @cached_property
     def order(self) -> dict[Block, int]:

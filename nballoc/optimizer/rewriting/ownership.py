@@ -20,6 +20,7 @@ from nballoc.optimizer.ir.syntax import NULL, POINTER, VOID, Operand, flag, word
 _ZEROED_FIXED, _ZEROED_FLEXIBLE = 256, 64
 # How much smaller than its block a request may be, as a shift: any, an eighth, or none.
 _ANY_SLACK, _SOME_SLACK, _NO_SLACK = 0, 3, 63
+_KEPT_IN_RECURSION = 256  # the largest dead block, since every level keeps its own
 
 
 class Ownership:
@@ -143,7 +144,7 @@ class Ownership:
             definition = self._function.definitions[value]
             assert definition
             table.set_cell(Builder.after(definition), cell, Operand(POINTER, value))
-        floor = 0 if self._analysis.is_recursive else LARGE + 1  # or every level would keep some
+        floor = (_KEPT_IN_RECURSION if self._analysis.is_recursive else LARGE) + 1
         for point in self._plan.safepoints:
             table.tidy(Builder.before(point), self._live_cells(point), floor)
         for exit_ in self._exits:  # also after an exception
