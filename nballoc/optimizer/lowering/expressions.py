@@ -1,6 +1,6 @@
 """An array expression whose loop is put off until something consumes it.
 
-Numba's own code compiles the scalar function, and computes the broadcast shape with its error.
+Numba's own code compiles the scalar function, and raises the error if the shapes do not broadcast.
 Both happen where the expression stands. So the elements and the errors are Numba's.
 """
 
@@ -9,6 +9,7 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
 from numba.np import arrayobj, npyimpl
 
 from nballoc.compiler.llvm import POINTER, WORD, call
@@ -46,7 +47,10 @@ class Expression:
             npyimpl._prepare_argument(context, builder, value, kind)
             for kind, value in self._arguments
         ]
-        with intercepting(arrayobj, "_empty_nd_impl", builder, self._without_data):
+        with (
+            intercepting(arrayobj, "_empty_nd_impl", builder, self._without_data),
+            intercepting(BaseContext, "compile_internal", builder, self._broadcast),
+        ):
             kinds = [kind for kind, _ in self._arguments]
             self.shape = npyimpl._build_array(
                 context, builder, self.type, kinds, self._operands
@@ -77,6 +81,21 @@ class Expression:
         array = self._context.make_array(kind)(self._context, self._builder)
         array.shape = cgutils.pack_array(self._builder, shape)
         return array
+
+    def _broadcast(self, emit: Any, function: Any, _: Any, arguments: Any) -> Any:
+        """Numba's helper without its loop and its branches, which are slow to compile."""
+        if function is not npyimpl._broadcast_onto:
+            return emit()
+        builder, (ndim, extents, result_ndim, result) = self._builder, arguments
+        status = result_ndim
+        for axis in range(ndim.constant):
+            cell = cgutils.gep(builder, result, result_ndim.constant - ndim.constant + axis)
+            extent, so_far = builder.load(cgutils.gep(builder, extents, axis)), builder.load(cell)
+            joined = builder.select(builder.icmp_signed("==", so_far, WORD(1)), extent, so_far)
+            fits = (builder.icmp_signed("==", extent, each) for each in (joined, WORD(1)))
+            status = builder.select(builder.or_(*fits), status, WORD(-1))
+            builder.store(joined, cell)
+        return status
 
     def for_each(self, consume: Consumer, *, is_ordered: bool) -> None:
         """Emit the loops, in C order. `is_ordered` says that the consumer cannot use vectors.
