@@ -1,6 +1,7 @@
 """asv benchmarks of `nballoc.njit`, beside `numba.njit`, hand-written loops and Pythran."""
 
 import importlib.util
+import itertools
 import time
 
 import numba
@@ -44,15 +45,20 @@ class Compiling:
 class CompilingGrowingPrograms:
     params = (growing_programs.CASES, ["numba", "nballoc"])
     param_names = ("program", "compiler")
-    timeout = 300
+    timeout = 900
 
-    def track_seconds(self, program, compiler):
-        return growing_programs.seconds_to_compile(compiler, *program)
+    def setup_cache(self):
+        """One compilation gives both figures."""
+        cases = itertools.product(*self.params)
+        return {(case, by): compare_optimizer.cost_of_compiling(by, *case) for case, by in cases}
 
-    track_seconds.unit = "seconds"
+    def track_seconds(self, costs, program, compiler):
+        return costs[program, compiler][0]
 
-    def peakmem_compiling(self, program, compiler):
-        growing_programs.seconds_to_compile(compiler, *program)
+    def track_peak(self, costs, program, compiler):
+        return costs[program, compiler][1]
+
+    track_seconds.unit, track_peak.unit = "seconds", "MiB"
 
 
 class LibraryJobs:

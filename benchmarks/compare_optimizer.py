@@ -107,7 +107,8 @@ def other_functions():
     _kernels("Large arrays, and none: speed over numba.njit", "other_kernels")
 
 
-def _compile_growing(contender, name, size):
+def cost_of_compiling(contender, name, size):
+    """The seconds and the peak in MiB, of a fresh process."""
     with worker(contender) as call:
         return call(growing_programs.seconds_to_compile, contender, name, size), call(peak_mib)
 
@@ -116,7 +117,7 @@ def growth():
     rows = []
     for name, size in growing_programs.CASES:
         (seconds, peak), ours = (
-            _compile_growing(each, name, size) for each in ("numba", "nballoc")
+            cost_of_compiling(each, name, size) for each in ("numba", "nballoc")
         )
         ratios = at_most(ours[0] / seconds, 1.5), at_most(ours[1] / peak, 1.5)
         rows.append([name, f"{size:,}", f"{seconds:.1f}", ratios[0], f"{peak:.0f}", ratios[1]])

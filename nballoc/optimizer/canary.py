@@ -12,16 +12,16 @@ import numpy as np
 from numba.core import config
 
 from nballoc.compiler.caching import load_code, save_code
+from nballoc.kinds import BufferKind
 from nballoc.optimizer.analysis.findings import Finding
-from nballoc.optimizer.reasons import Reason
 
 _EXPECTED = {  # by the line in `_canary`
-    (2, Reason.CONSTANT),
-    (3, Reason.VARIABLE),
-    (5, Reason.VARIABLE),
-    (6, Reason.SMALL),
-    (8, Reason.FUSED),
-    (10, Reason.ADDRESS),
+    (2, BufferKind.CONSTANT),
+    (3, BufferKind.TEMP),
+    (5, BufferKind.TEMP),
+    (6, BufferKind.THREAD_LOCAL),
+    (8, BufferKind.THREAD_LOCAL),
+    (10, BufferKind.LIVE_OUT),
 }
 
 
@@ -50,7 +50,7 @@ def sings(compile_: Callable[[Any, tuple[Any, ...]], tuple[Any, list[Finding]]])
     try:
         compiled, findings = compile_(_canary, (numba.int64, numba.int64))
         first = _canary.__code__.co_firstlineno
-        if {(each.line - first, each.reason) for each in findings} != _EXPECTED:
+        if {(each.line - first, each.reason.kind) for each in findings} != _EXPECTED:
             return False
         if compiled(3, 5) != 1 + 3**2 + 7**2 + 8**2 + 10**2:
             return False

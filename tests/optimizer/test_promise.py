@@ -296,6 +296,21 @@ def test_the_bound_on_a_power():
     assert units[9:].max() == 0
 
 
+def test_the_bound_on_a_function_of_a_constant():
+    calls = ", ".join(f"wave(x, np.float32({at / 7}))[0]" for at in range(12))
+    source = f"""
+@jit
+def wave(x, phase):
+    return x * np.sin(phase)
+
+@jit
+def main(x):
+    return {calls}
+"""
+    plain, optimized = (define(source, jit)(np.ones(1, "f")) for jit in (numba.njit, nballoc.njit))
+    np.testing.assert_array_max_ulp(np.float32(plain), np.float32(optimized), maxulp=1)
+
+
 @pytest.mark.parametrize("kind", ["int8", "uint16", "int32", "int64", "uint64"])
 def test_a_float_that_is_out_of_range_spoils_only_its_own_item(kind):
     source = f"""

@@ -24,9 +24,7 @@ ALIGNMENT = 32  # Numba's
 @dataclass(eq=False)
 class Placement:
     allocation: Allocation
-    survivors: list[
-        str
-    ]  # the references that may name an earlier array of this site that is in use
+    survivors: list[str]  # the references that may name this site's earlier arrays in use
     is_in_loop: bool
     contents: Contents | None = None
     room: int = 0  # the bytes of each copy in the frame

@@ -97,10 +97,8 @@ class Usage:
         if reference == address:
             return []
         root = self._function.definitions.get(address)
-        is_root = address in self._references or (
-            address in self._arrays and root and root.is_choice
-        )
-        if not (root and is_root):
+        is_site, is_address = address in self._references, address in self._arrays
+        if not (root and (is_site or (is_address and root.is_choice))):
             return [(reference, each.name) for each in self._roots_of(address)]
         made = self._function.definitions.get(reference)
         if made and _are_parallel(made, root):
