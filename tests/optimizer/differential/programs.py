@@ -123,15 +123,17 @@ class _Statements(Expressions):
         )
 
     def doom(self) -> str:
-        """Work on a path that is certain to raise, where Numba drops no reference."""
-        held = self.pick(*LOCALS, *LOCALS, f"({self.name()} if i % 2 else {self.name()})")
+        """Work on a path that is certain to raise. Reading an item counts no reference."""
+        name, other = self.chance.sample(LOCALS, 2)
+        merge = self.pick("pass", "pass", _suite("if i % 2", f"{name} = {other}"))
         if self.chance.random() < 0.5:
-            body = "z = y.copy()", "log[0] += x.sum() + z.sum()", "raise KeyError('doomed')"
-            steps = [f"{self.helper('x, y, log', *body)}({held}, {self.fresh()}, log)"]
+            body = "log[0] += x[0] + y[-1]", "raise KeyError('doomed')"
+            steps = [f"{self.helper('x, y, log', *body)}({name}, {self.fresh()}, log)"]
         else:
-            steps = [f"held = {held}", f"late = {self.fresh()}"]
-            steps += [self.record("held.sum() + late.sum()"), self.record("1 // (k - 7)")]
-        return _suite(f"if k == 7{self.pick('', ' and i > 1')}", *steps)
+            steps = [f"late = {self.fresh()}", self.record(f"{name}[0] + late[-1]")]
+            steps += [self.record("1 // (k - 7)")]
+        doomed = _suite("if k == 7 and n", merge, *steps)
+        return "\n".join([f"{name} = {self.arithmetic()}", doomed, self.record(f"{name}.sum()")])
 
     # Names.
 

@@ -44,4 +44,4 @@ def test_it_catches_an_analysis_that_looks_only_at_references(poison, monkeypatc
     poison()
     monkeypatch.setattr(Usage, "_add_holders", lambda *_: None)
     with pytest.raises(AssertionError, match="bits: Numba has"):
-        compare(0)
+        compare(467)
