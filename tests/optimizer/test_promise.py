@@ -341,3 +341,16 @@ def test_random_generators_and_allocators_are_in_sight():
 
     expected = np.random.default_rng(0).random(100)[::3].sum()
     assert walk(np.random.default_rng(0), nballoc.Arena()) == pytest.approx(expected)
+
+
+def test_the_first_broadcast_of_a_process_has_numbas_message():
+    code = """
+        import numba, numpy as np, nballoc
+        for _ in range(2):
+            try:
+                {}.njit(lambda a, b: a + b)(np.ones(2), np.ones(3))
+            except ValueError as error:
+                print(error)
+    """
+    assert nballoc.njit(lambda: 1)()  # so that the self-test's verdict is kept by now
+    assert run_script(code.format("nballoc")) == run_script(code.format("numba"))

@@ -82,11 +82,13 @@ class Expression:
         array.shape = cgutils.pack_array(self._builder, shape)
         return array
 
-    def _broadcast(self, emit: Any, function: Any, _: Any, arguments: Any) -> Any:
+    def _broadcast(self, emit: Any, function: Any, signature: Any, arguments: Any) -> Any:
         """Numba's helper without its loop and its branches, which are slow to compile."""
         if function is not npyimpl._broadcast_onto:
             return emit()
         builder, (ndim, extents, result_ndim, result) = self._builder, arguments
+        # Compiling it for the first time changes the line in Numba's message.
+        self._context.compile_subroutine(builder, function, signature)
         status = result_ndim
         for axis in range(ndim.constant):
             cell = cgutils.gep(builder, result, result_ndim.constant - ndim.constant + axis)
