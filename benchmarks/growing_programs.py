@@ -1,5 +1,6 @@
 """Programs that grow in one direction, to show how the time to compile them grows."""
 
+import gc
 import importlib
 import time
 
@@ -49,6 +50,7 @@ def seconds_to_compile(compiler, name, size):
     """The processor's time for the first call. Starting the compiler is not counted."""
     jit = importlib.import_module(compiler).njit
     jit(lambda x: x * 2.0)(np.ones(3))
+    gc.collect()  # or a collection that starting has made due would fall into a short measurement
     function, start = define(jit, name, size), time.process_time()
     function(np.ones(3))
     return time.process_time() - start
