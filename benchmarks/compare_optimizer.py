@@ -3,7 +3,6 @@
 import importlib
 import importlib.util
 import math
-import resource
 import statistics
 import time
 from contextlib import ExitStack
@@ -49,10 +48,6 @@ def _time():
     return warm_time(_current["call"], 0.1)
 
 
-def _peak():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
 def _measure(contenders, make_call, *arguments):
     """For each contender: the seconds of a call, those of compiling, and the peak in MiB."""
     with ExitStack() as stack:
@@ -62,7 +57,9 @@ def _measure(contenders, make_call, *arguments):
         for _ in range(7):
             for each, call in workers.items():
                 best[each] = min(best[each], call(_time))
-        return {each: (best[each], first[each] - best[each], workers[each](_peak)) for each in best}
+        return {
+            each: (best[each], first[each] - best[each], workers[each](peak_mib)) for each in best
+        }
 
 
 def _report(title, names, peers, make_call, *arguments):

@@ -2,14 +2,13 @@
 
 import importlib.util
 import math
-import resource
 import tempfile
 import tracemalloc
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 from . import compare_optimizer, everyday_kernels, jobs
-from .harness import LABELS, print_table, warm_time, worker
+from .harness import LABELS, peak_mib, print_table, warm_time, worker
 
 _JOBS = ("scipy_ode", "pandas_groupby", "skimage_denoise")
 _current = {}
@@ -46,10 +45,6 @@ def _time(tool):
         return warm_time(_current["call"])
 
 
-def _peak():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
 def profiling():
     tools = ["nballoc", "tracemalloc", *(["memray"] if importlib.util.find_spec("memray") else [])]
     rows = []
@@ -62,7 +57,7 @@ def profiling():
             for _ in range(5):
                 for tool, call in workers.items():
                     best[tool] = min(best[tool], call(_time, tool))
-            peaks = ", ".join(f"{workers[tool](_peak):.0f}" for tool in ("none", "nballoc"))
+            peaks = ", ".join(f"{workers[tool](peak_mib):.0f}" for tool in ("none", "nballoc"))
         label = LABELS.get(name, name.replace("_", " "))
         rows.append([label, *(f"{best[tool] / best['none']:.2f}x" for tool in tools), peaks])
     header = ["work", *tools, "peak MiB: without, with nballoc"]
