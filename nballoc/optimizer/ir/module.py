@@ -11,9 +11,7 @@ from nballoc.optimizer.ir.syntax import GLOBAL, POINTER, Operand
 
 _DEFINITION = re.compile(r"(?ms)^(define .*?^\})$")
 _GROUP = re.compile(r"attributes #(\d+) = \{(.*)\}")
-_CONSTANT = re.compile(rf"@{syntax.NAME} = (?:\w+ )*?constant ")
 _PLAIN_LOCATION = re.compile(r'!\{!"([^"]*)", i32 (\d+), i32 (\d+)\}')
-_ESCAPE = re.compile(rb"\\([0-9A-F]{2}|\\)")
 _UNITS = "!llvm.dbg.cu"
 
 
@@ -51,7 +49,7 @@ class Module:
     def is_constant(self, value: str) -> bool:
         """Whether a value is the address of read-only data."""
         name = GLOBAL.search(value)
-        return bool(name and _CONSTANT.match(self._globals.get(syntax.bare(name[0]), "")))
+        return bool(name and syntax.CONSTANT.match(self._globals.get(syntax.bare(name[0]), "")))
 
     def attributes(self, group: str) -> list[str]:
         return syntax.split(self._groups[group], " ")[0]
@@ -166,10 +164,6 @@ class Module:
 
 
 def _location(file: str, line: str, column: str) -> Location:
-    name = _ESCAPE.sub(_unescape, file.encode()).decode()
+    name = syntax.unescape(file).decode()
     name = unquote(name, errors="surrogatepass")  # llvmlite takes only valid Unicode
     return Location(name, int(line), int(column or 0))
-
-
-def _unescape(found: re.Match[bytes]) -> bytes:
-    return b"\\" if found[1] == b"\\" else bytes.fromhex(found[1].decode())

@@ -4,6 +4,7 @@ from typing import Any
 
 from llvmlite import binding
 
+from nballoc.optimizer.ir import syntax
 from nballoc.optimizer.ir.module import Module
 
 
@@ -15,6 +16,24 @@ def parse(text: str) -> Any:
 
 def model_of(code: Any) -> Module:
     return Module(str(code))
+
+
+def lines_without_metadata(code: Any) -> list[str]:
+    return [line for line in str(code).splitlines() if not line.startswith("!")]
+
+
+def is_constant(variable: Any) -> bool:
+    return bool(syntax.CONSTANT.match(str(variable)))
+
+
+def bytes_in(variable: Any) -> bytes:
+    """Its value if that is an array of bytes, and else none."""
+    return syntax.unescape(str(variable).partition(' x i8] c"')[2].partition('"')[0])
+
+
+def globals_in(variable: Any) -> list[str]:
+    """Its own name, and those that its value refers to."""
+    return [syntax.bare(each[0]) for each in syntax.GLOBAL.finditer(str(variable))]
 
 
 def run_passes(code: Any, machine: Any, *passes: str) -> None:

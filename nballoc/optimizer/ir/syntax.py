@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 NAME = r'(?:"[^"]*"|[-\w$.]+)'
 LOCAL, GLOBAL = re.compile(f"%{NAME}"), re.compile(f"@({NAME})")
+CONSTANT = re.compile(rf"@{NAME} = (?:\w+ )*?constant ")  # the start of its definition
 
 # LLVM 15 needs the type of what a pointer points to, and later versions ignore it.
 VOID, FLAG, BYTE, INT, WORD, POINTER = "void", "i1", "i8", "i32", "i64", "i8*"
 NOTHING = ("null", "undef", "poison", "zeroinitializer")  # the values that point nowhere
 
 _PIECE = re.compile(r'"[^"]*"|[][(){}<>, ]')
+_ESCAPE = re.compile(rb"\\([0-9A-F]{2}|\\)")
 _BRACKET = re.compile(r'[][(){}<>"]')
 _SEQUENCE = re.compile(r"[<[](\d+) x (.*)[]>]")
 _SIZES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "half": 2, "float": 4, "double": 8}
@@ -61,6 +63,15 @@ def zeros(nbytes: int) -> Operand:
 def bare(value: str) -> str:
     """The name of a value or a global, without its sign and quotes."""
     return value[1:].strip('"')
+
+
+def unescape(text: str) -> bytes:
+    """The bytes for which the text between two quotes stands."""
+
+    def byte(found: re.Match[bytes]) -> bytes:
+        return found[1] if found[1] == b"\\" else bytes.fromhex(found[1].decode())
+
+    return _ESCAPE.sub(byte, text.encode())
 
 
 def split(text: str, separator: str = ",") -> tuple[list[str], int]:

@@ -13,8 +13,10 @@ from numba.core.codegen import RuntimeLinker
 from numba.core.environment import lookup_environment
 
 from nballoc.compiler.llvm import BYTE
+from nballoc.optimizer.ir import native
 
 _ENVIRONMENT = "_ZN08NumbaEnv"  # how the names of the pointers to environments begin
+_COMPLAINT = f"missing Environment: {_ENVIRONMENT}".encode()
 _OBJECT_MODE_CACHE = "cached_objmode_dispatcher"
 _BLANK = "nballoc.blank."
 _ONE_PER_PROCESS = ("common", "linkonce_any", "linkonce_odr", "weak_any", "weak_odr")
@@ -22,11 +24,11 @@ _ONE_PER_PROCESS = ("common", "linkonce_any", "linkonce_odr", "weak_any", "weak_
 
 class Listing(NamedTuple):
     code: list[str]  # every instruction and every constant, and the names of all that is outside
-    data: list[str]  # the bytes of its arrays, strings and pickles, as LLVM prints them
+    data: list[bytes]  # its arrays, strings and pickles
     objects: list[Any]  # the Python objects that the code takes from each of its environments
 
     def data_with(self, *words: str) -> list[bytes]:
-        return [_unescape(each) for each in self.data if all(word in each for word in words)]
+        return [each for each in self.data if all(word.encode() in each for word in words)]
 
 
 class PrivateStateError(Exception):
@@ -47,7 +49,7 @@ def listing_of(library: Any, root: str, aliases: Mapping[str, str]) -> Listing:
     for variable in _defined(code.global_variables):
         if variable.name.startswith(_ENVIRONMENT):
             objects.append(getattr(lookup_environment(variable.name), "consts", None))
-        elif not (_is_constant(variable) or variable.name.startswith(_OBJECT_MODE_CACHE)):
+        elif not (native.is_constant(variable) or variable.name.startswith(_OBJECT_MODE_CACHE)):
             if variable.linkage.name in _ONE_PER_PROCESS:
                 continue  # its name says which one it is
             raise PrivateStateError(variable.name)
@@ -55,9 +57,9 @@ def listing_of(library: Any, root: str, aliases: Mapping[str, str]) -> Listing:
     for function in _defined(code.functions):
         function.linkage = "internal"
     _strip_internal_names(code, library.codegen)
-    # The lines of metadata hold names too, and are only hints to LLVM's passes.
-    lines = [line for line in str(code).splitlines() if not line.startswith("!")]
-    return Listing(lines, list(filter(None, map(_bytes_in, code.global_variables))), objects)
+    data = list(filter(None, map(native.bytes_in, code.global_variables)))
+    # Metadata holds names too, and is only a hint to LLVM's passes.
+    return Listing(native.lines_without_metadata(code), data, objects)
 
 
 def _reachable(code: Any, root: str) -> Any:
@@ -77,9 +79,12 @@ def _blank_complaints(code: Any) -> Any:
     The record of a pickled one is blank too, since it has the length and the hash.
     """
     blanks = ir.Module()
-    for sign in (f"missing Environment: {_ENVIRONMENT}", f"@{_BLANK}"):
+    for is_complaint in (
+        lambda variable: _COMPLAINT in native.bytes_in(variable),
+        lambda variable: any(name in blanks.globals for name in native.globals_in(variable)),
+    ):
         for variable in _defined(code.global_variables):
-            if variable.name not in blanks.globals and sign in str(variable):
+            if variable.name not in blanks.globals and is_complaint(variable):
                 variable.name, variable.linkage = f"{_BLANK}{len(blanks.globals)}", "linkonce_odr"
                 blank = ir.GlobalVariable(blanks, ir.ArrayType(BYTE, 1), variable.name)
                 blank.global_constant, blank.initializer = True, blank.value_type(None)
@@ -100,25 +105,3 @@ def _strip_internal_names(code: Any, codegen: Any) -> None:
         manager = binding.create_module_pass_manager()
         manager.add_strip_symbols_pass()
         manager.run(code)
-
-
-# llvmlite can only print a variable, and cannot tell these two things about it.
-
-
-def _is_constant(variable: Any) -> bool:
-    name, variable.name = variable.name, ""
-    words, variable.name = str(variable).split(), name
-    return next(word for word in words if word in ("constant", "global")) == "constant"
-
-
-def _bytes_in(variable: Any) -> str:
-    return str(variable).partition(' x i8] c"')[2].partition('"')[0]
-
-
-def _unescape(text: str) -> bytes:
-    """A backslash is followed by a second one, or by two hexadecimal digits."""
-    parts = iter(text.encode().split(b"\\"))
-    data = bytearray(next(parts))
-    for part in parts:
-        data += bytes([int(part[:2], 16)]) + part[2:] if part else b"\\" + next(parts)
-    return bytes(data)
