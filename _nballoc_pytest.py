@@ -24,7 +24,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_itemcollected(item: pytest.Item) -> None:
     """Import nballoc before more is compiled. On macOS it cannot watch what came before it."""
-    if _markers_of(item):
+    if _markers_of(item) and not item.get_closest_marker("skip"):
         with suppress(Exception):  # then the marked tests fail, and the others still run
             importlib.import_module("nballoc")
 
