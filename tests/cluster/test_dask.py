@@ -13,7 +13,7 @@ import numba
 import numpy as np
 import pytest
 
-distributed = pytest.importorskip("distributed")
+dask, distributed = map(pytest.importorskip, ("dask", "distributed"))
 
 import nballoc  # noqa: E402
 from nballoc import GlobalData, ReleasedHandleError, ServiceError  # noqa: E402
@@ -26,7 +26,9 @@ BIG = 1 << 21  # items
 
 @contextmanager
 def cluster_of(workers, **options):
+    """By default a cluster closes a worker for good if it is away 15 seconds after any loss."""
     with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         distributed.LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

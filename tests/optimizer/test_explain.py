@@ -203,6 +203,10 @@ def test_mistakes():
 def test_any_file_name(filename):
     scope = {"np": np, "__name__": "odd"}
     exec(compile("def f(i):\n    return np.ones(3)[i]", filename, "exec"), scope)
+    try:
+        numba.njit(scope["f"])(1)
+    except UnicodeEncodeError:
+        pytest.skip("Numba cannot compile a file of this name when it colours its messages")
     explanation = nballoc.explain(scope["f"], 1)
     assert {(site.filename, site.line) for site in explanation.sites} == {(filename, 2)}
     assert all(map(str.isprintable, str(explanation).split("\n")))

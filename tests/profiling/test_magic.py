@@ -32,7 +32,7 @@ def norm(x):
 @pytest.fixture(scope="module")
 def outputs(tmp_path_factory):
     for module in "nbclient", "ipykernel":
-        pytest.importorskip(module)
+        pytest.importorskip(module, exc_type=ImportError)  # Wine lacks a DLL that one needs
     folder = tmp_path_factory.mktemp("notebook")
     result = python("-c", EXECUTE, *CELLS.values(), cwd=folder, IPYTHONDIR=str(folder))
     assert result.returncode == 0, result.stderr

@@ -277,7 +277,7 @@ UNCHANGED = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:Could not find source", "ignore:First-class function")
+@pytest.mark.filterwarnings("ignore:.*Could not find source", "ignore:.*First-class function")
 @pytest.mark.parametrize("name", UNCHANGED)
 def test_unchanged_code_has_its_lines(run, capsys, name):
     assert files_with_lines(run, capsys, UNCHANGED[name]) == {"<definition>"}
