@@ -79,10 +79,14 @@ def _blank_complaints(code: Any) -> Any:
     The record of a pickled one is blank too, since it has the length and the hash.
     """
     blanks = ir.Module()
-    for is_complaint in (
-        lambda variable: _COMPLAINT in native.bytes_in(variable),
-        lambda variable: any(name in blanks.globals for name in native.globals_in(variable)),
-    ):
+
+    def complains(variable: Any) -> bool:
+        return _COMPLAINT in native.bytes_in(variable)
+
+    def points_at_a_blank(variable: Any) -> bool:
+        return any(name in blanks.globals for name in native.globals_in(variable))
+
+    for is_complaint in (complains, points_at_a_blank):
         for variable in _defined(code.global_variables):
             if variable.name not in blanks.globals and is_complaint(variable):
                 variable.name, variable.linkage = f"{_BLANK}{len(blanks.globals)}", "linkonce_odr"
