@@ -1,4 +1,8 @@
-"""What `nballoc.profile` costs, beside tracemalloc and memray. Each has a fresh process."""
+"""What `nballoc.profile` costs, beside tracemalloc and memray. Each has a fresh process.
+
+All run on tuned glibc. On the default one, a job's page faults depend on what else lies in the
+heap, such as a profiler's records, and they would blur the ratios.
+"""
 
 import importlib.util
 import math
@@ -50,7 +54,7 @@ def profiling():
     rows = []
     for name in (*everyday_kernels.natural(lambda function: function), *_JOBS):
         with ExitStack() as stack:
-            workers = {each: stack.enter_context(worker(each)) for each in ("none", *tools)}
+            workers = {each: stack.enter_context(worker("tuned")) for each in ("none", *tools)}
             best = dict.fromkeys(workers, math.inf)
             for call in workers.values():
                 call(_start, name)
