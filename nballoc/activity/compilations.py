@@ -7,8 +7,8 @@ from collections.abc import Callable, MutableMapping
 from typing import Any
 
 from nballoc.activity.records import JitCompilationActivity
-from nballoc.compiler import compilations
 from nballoc.compiler.decorators import compile_lock
+from nballoc.compiler.extending import compilations
 
 _Totals = MutableMapping[Any, tuple[int, int]]  # a function's count and microseconds
 

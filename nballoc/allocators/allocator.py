@@ -2,7 +2,7 @@
 
 from nballoc.allocators.failures import error_for
 from nballoc.allocators.piece import MemoryPiece
-from nballoc.allocators.pieces import PieceAllocator
+from nballoc.allocators.piece_allocator import PieceAllocator
 from nballoc.devices.base import Device
 from nballoc.devices.external import ExternalDevice
 from nballoc.devices.host import HostDevice

@@ -20,7 +20,7 @@ from nballoc.allocators.events import EventQueue, deliver
 from nballoc.allocators.failures import by_serial
 from nballoc.allocators.stats import AllocatorStats, list_allocations, list_gaps, plain_blocks
 from nballoc.allocators.storage import Storage, storage_for
-from nballoc.compiler.numpy_handler import unhooked
+from nballoc.compiler.runtime.numpy_handler import unhooked
 from nballoc.devices.base import Device
 from nballoc.errors import AllocationError, CorruptionError
 from nballoc.kernels import tables

@@ -9,7 +9,7 @@ from nballoc import system
 from nballoc._locks import Turn
 from nballoc.activity import bus
 from nballoc.activity.records import AllocatorActivity
-from nballoc.compiler.numpy_handler import unhooked
+from nballoc.compiler.runtime.numpy_handler import unhooked
 from nballoc.kernels.events import EVENTS
 from nballoc.kernels.tables import HEAP, QUEUE_LENGTH, QUEUE_OFFSET, view
 

@@ -4,7 +4,7 @@ import weakref
 from typing import Any
 
 from nballoc import system
-from nballoc.compiler.arrays import OVERFLOW
+from nballoc.compiler.language.arrays import OVERFLOW
 from nballoc.errors import AllocationError, CorruptionError
 from nballoc.kernels import failures
 from nballoc.kernels.tables import FAILURE, FAILURE_FIELDS, view

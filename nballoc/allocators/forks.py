@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 
 from nballoc import system
-from nballoc.compiler import locks
+from nballoc.compiler.extending import locks
 
 # If it were first imported while a fork waits, its handlers would release a lock they never took.
 with suppress(RuntimeError):  # the interpreter is shutting down

@@ -6,7 +6,7 @@ import numpy as np
 
 from nballoc.allocators.arrays import Array, Shape, as_dtype, as_shape, byte_count, raw_bytes
 from nballoc.allocators.failures import error_for, last_error
-from nballoc.compiler.numpy_handler import unhooked
+from nballoc.compiler.runtime.numpy_handler import unhooked
 from nballoc.kernels import failures
 from nballoc.kernels.admin import entries
 from nballoc.kinds import BufferKind

@@ -1,6 +1,6 @@
 """`Pool`: fast arrays."""
 
-from nballoc.allocators.pieces import PieceAllocator
+from nballoc.allocators.piece_allocator import PieceAllocator
 from nballoc.devices.host import PoolDevice
 from nballoc.errors import AllocationError
 from nballoc.kernels.tables import SECTION

@@ -6,8 +6,8 @@ from nballoc import system
 from nballoc._interrupts import deferring_ctrl_c
 from nballoc.allocators import lingering
 from nballoc.compiler.assumptions import Assumption, require
+from nballoc.compiler.building.linking import link
 from nballoc.compiler.decorators import compile_lock
-from nballoc.compiler.linking import link
 from nballoc.kernels.admin import lifecycle, statistics
 from nballoc.kernels.heap.rows import discard_spare_rows
 from nballoc.kernels.tables import PROCESS_TABLE

@@ -21,8 +21,8 @@ from nballoc._locks import Turn
 from nballoc.allocators import lingering
 from nballoc.allocators.process import prepare_process
 from nballoc.allocators.records import HeapRecord
-from nballoc.compiler.linking import link_feature
-from nballoc.compiler.numpy_handler import unhooked
+from nballoc.compiler.building.linking import link_feature
+from nballoc.compiler.runtime.numpy_handler import unhooked
 from nballoc.devices.base import Device, Region
 from nballoc.devices.host import PoolDevice
 from nballoc.errors import AllocationError

@@ -6,12 +6,12 @@ after any failure, the call gives None and Python takes over.
 
 import numpy as np
 
-from nballoc.compiler import objects
-from nballoc.compiler.addresses import global_record, scratch, words_at
 from nballoc.compiler.decorators import entry, kernel
-from nballoc.compiler.intrinsics import below
-from nballoc.compiler.llvm import immortal
-from nballoc.compiler.objects import Object, known, type_of
+from nballoc.compiler.language.addresses import global_record, scratch, words_at
+from nballoc.compiler.language.intrinsics import below
+from nballoc.compiler.language.llvm import immortal
+from nballoc.compiler.runtime import objects
+from nballoc.compiler.runtime.objects import Object, known, type_of
 from nballoc.kernels.alloc.references import new_array, on_last_reference
 from nballoc.kernels.tables import Heap, heap_at, meminfo_from, process
 

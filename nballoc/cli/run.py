@@ -8,7 +8,7 @@ import nballoc
 from nballoc.allocators.failures import describe_lost_error
 from nballoc.cli.common import FAILED, SUCCESS, complain
 from nballoc.cli.program import add_program_arguments, output_path, program_in, run_program
-from nballoc.compiler.numpy_handler import unhooked
+from nballoc.compiler.runtime.numpy_handler import unhooked
 from nballoc.system.mapping import process_usage
 from nballoc.units import format_bytes
 

@@ -13,8 +13,8 @@ from collections.abc import Callable
 import numba
 import numpy as np
 
-from nballoc.compiler import meminfo, numpy_handler, objects, trampoline
-from nballoc.compiler.numpy_views import view_count
+from nballoc.compiler.runtime import meminfo, numpy_handler, objects, trampoline
+from nballoc.compiler.runtime.numpy_views import view_count
 
 
 class Assumption(enum.Enum):

@@ -28,10 +28,10 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, type_callable
 
 from nballoc._interrupts import deferring_ctrl_c
-from nballoc.compiler import lowering, machine_code, wrappers
-from nballoc.compiler.caching import load_code, save_code
-from nballoc.compiler.linking import Linkable, link
-from nballoc.compiler.llvm import define_symbol, immortal, symbol_pointer
+from nballoc.compiler.building import lowering, machine_code, wrappers
+from nballoc.compiler.building.caching import load_code, save_code
+from nballoc.compiler.building.linking import Linkable, link
+from nballoc.compiler.language.llvm import define_symbol, immortal, symbol_pointer
 
 compile_lock = global_compiler_lock
 

@@ -13,8 +13,8 @@ from typing import Any, Self
 
 from nballoc import system
 from nballoc._locks import Mutex
-from nballoc.compiler.numpy_handler import replace_default, variable_and_default
-from nballoc.compiler.trampoline import INSTALLED, SWITCH
+from nballoc.compiler.runtime.numpy_handler import replace_default, variable_and_default
+from nballoc.compiler.runtime.trampoline import INSTALLED, SWITCH
 from nballoc.hooks import numba_hook, numpy_hook
 from nballoc.hooks.numba_targets import BY_TASK, BY_THREAD, nesting
 from nballoc.hooks.targets import NUMBA, NUMPY, Target

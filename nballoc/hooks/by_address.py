@@ -5,10 +5,10 @@ array, so there is no header in front of the data for an underrun to damage.
 """
 
 from nballoc import system
-from nballoc.compiler.addresses import move_bytes
-from nballoc.compiler.atomics import atomic_load
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import below, unlikely
+from nballoc.compiler.language.addresses import move_bytes
+from nballoc.compiler.language.atomics import atomic_load
+from nballoc.compiler.language.intrinsics import below, unlikely
 from nballoc.hooks.observer import observer, tell
 from nballoc.kernels.alloc.deallocate import deallocate
 from nballoc.kernels.alloc.resizing import resize

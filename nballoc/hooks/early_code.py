@@ -12,12 +12,18 @@ from contextlib import suppress
 import numpy as np
 
 from nballoc import system
-from nballoc.compiler import memory_system, trampoline
-from nballoc.compiler.addresses import call_pointer, global_record, words_at
 from nballoc.compiler.decorators import routine
-from nballoc.compiler.intrinsics import SCRAMBLE
-from nballoc.compiler.memory_system import FREE, MALLOC, OVERHEAD, OWN_FUNCTIONS, return_address
-from nballoc.compiler.trampoline import switch
+from nballoc.compiler.language.addresses import call_pointer, global_record, words_at
+from nballoc.compiler.language.intrinsics import SCRAMBLE
+from nballoc.compiler.runtime import memory_system, trampoline
+from nballoc.compiler.runtime.memory_system import (
+    FREE,
+    MALLOC,
+    OVERHEAD,
+    OWN_FUNCTIONS,
+    return_address,
+)
+from nballoc.compiler.runtime.trampoline import switch
 from nballoc.hooks.numba_targets import numba_target
 from nballoc.hooks.observer import observer, tell
 from nballoc.hooks.targets import must_fail, outcome, target_at

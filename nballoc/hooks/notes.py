@@ -6,7 +6,7 @@ from typing import Any
 
 from nballoc import system
 from nballoc.allocators.failures import last_error
-from nballoc.compiler.memory_errors import on_memory_error
+from nballoc.compiler.runtime.memory_errors import on_memory_error
 from nballoc.errors import AllocationError
 from nballoc.kernels.tables import FAILURE, view
 

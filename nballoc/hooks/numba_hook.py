@@ -10,15 +10,15 @@ from typing import Annotated, Any
 import numpy as np
 
 from nballoc import system
-from nballoc.compiler import trampoline
-from nballoc.compiler.addresses import address_of, call_pointer
 from nballoc.compiler.assumptions import Assumption, require
+from nballoc.compiler.building.linking import link
 from nballoc.compiler.decorators import routine
-from nballoc.compiler.intrinsics import likely
-from nballoc.compiler.linking import link
-from nballoc.compiler.llvm import immortal
-from nballoc.compiler.trampoline import SWITCH, switch
-from nballoc.compiler.wrapping import wrapping_add
+from nballoc.compiler.language.addresses import address_of, call_pointer
+from nballoc.compiler.language.intrinsics import likely
+from nballoc.compiler.language.llvm import immortal
+from nballoc.compiler.language.wrapping import wrapping_add
+from nballoc.compiler.runtime import trampoline
+from nballoc.compiler.runtime.trampoline import SWITCH, switch
 from nballoc.hooks.early_code import reach_early_code
 from nballoc.hooks.numba_targets import numba_target
 from nballoc.hooks.targets import TargetRecord, must_fail, outcome, target_at

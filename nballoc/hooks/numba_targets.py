@@ -6,13 +6,13 @@ from typing import Any
 from numba import types
 
 from nballoc import system
-from nballoc.compiler.addresses import scratch, words_at
-from nballoc.compiler.atomics import atomic_load
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import likely
-from nballoc.compiler.llvm import c_function, immortal
-from nballoc.compiler.objects import drop_reference
-from nballoc.compiler.trampoline import NESTING, SWITCH, switch
+from nballoc.compiler.language.addresses import scratch, words_at
+from nballoc.compiler.language.atomics import atomic_load
+from nballoc.compiler.language.intrinsics import likely
+from nballoc.compiler.language.llvm import c_function, immortal
+from nballoc.compiler.runtime.objects import drop_reference
+from nballoc.compiler.runtime.trampoline import NESTING, SWITCH, switch
 from nballoc.hooks.targets import NUMBA, in_effect, innermost, target_at
 from nballoc.kernels.tables import failure_at
 from nballoc.system import holds_gil

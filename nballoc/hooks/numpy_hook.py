@@ -5,13 +5,13 @@ from typing import Any
 
 from numba import types
 
-from nballoc.compiler import numpy_handler
-from nballoc.compiler.addresses import address_of, call_pointer, words_at
+from nballoc.compiler.building.linking import link
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import below, likely, unlikely
-from nballoc.compiler.linking import link
-from nballoc.compiler.llvm import c_function, immortal
-from nballoc.compiler.objects import drop_reference
+from nballoc.compiler.language.addresses import address_of, call_pointer, words_at
+from nballoc.compiler.language.intrinsics import below, likely, unlikely
+from nballoc.compiler.language.llvm import c_function, immortal
+from nballoc.compiler.runtime import numpy_handler
+from nballoc.compiler.runtime.objects import drop_reference
 from nballoc.hooks.by_address import heap_holding, move_out, publish, resize_in_place, retract
 from nballoc.hooks.targets import (
     NUMPY,

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from nballoc.compiler.addresses import call_pointer, global_record
 from nballoc.compiler.decorators import kernel
-from nballoc.compiler.intrinsics import unlikely
+from nballoc.compiler.language.addresses import call_pointer, global_record
+from nballoc.compiler.language.intrinsics import unlikely
 
 # The first two take an address and a byte count, and the last an address. 0 is none.
 _FIELDS = ("numpy_made", "numba_made", "gone")

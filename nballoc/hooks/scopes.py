@@ -11,7 +11,7 @@ from nballoc.allocators.callers import LoopWatch
 from nballoc.allocators.pool import Pool
 from nballoc.allocators.registry import get_allocator
 from nballoc.compiler.assumptions import Assumption, require
-from nballoc.compiler.linking import link
+from nballoc.compiler.building.linking import link
 from nballoc.hooks import blocks, notes, numba_hook, numpy_hook
 from nballoc.hooks.blocks import Block
 from nballoc.hooks.targets import refuse_unfit

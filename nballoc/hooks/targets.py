@@ -15,11 +15,11 @@ import numpy as np
 
 from nballoc import system
 from nballoc.allocators.arena import Arena
-from nballoc.allocators.pieces import PieceAllocator
-from nballoc.compiler.addresses import record_at
+from nballoc.allocators.piece_allocator import PieceAllocator
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.llvm import immortal
-from nballoc.compiler.trampoline import switch
+from nballoc.compiler.language.addresses import record_at
+from nballoc.compiler.language.llvm import immortal
+from nballoc.compiler.runtime.trampoline import switch
 from nballoc.kernels.alloc.allocate import TENTATIVE
 from nballoc.kernels.failures import before_raise
 from nballoc.kernels.tables import failure_at, heap_at

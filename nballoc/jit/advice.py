@@ -11,10 +11,10 @@ from typing import Any
 
 from numba import TypingError
 
-from nballoc.compiler import compilations
-from nballoc.compiler.compilations import Compilation
-from nballoc.compiler.functions import named_by, names_in
-from nballoc.compiler.methods import hidden
+from nballoc.compiler.building.functions import named_by, names_in
+from nballoc.compiler.extending import compilations
+from nballoc.compiler.extending.compilations import Compilation
+from nballoc.compiler.extending.methods import hidden
 from nballoc.jit.overloading import public_names
 from nballoc.jit.types import ARENA, CLASSES, PIECE, PIECE_ALLOCATOR, Integers
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from nballoc.compiler.arrays import OVERFLOW
-from nballoc.compiler.intrinsics import unlikely
+from nballoc.compiler.language.arrays import OVERFLOW
+from nballoc.compiler.language.intrinsics import unlikely
 from nballoc.jit.arguments import element_type, extents, layout, mistake, require_mark, require_size
 from nballoc.jit.arrays import byte_count, dtype_or, wrap
 from nballoc.jit.heaps import heap_of, open_heap, raise_failure, refuse

@@ -11,7 +11,7 @@ import numpy as np
 from numba import NumbaError, TypingError, from_dtype, types
 
 from nballoc.allocators.arrays import as_dtype
-from nballoc.compiler.arrays import numpy_dtype
+from nballoc.compiler.language.arrays import numpy_dtype
 from nballoc.jit.types import PieceType
 
 _PYTHON_NUMBERS = (bool, int, float, complex)

@@ -6,7 +6,13 @@ from numba import types
 from numba.extending import intrinsic
 
 from nballoc.allocators.dtypes import describe
-from nballoc.compiler.arrays import build_array, constant_text, count_bytes, extents_of, numpy_dtype
+from nballoc.compiler.language.arrays import (
+    build_array,
+    constant_text,
+    count_bytes,
+    extents_of,
+    numpy_dtype,
+)
 from nballoc.jit.arguments import element_type, extents, is_absent, layout
 
 

@@ -8,8 +8,8 @@ from nballoc.allocators.arena import Arena
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.failures import by_serial, closed
 from nballoc.allocators.piece import MemoryPiece, make_piece
-from nballoc.allocators.pieces import PieceAllocator
-from nballoc.compiler import boxing
+from nballoc.allocators.piece_allocator import PieceAllocator
+from nballoc.compiler.extending import boxing
 from nballoc.jit.overloading import typed
 from nballoc.jit.types import ARENA, CLASSES, PIECE, PIECE_ALLOCATOR, AnyAllocatorType, PieceType
 from nballoc.kernels.tables import HEAP

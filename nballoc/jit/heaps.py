@@ -3,7 +3,7 @@
 from typing import Any
 
 from nballoc.allocators.failures import CompiledFailure
-from nballoc.compiler.intrinsics import unlikely
+from nballoc.compiler.language.intrinsics import unlikely
 from nballoc.jit.overloading import helper
 from nballoc.kernels.failures import IS_CLOSED, before_raise, fail
 from nballoc.kernels.tables import heap_at

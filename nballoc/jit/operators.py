@@ -5,7 +5,7 @@ from typing import Any
 
 from numba.extending import lower_builtin, overload
 
-from nballoc.compiler.methods import unless_none
+from nballoc.compiler.extending.methods import unless_none
 from nballoc.jit.types import Integers, PieceType
 
 

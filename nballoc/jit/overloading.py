@@ -12,8 +12,8 @@ from typing import Any
 
 from numba.extending import overload_attribute, overload_method, register_jitable
 
-from nballoc.compiler.linking import link
-from nballoc.compiler.methods import expose_hidden_methods, hidden
+from nballoc.compiler.building.linking import link
+from nballoc.compiler.extending.methods import expose_hidden_methods, hidden
 from nballoc.jit.types import ARENA, PIECE, PIECE_ALLOCATOR, Integers
 
 _OPTIONS = {"forceinline": True, "error_model": "numpy"}

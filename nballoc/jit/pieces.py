@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import TypingError, types
 
-from nballoc.compiler.intrinsics import unlikely
+from nballoc.compiler.language.intrinsics import unlikely
 from nballoc.jit import arguments
 from nballoc.jit.arguments import element_type, extents, is_absent, mistake, require_size
 from nballoc.jit.arrays import byte_count, label_for, wrap, wrap_readonly

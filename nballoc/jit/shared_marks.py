@@ -7,8 +7,8 @@ from typing import Any
 
 from numba import TypingError
 
-from nballoc.compiler.methods import is_method
-from nballoc.compiler.passes import Typed, after_typing, assigned_in_prange
+from nballoc.compiler.extending.methods import is_method
+from nballoc.compiler.extending.passes import Typed, after_typing, assigned_in_prange
 from nballoc.jit.types import ArenaType
 
 

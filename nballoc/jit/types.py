@@ -14,8 +14,8 @@ from nballoc.allocators.allocator import Allocator
 from nballoc.allocators.arena import Arena
 from nballoc.allocators.piece import MemoryPiece
 from nballoc.allocators.pool import Pool
-from nballoc.compiler.boxing import struct_of
-from nballoc.compiler.caching import KERNEL_SOURCES, source_digest
+from nballoc.compiler.building.caching import KERNEL_SOURCES, source_digest
+from nballoc.compiler.extending.boxing import struct_of
 
 # All that can end up inside a user's compiled function.
 _DIGEST = source_digest(*KERNEL_SOURCES, "allocators", "jit")

@@ -10,12 +10,12 @@ from numba import types
 from numba.extending import is_jitted
 
 from nballoc.allocators.piece import MemoryPiece
-from nballoc.allocators.pieces import PieceAllocator
-from nballoc.compiler import compilations
-from nballoc.compiler.compilations import Compilation
-from nballoc.compiler.functions import named_by
-from nballoc.compiler.methods import hidden, is_method, unless_none
-from nballoc.compiler.passes import Typed, after_typing, keep_writes_to_results, value_of
+from nballoc.allocators.piece_allocator import PieceAllocator
+from nballoc.compiler.building.functions import named_by
+from nballoc.compiler.extending import compilations
+from nballoc.compiler.extending.compilations import Compilation
+from nballoc.compiler.extending.methods import hidden, is_method, unless_none
+from nballoc.compiler.extending.passes import Typed, after_typing, keep_writes_to_results, value_of
 from nballoc.jit.types import PIECE, PIECE_ALLOCATOR, PieceType
 
 

@@ -1,9 +1,9 @@
 """The queue in which a heap leaves events for Python's listeners."""
 
-from nballoc.compiler.addresses import address_of, words_at
-from nballoc.compiler.atomics import atomic_load, atomic_store
 from nballoc.compiler.decorators import routine
-from nballoc.compiler.wrapping import wrapping_add
+from nballoc.compiler.language.addresses import address_of, words_at
+from nballoc.compiler.language.atomics import atomic_load, atomic_store
+from nballoc.compiler.language.wrapping import wrapping_add
 from nballoc.kernels.tables import QUEUE_LENGTH, QUEUE_OFFSET, Heap, process
 
 EVENTS = ("grow", "trim", "failure")

@@ -5,9 +5,9 @@ A kernel cannot raise, so it writes the cause into a record of the calling threa
 """
 
 from nballoc import system
-from nballoc.compiler.addresses import address_of, move_bytes
-from nballoc.compiler.atomics import compare_and_swap
 from nballoc.compiler.decorators import routine
+from nballoc.compiler.language.addresses import address_of, move_bytes
+from nballoc.compiler.language.atomics import compare_and_swap
 from nballoc.kernels.tables import FAILURE_FIELDS, PENDING_OFFSET, Heap, failure_at
 from nballoc.system import python_thread_state
 

@@ -8,10 +8,10 @@ correct it so that time rises within each thread and for each block, however coa
 import numpy as np
 
 from nballoc import system
-from nballoc.compiler.addresses import address_of, record_at
-from nballoc.compiler.atomics import atomic_add, atomic_load, atomic_store
 from nballoc.compiler.decorators import kernel, routine_for
-from nballoc.compiler.intrinsics import likely
+from nballoc.compiler.language.addresses import address_of, record_at
+from nballoc.compiler.language.atomics import atomic_add, atomic_load, atomic_store
+from nballoc.compiler.language.intrinsics import likely
 from nballoc.kernels.ranges import commit_range
 from nballoc.kernels.spin_lock import acquire, release
 from nballoc.kernels.tables import RECORDING, Heap, Row, Thread, meminfo_at, thread_at

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import numpy as np
 
 from nballoc import system
-from nballoc.compiler.atomics import atomic_load, atomic_store, compare_and_swap
 from nballoc.compiler.decorators import kernel
+from nballoc.compiler.language.atomics import atomic_load, atomic_store, compare_and_swap
 from nballoc.system import thread_identity
 
 LOCK = np.dtype([("holder", np.int64)], align=True)  # a thread's identity, or 0

@@ -22,12 +22,12 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from nballoc.compiler.addresses import array_at, global_record, record_at
 from nballoc.compiler.decorators import kernel
-from nballoc.compiler.intrinsics import index
-from nballoc.compiler.meminfo import ALLOCATOR_FIELDS, MEMINFO_FIELDS
-from nballoc.compiler.split_records import SplitRecord, joining
-from nballoc.compiler.wrapping import wrapping_add
+from nballoc.compiler.language.addresses import array_at, global_record, record_at
+from nballoc.compiler.language.intrinsics import index
+from nballoc.compiler.language.split_records import SplitRecord, joining
+from nballoc.compiler.language.wrapping import wrapping_add
+from nballoc.compiler.runtime.meminfo import ALLOCATOR_FIELDS, MEMINFO_FIELDS
 from nballoc.kernels.spin_lock import LOCK
 
 CACHE_LINE = 64

@@ -9,8 +9,8 @@ A tag is `epoch << TAG_SHIFT + 6 | slot << TAG_SHIFT`. A thread that keeps losin
 no slot of its own, goes without one.
 """
 
-from nballoc.compiler.addresses import address_of
 from nballoc.compiler.decorators import kernel
+from nballoc.compiler.language.addresses import address_of
 from nballoc.kernels.tables import (
     GUEST_OFFSET,
     PIECE,

@@ -10,11 +10,11 @@ since a second thread has to `stop` the first in order to attach.
 """
 
 from nballoc import system
-from nballoc.compiler.addresses import address_of
-from nballoc.compiler.atomics import atomic_load, atomic_store
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import likely, unlikely
-from nballoc.compiler.wrapping import wrapping_mul
+from nballoc.compiler.language.addresses import address_of
+from nballoc.compiler.language.atomics import atomic_load, atomic_store
+from nballoc.compiler.language.intrinsics import likely, unlikely
+from nballoc.compiler.language.wrapping import wrapping_mul
 from nballoc.kernels import tables
 from nballoc.kernels.spin_lock import acquire, is_mine, release
 from nballoc.kernels.tables import Heap, Thread, thread_at

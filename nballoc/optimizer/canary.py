@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from numba.core import config
 
-from nballoc.compiler.caching import load_code, save_code
+from nballoc.compiler.building.caching import load_code, save_code
 from nballoc.kinds import BufferKind
 from nballoc.optimizer.analysis.findings import Finding
 

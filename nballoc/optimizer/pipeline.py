@@ -17,7 +17,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
 from nballoc.compiler.assumptions import Assumption, holds
-from nballoc.compiler.caching import source_digest
+from nballoc.compiler.building.caching import source_digest
 from nballoc.optimizer import canary
 from nballoc.optimizer.analysis.findings import Finding
 from nballoc.optimizer.rewriting.versions import extents_of

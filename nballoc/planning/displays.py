@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nballoc.compiler.numpy_handler import unhooked
+from nballoc.compiler.runtime.numpy_handler import unhooked
 from nballoc.display import markup, plots
 from nballoc.display.timeline import Placement, Timeline
 from nballoc.display.timeline_html import timeline_html

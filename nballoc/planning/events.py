@@ -3,7 +3,7 @@
 import numpy as np
 
 from nballoc.compiler.decorators import entry, kernel
-from nballoc.compiler.intrinsics import highest_bit
+from nballoc.compiler.language.intrinsics import highest_bit
 from nballoc.planning.arrays import Ints, ints, order_by, stable_order
 
 _DENSE = 4  # time steps for each buffer, below which a table of all times beats a sort

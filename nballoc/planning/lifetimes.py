@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, Self
 
-from nballoc.compiler.numpy_handler import unhooked
+from nballoc.compiler.runtime.numpy_handler import unhooked
 from nballoc.display.style import counted
 from nballoc.planning import displays
 from nballoc.planning.arrays import Ints

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nballoc.compiler.decorators import entry
-from nballoc.compiler.structs import Struct
+from nballoc.compiler.language.structs import Struct
 from nballoc.kernels.recording import DEPTH_BITS
 from nballoc.planning.arrays import Ints, Rows, ints, zeros
 

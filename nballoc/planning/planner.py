@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nballoc.compiler.numpy_handler import unhooked
+from nballoc.compiler.runtime.numpy_handler import unhooked
 from nballoc.display.style import counted
 from nballoc.errors import InfeasibleError, PlanTimeoutError
 from nballoc.planning import displays

@@ -9,7 +9,7 @@ from nballoc._interrupts import undoing
 from nballoc._locks import Mutex
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.registry import get_allocator
-from nballoc.compiler.numpy_handler import unhooked
+from nballoc.compiler.runtime.numpy_handler import unhooked
 from nballoc.hooks.blocks import allocator_in_use
 from nballoc.kernels.admin import maintenance
 from nballoc.kernels.recording import ENTRY

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from nballoc.allocators.allocator import Allocator
-from nballoc.allocators.pieces import PieceAllocator
+from nballoc.allocators.piece_allocator import PieceAllocator
 from nballoc.compiler.decorators import entry
-from nballoc.compiler.numpy_handler import unhooked
+from nballoc.compiler.runtime.numpy_handler import unhooked
 from nballoc.devices.base import Device, Region
 from nballoc.display.style import counted
 from nballoc.kernels.alloc.allocate import allocate

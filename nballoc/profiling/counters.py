@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from nballoc.compiler.addresses import (
+from nballoc.compiler.decorators import kernel, routine
+from nballoc.compiler.language.addresses import (
     address_of,
     array_at,
     fill_bytes,
@@ -16,8 +17,7 @@ from nballoc.compiler.addresses import (
     move_bytes,
     record_at,
 )
-from nballoc.compiler.atomics import atomic_load, atomic_store
-from nballoc.compiler.decorators import kernel, routine
+from nballoc.compiler.language.atomics import atomic_load, atomic_store
 from nballoc.kernels.spin_lock import LOCK, acquire, release
 from nballoc.profiling.table import TABLE, clear, find, make_room, put, remove, table_at
 from nballoc.system import free, realloc

@@ -13,9 +13,9 @@ import numba
 import numpy as np
 from numba import types
 
-from nballoc.compiler.addresses import address_of, global_record
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.llvm import c_function, immortal
+from nballoc.compiler.language.addresses import address_of, global_record
+from nballoc.compiler.language.llvm import c_function, immortal
 from nballoc.profiling.table import TABLE, clear, find, make_room, put, table_at
 from nballoc.system import holds_gil
 

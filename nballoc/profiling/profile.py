@@ -11,7 +11,7 @@ from typing import Any
 
 from nballoc._files import replacing
 from nballoc._interrupts import undoing
-from nballoc.compiler.numpy_handler import has_foreign_handler
+from nballoc.compiler.runtime.numpy_handler import has_foreign_handler
 from nballoc.hooks.blocks import preparing, switching
 from nballoc.profiling import counters, places, report_html, report_text, watching
 from nballoc.profiling.records import ProfileLine, Reading

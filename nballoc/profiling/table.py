@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from nballoc.compiler.addresses import address_of, array_at, record_at
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import SCRAMBLE, unlikely
-from nballoc.compiler.wrapping import wrapping_mul
+from nballoc.compiler.language.addresses import address_of, array_at, record_at
+from nballoc.compiler.language.intrinsics import SCRAMBLE, unlikely
+from nballoc.compiler.language.wrapping import wrapping_mul
 from nballoc.system import calloc, free
 
 ENTRY = np.dtype([(name, np.int64) for name in ("key", "first", "second", "_")], align=True)

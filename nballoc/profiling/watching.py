@@ -10,13 +10,14 @@ import numpy as np
 
 from nballoc import system
 from nballoc.allocators.process import prepare_process
-from nballoc.compiler import compilations, numpy_handler
-from nballoc.compiler.addresses import call_pointer, global_record
 from nballoc.compiler.assumptions import Assumption, holds
+from nballoc.compiler.building.linking import link
 from nballoc.compiler.decorators import routine, routine_address
-from nballoc.compiler.linking import link
-from nballoc.compiler.llvm import define_symbol
-from nballoc.compiler.trampoline import switch
+from nballoc.compiler.extending import compilations
+from nballoc.compiler.language.addresses import call_pointer, global_record
+from nballoc.compiler.language.llvm import define_symbol
+from nballoc.compiler.runtime import numpy_handler
+from nballoc.compiler.runtime.trampoline import switch
 from nballoc.hooks import numba_hook
 from nballoc.hooks.early_code import reach_early_code
 from nballoc.hooks.observer import OBSERVER

@@ -9,10 +9,10 @@ import numpy as np
 
 from nballoc._locks import Mutex
 from nballoc.allocators.arrays import Array
-from nballoc.allocators.pieces import PieceAllocator
+from nballoc.allocators.piece_allocator import PieceAllocator
 from nballoc.allocators.registry import get_allocator
 from nballoc.compiler.assumptions import Assumption, holds
-from nballoc.compiler.numpy_views import view_count
+from nballoc.compiler.runtime.numpy_views import view_count
 from nballoc.services.base import Publish, Service, warn_unreleased
 from nballoc.services.handle_table import HandleTable
 from nballoc.services.layouts import Layout

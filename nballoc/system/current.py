@@ -8,7 +8,7 @@ import mmap
 import sys
 import sysconfig
 
-from nballoc.compiler.caching import compile_for
+from nballoc.compiler.building.caching import compile_for
 
 __all__ = ["family", "native"]
 

@@ -15,11 +15,11 @@ from pathlib import Path
 import numpy as np
 from numba import types
 
-from nballoc.compiler.addresses import address_of, bytes_at, global_record, scratch
-from nballoc.compiler.atomics import compiler_fence
 from nballoc.compiler.decorators import routine
-from nballoc.compiler.llvm import c_function
-from nballoc.compiler.processor import FS, segment_word, thread_pointer
+from nballoc.compiler.language.addresses import address_of, bytes_at, global_record, scratch
+from nballoc.compiler.language.atomics import compiler_fence
+from nballoc.compiler.language.llvm import c_function
+from nballoc.compiler.language.processor import FS, segment_word, thread_pointer
 from nballoc.system import posix
 from nballoc.system.claims import Claims, quiet_addresses
 from nballoc.system.posix import FIXED, PRIVATE, READ_WRITE, libc, map_pages, unmap_pages

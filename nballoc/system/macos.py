@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from numba import types
 
 from nballoc._interrupts import call_into
-from nballoc.compiler.addresses import scratch, words_at
-from nballoc.compiler.atomics import processor_fence
 from nballoc.compiler.decorators import routine
-from nballoc.compiler.llvm import c_function
+from nballoc.compiler.language.addresses import scratch, words_at
+from nballoc.compiler.language.atomics import processor_fence
+from nballoc.compiler.language.llvm import c_function
 from nballoc.system import posix
 from nballoc.system.posix import FIXED, PRIVATE, READ_WRITE, libc, map_pages
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from numba import types
 
-from nballoc.compiler.addresses import bytes_at, scratch, words_at
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.llvm import c_function
+from nballoc.compiler.language.addresses import bytes_at, scratch, words_at
+from nballoc.compiler.language.llvm import c_function
 
 HAS_CYCLE_COUNTER = platform.machine() == "x86_64"  # elsewhere it may need privileges
 READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE

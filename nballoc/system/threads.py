@@ -5,12 +5,12 @@ import sys
 import numpy as np
 from numba import types
 
-from nballoc.compiler.addresses import global_record
 from nballoc.compiler.assumptions import Assumption, require, tested_by
-from nballoc.compiler.atomics import acquire_release_fence
 from nballoc.compiler.decorators import entry, kernel, routine
-from nballoc.compiler.llvm import c_function, immortal
-from nballoc.compiler.processor import cycles
+from nballoc.compiler.language.addresses import global_record
+from nballoc.compiler.language.atomics import acquire_release_fence
+from nballoc.compiler.language.llvm import c_function, immortal
+from nballoc.compiler.language.processor import cycles
 from nballoc.system.current import family, native
 
 THREAD_RECORD_BYTES = 128

@@ -10,11 +10,11 @@ import numpy as np
 from numba import types
 
 from nballoc._interrupts import call_into
-from nballoc.compiler.addresses import call_pointer, global_record, scratch, words_at
-from nballoc.compiler.atomics import compiler_fence
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.llvm import c_function, define_symbol
-from nballoc.compiler.processor import GS, segment_word
+from nballoc.compiler.language.addresses import call_pointer, global_record, scratch, words_at
+from nballoc.compiler.language.atomics import compiler_fence
+from nballoc.compiler.language.llvm import c_function, define_symbol
+from nballoc.compiler.language.processor import GS, segment_word
 from nballoc.units import format_bytes
 
 REFUSAL = None

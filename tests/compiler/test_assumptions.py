@@ -31,7 +31,7 @@ def test_it_holds_here(assumption):
     ],
 )
 def test_every_user_is_refused(sabotage, assumption):
-    imports = "from nballoc.compiler import meminfo; from nballoc.system import threads"
+    imports = "from nballoc.compiler.runtime import meminfo; from nballoc.system import threads"
     code = f"{imports}\n{sabotage}\n{USERS}"
     assert run_script(code).count(assumption.value) == 4
 
@@ -40,7 +40,7 @@ def test_every_user_is_refused(sabotage, assumption):
 def test_without_a_gil_a_replaced_default_stays_alive():
     code = """
         import contextvars, weakref
-        from nballoc.compiler import numpy_handler
+        from nballoc.compiler.runtime import numpy_handler
         for is_free_threaded in (0, 1):
             numpy_handler.sysconfig.get_config_var = lambda name: is_free_threaded
             variable = contextvars.ContextVar("test", default=set())

@@ -20,7 +20,8 @@ def test_an_allocator_links_all_that_compiled_code_can_call(kind):
     """Every routine that the machine code of every method names, whatever path it is on."""
     code = f"""
         import gc, numba, numpy as np, nballoc
-        from nballoc.compiler import decorators, linking
+        from nballoc.compiler import decorators
+        from nballoc.compiler.building import linking
 
         def Pool(pool):
             piece = pool.piece(pool.try_alloc(8).handle)
@@ -56,7 +57,7 @@ SWITCHES = {
 def test_a_feature_is_linked_when_it_is_switched_on_and_not_before(feature):
     code = f"""
         import nballoc
-        from nballoc.compiler import linking
+        from nballoc.compiler.building import linking
 
         def are_linked():
             return {{each in linking._linked for each in linking._postponed["{feature}"]}}

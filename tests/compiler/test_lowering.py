@@ -1,7 +1,7 @@
 import pytest
 
-from nballoc.compiler.addresses import scratch, words_at
 from nballoc.compiler.decorators import kernel, routine
+from nballoc.compiler.language.addresses import scratch, words_at
 from tests.support import python
 
 

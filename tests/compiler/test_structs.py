@@ -3,7 +3,7 @@ from typing import Annotated
 import numpy as np
 
 from nballoc.compiler.decorators import entry
-from nballoc.compiler.structs import Struct
+from nballoc.compiler.language.structs import Struct
 
 RANGE = np.dtype([("low", "i4"), ("high", "i8")], align=True)
 

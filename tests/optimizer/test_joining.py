@@ -8,7 +8,8 @@ pytestmark = pytest.mark.slow
 
 USE = """
     import warnings, numba, numpy as np, nballoc
-    from nballoc.compiler import assumptions, compilations
+    from nballoc.compiler import assumptions
+    from nballoc.compiler.extending import compilations
     from nballoc.optimizer.analysis import convention, runtime, webs
     compiled = []
     compilations.on_start.append(lambda each: compiled.append(each.function.__name__))

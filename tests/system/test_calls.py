@@ -171,7 +171,7 @@ def test_the_process_ends_although_a_lost_thread_holds_the_lock():
 
         pool = nballoc.Pool()
         pool.empty(1)
-        nballoc.compiler.llvm.immortal(pool)
+        nballoc.compiler.language.llvm.immortal(pool)
         (thread := threading.Thread(target=hold, args=[pool._address])).start()
         thread.join()
         print("ending")

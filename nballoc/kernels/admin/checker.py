@@ -1,10 +1,10 @@
 """Recount every invariant. Each walk is bounded, so a damaged table cannot hang or crash it."""
 
-from nballoc.compiler.addresses import bytes_at
-from nballoc.compiler.atomics import atomic_load
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import below, index
-from nballoc.compiler.wrapping import wrapping_sub
+from nballoc.compiler.language.addresses import bytes_at
+from nballoc.compiler.language.atomics import atomic_load
+from nballoc.compiler.language.intrinsics import below, index
+from nballoc.compiler.language.wrapping import wrapping_sub
 from nballoc.kernels import tables
 from nballoc.kernels.alloc import slabs
 from nballoc.kernels.alloc.thread_cache import cached_size

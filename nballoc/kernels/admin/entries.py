@@ -1,8 +1,8 @@
 """The calls that Python makes for single blocks. Each takes a heap's address and its serial."""
 
 from nballoc.compiler.decorators import entry
-from nballoc.compiler.intrinsics import Pair
-from nballoc.compiler.meminfo import OwnedMemInfo
+from nballoc.compiler.language.intrinsics import Pair
+from nballoc.compiler.runtime.meminfo import OwnedMemInfo
 from nballoc.kernels.alloc.allocate import allocate
 from nballoc.kernels.alloc.handles import current_offset, free_piece, piece_state, reference_piece
 from nballoc.kernels.alloc.references import new_array

@@ -4,7 +4,7 @@ Those arrays then hold nothing but their own bytes. The new pool neither counts 
 """
 
 from nballoc.compiler.decorators import routine
-from nballoc.compiler.intrinsics import below
+from nballoc.compiler.language.intrinsics import below
 from nballoc.kernels.alloc.thread_cache import drop_class
 from nballoc.kernels.tables import ARRAY, INHERITED, SLAB_LISTS, Heap, block_at, state_of
 from nballoc.kernels.threads import resume, stop

@@ -1,8 +1,8 @@
 """What happens to a heap when a thread ends, the process forks, or the allocator closes."""
 
-from nballoc.compiler.addresses import address_of
-from nballoc.compiler.atomics import atomic_load, atomic_store
 from nballoc.compiler.decorators import kernel, routine, routine_for
+from nballoc.compiler.language.addresses import address_of
+from nballoc.compiler.language.atomics import atomic_load, atomic_store
 from nballoc.kernels import tables
 from nballoc.kernels.alloc.deallocate import return_block
 from nballoc.kernels.alloc.handles import drop_piece

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from nballoc.compiler.addresses import move_bytes
 from nballoc.compiler.decorators import kernel, routine
+from nballoc.compiler.language.addresses import move_bytes
 from nballoc.kernels import tables
 from nballoc.kernels.alloc.slabs import array_count
 from nballoc.kernels.arena.stacks import freeze_stacks

@@ -4,7 +4,7 @@ A request's `use` is the state and kind that the block will have, and the flags 
 """
 
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import index, likely, unlikely
+from nballoc.compiler.language.intrinsics import index, likely, unlikely
 from nballoc.kernels import tables, threads
 from nballoc.kernels.alloc import thread_cache
 from nballoc.kernels.alloc.carving import carve, carve_rarely

@@ -1,7 +1,7 @@
 """Get a new block from the heap: search for a gap, grow if there is none, and split it."""
 
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import unlikely
+from nballoc.compiler.language.intrinsics import unlikely
 from nballoc.kernels.alloc import thread_cache
 from nballoc.kernels.heap.growth import fits_cap, grow_for, is_backed
 from nballoc.kernels.heap.search import find_gap

@@ -1,7 +1,7 @@
 """Deallocate one block: into the thread's cache if it fits, and else coalesce it into a gap."""
 
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import likely, unlikely
+from nballoc.compiler.language.intrinsics import likely, unlikely
 from nballoc.kernels.alloc.slabs import unpack
 from nballoc.kernels.alloc.thread_cache import drop_class, fits, flush_cache, push
 from nballoc.kernels.heap.coalesce import coalesce

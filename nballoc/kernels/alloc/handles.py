@@ -6,10 +6,15 @@ before it acts on it. `kernels/tags.py` has the exception for a thread's own pie
 """
 
 from nballoc import system
-from nballoc.compiler.addresses import address_of
-from nballoc.compiler.atomics import atomic_add, atomic_load, atomic_store, compare_and_swap
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import likely
+from nballoc.compiler.language.addresses import address_of
+from nballoc.compiler.language.atomics import (
+    atomic_add,
+    atomic_load,
+    atomic_store,
+    compare_and_swap,
+)
+from nballoc.compiler.language.intrinsics import likely
 from nballoc.kernels import tables, threads
 from nballoc.kernels.alloc.deallocate import deallocate, deallocate_slowly
 from nballoc.kernels.alloc.references import start_meminfo

@@ -1,8 +1,8 @@
 """Arrays on a block. Its meminfo counts them, and the last one to die deallocates it."""
 
-from nballoc.compiler.addresses import address_of, fill_bytes
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import likely, unlikely
+from nballoc.compiler.language.addresses import address_of, fill_bytes
+from nballoc.compiler.language.intrinsics import likely, unlikely
 from nballoc.kernels import tables
 from nballoc.kernels.alloc.allocate import COUNTED, ZEROED, allocate, allocate_slowly
 from nballoc.kernels.alloc.deallocate import deallocate

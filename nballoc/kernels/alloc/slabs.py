@@ -7,8 +7,8 @@ handle is negative, and has its slot in the place of a size class. All here need
 """
 
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import bit_count, index, likely, lowest_bit
-from nballoc.compiler.wrapping import wrapping_sub
+from nballoc.compiler.language.intrinsics import bit_count, index, likely, lowest_bit
+from nballoc.compiler.language.wrapping import wrapping_sub
 from nballoc.kernels import tables
 from nballoc.kernels.alloc.carving import carve_rarely
 from nballoc.kernels.heap.coalesce import coalesce_rarely

@@ -1,7 +1,7 @@
 """A pool's thread caches: for each size class, a stack of free blocks that skipped the heap."""
 
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import index, likely
+from nballoc.compiler.language.intrinsics import index, likely
 from nballoc.kernels import tables
 from nballoc.kernels.heap.coalesce import coalesce_rarely
 from nballoc.kernels.heap.pages import is_dirty

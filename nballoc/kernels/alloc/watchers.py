@@ -7,9 +7,9 @@ most one step for each further thread.
 
 from numba import types
 
-from nballoc.compiler.atomics import atomic_add
 from nballoc.compiler.decorators import routine
-from nballoc.compiler.llvm import c_function
+from nballoc.compiler.language.atomics import atomic_add
+from nballoc.compiler.language.llvm import c_function
 from nballoc.kernels.tables import Heap
 from nballoc.kernels.threads import this_thread
 

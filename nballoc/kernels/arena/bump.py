@@ -11,11 +11,11 @@ foreign mark in O(1).
 """
 
 from nballoc import system
-from nballoc.compiler.addresses import fill_bytes
-from nballoc.compiler.atomics import atomic_load, atomic_store
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import SCRAMBLE, below, index, likely
-from nballoc.compiler.wrapping import wrapping_add, wrapping_mul, wrapping_sub
+from nballoc.compiler.language.addresses import fill_bytes
+from nballoc.compiler.language.atomics import atomic_load, atomic_store
+from nballoc.compiler.language.intrinsics import SCRAMBLE, below, index, likely
+from nballoc.compiler.language.wrapping import wrapping_add, wrapping_mul, wrapping_sub
 from nballoc.kernels import threads
 from nballoc.kernels.alloc.allocate import TENTATIVE, ZEROED
 from nballoc.kernels.arena.stacks import end_lease, grow_stack, poison_above_mark, unwind

@@ -5,9 +5,9 @@ lone thread's stack is one run of bytes. All here needs the lock; `bump.py` has 
 """
 
 from nballoc import system
-from nballoc.compiler.atomics import atomic_load, atomic_store
 from nballoc.compiler.decorators import kernel, routine, routine_for
-from nballoc.compiler.intrinsics import index
+from nballoc.compiler.language.atomics import atomic_load, atomic_store
+from nballoc.compiler.language.intrinsics import index
 from nballoc.kernels import tables
 from nballoc.kernels.alloc.carving import carve_rarely
 from nballoc.kernels.heap.coalesce import coalesce_rarely

@@ -5,7 +5,7 @@ if it holds one size, and a tree if it holds several.
 """
 
 from nballoc.compiler.decorators import kernel, routine_for
-from nballoc.compiler.intrinsics import highest_bit, index, lowest_bit
+from nballoc.compiler.language.intrinsics import highest_bit, index, lowest_bit
 from nballoc.kernels.heap.pairing import pairing_insert, pairing_remove
 from nballoc.kernels.heap.sizes import EXACT_BINS, bin_of
 from nballoc.kernels.heap.trees import tree_insert, tree_remove

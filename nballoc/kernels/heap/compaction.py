@@ -1,8 +1,8 @@
 """Slide allocations down, so that the gaps between them merge."""
 
-from nballoc.compiler.addresses import move_bytes
-from nballoc.compiler.atomics import atomic_load
 from nballoc.compiler.decorators import kernel
+from nballoc.compiler.language.addresses import move_bytes
+from nballoc.compiler.language.atomics import atomic_load
 from nballoc.kernels.heap.bins import remove_gap
 from nballoc.kernels.heap.coalesce import coalesce_rarely
 from nballoc.kernels.heap.debugging import poison

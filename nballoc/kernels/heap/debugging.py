@@ -1,7 +1,7 @@
 """Debug mode: a pattern in the padding of each allocation, and poison in freed memory."""
 
-from nballoc.compiler.addresses import bytes_at, fill_bytes
 from nballoc.compiler.decorators import kernel, routine_for
+from nballoc.compiler.language.addresses import bytes_at, fill_bytes
 from nballoc.kernels.failures import OVERRUN, fail, remember
 from nballoc.kernels.tables import Block, Heap, aligned
 

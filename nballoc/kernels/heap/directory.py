@@ -11,10 +11,10 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from nballoc.compiler.addresses import array_at
-from nballoc.compiler.atomics import atomic_load, compare_and_swap
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import index, likely, unlikely
+from nballoc.compiler.language.addresses import array_at
+from nballoc.compiler.language.atomics import atomic_load, compare_and_swap
+from nballoc.compiler.language.intrinsics import index, likely, unlikely
 from nballoc.kernels.tables import ROW_BYTES, Heap, Row
 from nballoc.system import calloc, free
 

@@ -1,7 +1,7 @@
 """Grow the device or one block in place, and shrink a block. Nothing moves."""
 
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import index
+from nballoc.compiler.language.intrinsics import index
 from nballoc.kernels import tables
 from nballoc.kernels.events import GROW, post_event
 from nballoc.kernels.heap.coalesce import absorb, coalesce_rarely

@@ -3,9 +3,9 @@
 One bit stands for each page. A clean page costs no memory and reads as zero.
 """
 
-from nballoc.compiler.addresses import words_at
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import bit_count, lowest_bit
+from nballoc.compiler.language.addresses import words_at
+from nballoc.compiler.language.intrinsics import bit_count, lowest_bit
 from nballoc.kernels.heap.directory import drop_leaves
 from nballoc.kernels.heap.sections import decommit_sections, discard_committed
 from nballoc.kernels.tables import PAGE, PAGE_SHIFT, Block, Heap

@@ -6,7 +6,7 @@ in a tree. The sentinel's `parent` is scratch.
 """
 
 from nballoc.compiler.decorators import kernel
-from nballoc.compiler.intrinsics import index
+from nballoc.compiler.language.intrinsics import index
 from nballoc.kernels.tables import Heap, Row, block_at
 
 

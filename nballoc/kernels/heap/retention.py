@@ -14,9 +14,9 @@ Grace is for the loop's own arrays. One of another size may be sparse, so it get
 """
 
 from nballoc import system
-from nballoc.compiler.addresses import address_of
 from nballoc.compiler.decorators import kernel, routine, routine_address
-from nballoc.compiler.intrinsics import highest_bit
+from nballoc.compiler.language.addresses import address_of
+from nballoc.compiler.language.intrinsics import highest_bit
 from nballoc.kernels.events import TRIM, post_event
 from nballoc.kernels.heap.bins import highest_bin
 from nballoc.kernels.heap.pages import COUNT, discard_pages, pages_up_to, visit_pages

@@ -1,10 +1,10 @@
 """Rows of the tables: where they come from, and the ring that orders them by address."""
 
 from nballoc import system
-from nballoc.compiler.atomics import atomic_store
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import SCRAMBLE, index, unlikely
-from nballoc.compiler.wrapping import wrapping_mul
+from nballoc.compiler.language.atomics import atomic_store
+from nballoc.compiler.language.intrinsics import SCRAMBLE, index, unlikely
+from nballoc.compiler.language.wrapping import wrapping_mul
 from nballoc.kernels import tables
 from nballoc.kernels.ranges import commit_range
 from nballoc.kernels.tables import Heap, Row, Thread, block_at, extents_at, set_state

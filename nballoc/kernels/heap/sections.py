@@ -5,8 +5,8 @@ says whether it is committed. Every dirty page is in a committed section.
 """
 
 from nballoc import system
-from nballoc.compiler.addresses import bytes_at, fill_bytes
 from nballoc.compiler.decorators import kernel, routine
+from nballoc.compiler.language.addresses import bytes_at, fill_bytes
 from nballoc.kernels.tables import SECTION, Heap
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from nballoc.compiler.decorators import kernel
-from nballoc.compiler.intrinsics import highest_bit, index
-from nballoc.compiler.wrapping import wrapping_sub
+from nballoc.compiler.language.intrinsics import highest_bit, index
+from nballoc.compiler.language.wrapping import wrapping_sub
 from nballoc.kernels.tables import Row
 
 BIN_BITS = 5  # 32 bins for each doubling

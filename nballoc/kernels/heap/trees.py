@@ -5,8 +5,8 @@ the number of gaps in the bin. The sentinel's `parent` is scratch: writing it sa
 """
 
 from nballoc.compiler.decorators import kernel
-from nballoc.compiler.intrinsics import index
-from nballoc.compiler.wrapping import wrapping_mul
+from nballoc.compiler.language.intrinsics import index
+from nballoc.compiler.language.wrapping import wrapping_mul
 from nballoc.kernels.tables import Block, Heap, Row, block_at
 
 

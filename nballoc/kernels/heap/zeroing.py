@@ -1,9 +1,9 @@
 """Zero a block without making pages resident that were not."""
 
 from nballoc import system
-from nballoc.compiler.addresses import fill_bytes, words_at
 from nballoc.compiler.decorators import kernel, routine
-from nballoc.compiler.intrinsics import highest_bit
+from nballoc.compiler.language.addresses import fill_bytes, words_at
+from nballoc.compiler.language.intrinsics import highest_bit
 from nballoc.kernels.heap.large import ALWAYS_MAPPED
 from nballoc.kernels.heap.pages import COUNT, page_word, pages_up_to, visit_pages
 from nballoc.kernels.tables import PAGE, PAGE_SHIFT, Block, Heap

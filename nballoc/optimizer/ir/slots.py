@@ -13,8 +13,8 @@ calls only Numba's runtime, so it can be cached like any other.
 
 from collections.abc import Collection
 
-from nballoc.compiler.caching import source_digest
-from nballoc.compiler.meminfo import MEMINFO_FIELDS
+from nballoc.compiler.building.caching import source_digest
+from nballoc.compiler.runtime.meminfo import MEMINFO_FIELDS
 from nballoc.optimizer.ir.builder import Builder
 from nballoc.optimizer.ir.function import Function
 from nballoc.optimizer.ir.syntax import POINTER, VOID, WORD, Operand, flag, word

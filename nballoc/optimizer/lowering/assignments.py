@@ -8,8 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numba.np import arrayobj
 
-from nballoc.compiler.arrays import build_array
-from nballoc.compiler.llvm import WORD, call
+from nballoc.compiler.language.arrays import build_array
+from nballoc.compiler.language.llvm import WORD, call
 from nballoc.optimizer.lowering.expressions import Expression
 from nballoc.optimizer.markers import OVERLAP
 

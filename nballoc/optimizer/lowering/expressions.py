@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.core.base import BaseContext
 from numba.np import arrayobj, npyimpl
 
-from nballoc.compiler.llvm import POINTER, WORD, call
+from nballoc.compiler.language.llvm import POINTER, WORD, call
 from nballoc.optimizer.analysis import calls
 from nballoc.optimizer.ir import native
 from nballoc.optimizer.ir.function import Function, Instruction

@@ -10,7 +10,7 @@ from llvmlite import ir as llvm
 from numba import types
 from numba.core import dispatcher, ir, lowering
 
-from nballoc.compiler.llvm import WORD, call
+from nballoc.compiler.language.llvm import WORD, call
 from nballoc.optimizer.markers import NOTE, Statement
 from nballoc.optimizer.reasons import REASONS, Reason
 

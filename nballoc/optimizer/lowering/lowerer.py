@@ -10,7 +10,7 @@ from numba.core import ir, lowering
 from numba.np import arrayobj
 from numba.parfors.parfor_lowering import ParforLower
 
-from nballoc.compiler.llvm import WORD
+from nballoc.compiler.language.llvm import WORD
 from nballoc.optimizer.lowering import assignments, reductions
 from nballoc.optimizer.lowering.expressions import Expression
 from nballoc.optimizer.lowering.interception import intercepting

@@ -6,7 +6,7 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
-from nballoc.compiler.llvm import WORD
+from nballoc.compiler.language.llvm import WORD
 from nballoc.optimizer.lowering.expressions import Expression
 
 _ALIASES = {"amin": "min", "amax": "max"}

@@ -7,7 +7,7 @@ from typing import Any
 
 from nballoc.allocators.base import BaseAllocator
 from nballoc.allocators.registry import get_allocator
-from nballoc.compiler.numpy_handler import unhooked
+from nballoc.compiler.runtime.numpy_handler import unhooked
 from nballoc.display.style import counted
 from nballoc.planning.assignment.allocation import BufferAllocation, BufferSlice
 from nballoc.planning.assignment.binding import BoundBuffers, Parameters

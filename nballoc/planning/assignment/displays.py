@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nballoc.compiler.numpy_handler import unhooked
+from nballoc.compiler.runtime.numpy_handler import unhooked
 from nballoc.display import markup, plots
 from nballoc.display.style import counted
 from nballoc.display.timeline import Placement, Timeline

@@ -7,7 +7,7 @@ Python looks at the clock, answers Ctrl-C, and grows arrays.
 from typing import NamedTuple
 
 from nballoc.compiler.decorators import kernel
-from nballoc.compiler.structs import Struct
+from nballoc.compiler.language.structs import Struct
 from nballoc.planning.arrays import Ints, zeros
 from nballoc.planning.packing.problem import Problem
 

@@ -11,8 +11,8 @@ from collections.abc import Generator
 import numpy as np
 
 from nballoc.compiler.decorators import entry, kernel
-from nballoc.compiler.intrinsics import lowest_bit
-from nballoc.compiler.wrapping import wrapping_sub
+from nballoc.compiler.language.intrinsics import lowest_bit
+from nballoc.compiler.language.wrapping import wrapping_sub
 from nballoc.planning.arrays import Ints, zeros
 from nballoc.planning.packing import drafts as moves
 from nballoc.planning.packing.base import SLICE, Step

@@ -11,8 +11,8 @@ from typing import Annotated
 
 import numpy as np
 
-from nballoc.compiler.addresses import address_of, move_bytes
 from nballoc.compiler.decorators import kernel
+from nballoc.compiler.language.addresses import address_of, move_bytes
 from nballoc.planning.arrays import Floats, Ints, Rows, zeros
 from nballoc.planning.packing.base import INFINITY, Packing, align
 from nballoc.planning.packing.problem import Problem

@@ -10,8 +10,8 @@ from typing import Annotated
 
 import numpy as np
 
-from nballoc.compiler.addresses import address_of, move_bytes
 from nballoc.compiler.decorators import entry, kernel
+from nballoc.compiler.language.addresses import address_of, move_bytes
 from nballoc.planning.arrays import Ints, Rows, doubled
 from nballoc.planning.packing.base import (
     DONE,

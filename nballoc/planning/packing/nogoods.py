@@ -5,8 +5,8 @@ again, so most dead ends would otherwise be explored many times. A state is know
 """
 
 from nballoc.compiler.decorators import kernel
-from nballoc.compiler.intrinsics import SCRAMBLE
-from nballoc.compiler.wrapping import wrapping_add, wrapping_mul
+from nballoc.compiler.language.intrinsics import SCRAMBLE
+from nballoc.compiler.language.wrapping import wrapping_add, wrapping_mul
 from nballoc.planning.packing.state import State
 
 _STIR = 0x1B873593CC9E2D51

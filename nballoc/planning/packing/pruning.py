@@ -1,7 +1,7 @@
 """Reasons why the open buffers cannot all be placed from `level` up."""
 
 from nballoc.compiler.decorators import kernel
-from nballoc.compiler.intrinsics import highest_bit
+from nballoc.compiler.language.intrinsics import highest_bit
 from nballoc.planning.packing.base import INFINITY, SLICE
 from nballoc.planning.packing.state import State
 

@@ -11,7 +11,7 @@ from typing import Annotated
 import numpy as np
 
 from nballoc.compiler.decorators import entry, kernel
-from nballoc.compiler.intrinsics import highest_bit, lowest_bit
+from nballoc.compiler.language.intrinsics import highest_bit, lowest_bit
 from nballoc.planning.arrays import Ints, Rows, stable_order, zeros
 from nballoc.planning.packing.base import DONE, INFINITY, PAUSED, SLICE, Packing, Step, align
 from nballoc.planning.packing.problem import Problem

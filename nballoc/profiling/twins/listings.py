@@ -12,7 +12,7 @@ from llvmlite import binding, ir
 from numba.core.codegen import RuntimeLinker
 from numba.core.environment import lookup_environment
 
-from nballoc.compiler.llvm import BYTE
+from nballoc.compiler.language.llvm import BYTE
 from nballoc.optimizer.ir import native
 
 _ENVIRONMENT = "_ZN08NumbaEnv"  # how the names of the pointers to environments begin

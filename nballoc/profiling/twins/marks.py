@@ -8,7 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from nballoc.compiler.llvm import WORD, call
+from nballoc.compiler.language.llvm import WORD, call
 from nballoc.optimizer.analysis.runtime import ALLOCATE
 from nballoc.optimizer.lowering.locations import is_numbas
 from nballoc.optimizer.markers import LINE_WORD

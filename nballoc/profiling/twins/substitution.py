@@ -15,7 +15,7 @@ from typing import Any
 from numba.core import dispatcher as dispatchers
 from numba.core.registry import CPUDispatcher
 
-from nballoc.compiler.wrappers import builtin_calling
+from nballoc.compiler.building.wrappers import builtin_calling
 from nballoc.optimizer.pipeline import is_internal, join_numba, wrap
 from nballoc.profiling.twins import compiling
 

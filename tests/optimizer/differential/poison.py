@@ -5,8 +5,8 @@ Otherwise a wrong verdict would show only if the storage happened to be reused o
 
 import ctypes
 
-from nballoc.compiler.llvm import define_symbol
-from nballoc.compiler.meminfo import MEMINFO_FIELDS
+from nballoc.compiler.language.llvm import define_symbol
+from nballoc.compiler.runtime.meminfo import MEMINFO_FIELDS
 from nballoc.optimizer.analysis.runtime import COUNTING, is_inert
 from nballoc.optimizer.ir.builder import Builder
 from nballoc.optimizer.ir.slots import SLOT_BYTES

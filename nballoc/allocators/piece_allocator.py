@@ -13,7 +13,7 @@ from nballoc.allocators.failures import error_for, last_error
 from nballoc.allocators.piece import MemoryPiece, make_piece
 from nballoc.allocators.subclasses import plain_array
 from nballoc.allocators.usual_arrays import usual_array
-from nballoc.compiler.arrays import OVERFLOW
+from nballoc.compiler.language.arrays import OVERFLOW
 from nballoc.errors import AllocationError, DoubleFreeError
 from nballoc.kernels import failures
 from nballoc.kernels.admin import lifecycle, statistics

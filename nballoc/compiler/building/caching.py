@@ -15,7 +15,7 @@ from typing import Any
 from llvmlite import binding
 from numba.core import caching, codegen, config
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(__file__).parents[2]
 _KEY = "code"
 _circumstances: list[bytes] = []
 

@@ -11,7 +11,7 @@ from llvmlite.binding import ffi
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from nballoc.compiler import compilations
+from nballoc.compiler.extending import compilations
 
 # Without Numba's and llvmlite's wrappers, which call listeners and take no timeout.
 compiler_lock: Any = global_compiler_lock._lock

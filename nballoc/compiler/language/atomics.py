@@ -11,8 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from nballoc.compiler.llvm import WORD, Emitter, lowered
-from nballoc.compiler.split_records import SplitRecord
+from nballoc.compiler.language.llvm import WORD, Emitter, lowered
+from nballoc.compiler.language.split_records import SplitRecord
 
 
 def _atomic(result: Any, record: Any, field: Any, operands: int, emit: Emitter) -> Any:

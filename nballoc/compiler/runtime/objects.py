@@ -9,10 +9,10 @@ from numba.core.runtime import _nrt_python
 from numba.core.typeconv import Conversion
 from numba.extending import NativeValue, box, models, register_model, unbox
 
-from nballoc.compiler.addresses import global_record, words_at
 from nballoc.compiler.decorators import kernel
-from nballoc.compiler.llvm import WORD, c_function, define_symbol
-from nballoc.compiler.numpy_handler import api_address
+from nballoc.compiler.language.addresses import global_record, words_at
+from nballoc.compiler.language.llvm import WORD, c_function, define_symbol
+from nballoc.compiler.runtime.numpy_handler import api_address
 
 
 class _ObjectAddress(types.Integer):

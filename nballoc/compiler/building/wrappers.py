@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
 
-from nballoc.compiler.llvm import call, immortal
+from nballoc.compiler.language.llvm import call, immortal
 
 _METH_FASTCALL, _METH_VARARGS_AND_KEYWORDS = 0x80, 0x03
 # Where both give a word, the first is the quicker for a number as large as an address.

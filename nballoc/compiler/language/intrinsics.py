@@ -6,7 +6,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from nballoc.compiler.llvm import WORD, call, lowered
+from nballoc.compiler.language.llvm import WORD, call, lowered
 
 SCRAMBLE = 0x2545F4914F6CDD1D  # an odd multiplier that spreads the bits of a small number
 

@@ -6,7 +6,7 @@ from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic
 
-from nballoc.compiler.llvm import POINTER, WORD, call, lowered
+from nballoc.compiler.language.llvm import POINTER, WORD, call, lowered
 
 GS, FS = 256, 257  # LLVM's numbers for the address spaces of two segments of x86
 _SEGMENT_SYMBOL = "nballoc.thread"

@@ -9,7 +9,7 @@ from numba.core.runtime import _nrt_python
 from numba.core.typeconv import Conversion
 from numba.extending import box, models, register_model
 
-from nballoc.compiler.llvm import POINTER
+from nballoc.compiler.language.llvm import POINTER
 
 # When the count falls to 0, Numba calls `allocator.free(meminfo, allocator.opaque)`. It reads
 # `dtor_info` only if there is a destructor.

@@ -6,7 +6,7 @@ from numba import types
 from numba.core import cgutils
 from numba.np import numpy_support
 
-from nballoc.compiler.llvm import WORD
+from nballoc.compiler.language.llvm import WORD
 
 # What a computation of a byte count gives in place of one.
 NEGATIVE = -1

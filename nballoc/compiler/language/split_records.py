@@ -10,7 +10,7 @@ from numba import extending, from_dtype, types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 
-from nballoc.compiler.llvm import POINTER, WORD, lowered
+from nballoc.compiler.language.llvm import POINTER, WORD, lowered
 
 
 class SplitRecord(types.Type):

@@ -10,7 +10,7 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from nballoc.compiler.llvm import lowered
+from nballoc.compiler.language.llvm import lowered
 
 _BINARY = types.int64(types.int64, types.int64)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from nballoc.compiler.functions import named_by
+from nballoc.compiler.building.functions import named_by
 
 _linked: set[Any] = set()
 _features: set[str] = set()

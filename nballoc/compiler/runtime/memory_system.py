@@ -14,7 +14,7 @@ from numba import types
 from numba.core.runtime import _nrt_python
 from numba.extending import intrinsic
 
-from nballoc.compiler.llvm import POINTER, WORD, call, lowered
+from nballoc.compiler.language.llvm import POINTER, WORD, call, lowered
 
 _Word = ctypes.c_int64
 _NAMES = ("PyMem_RawMalloc", "PyMem_RawRealloc", "PyMem_RawFree")

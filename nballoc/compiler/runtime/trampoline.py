@@ -12,10 +12,10 @@ import numpy as np
 from llvmlite import binding, ir
 from numba.core.runtime import _nrt_python, context, rtsys
 
-from nballoc.compiler.addresses import global_record
-from nballoc.compiler.llvm import define_symbol, symbol_pointer
-from nballoc.compiler.machine_code import new_engine
-from nballoc.compiler.meminfo import ALLOCATOR_FIELDS
+from nballoc.compiler.building.machine_code import new_engine
+from nballoc.compiler.language.addresses import global_record
+from nballoc.compiler.language.llvm import define_symbol, symbol_pointer
+from nballoc.compiler.runtime.meminfo import ALLOCATOR_FIELDS
 
 _HELPER = "MemInfo_alloc_aligned"
 HAS_EARLY_CODE = bool(getattr(rtsys, "_init", True))  # Numba has compiled or loaded something

@@ -10,7 +10,7 @@ from llvmlite import binding
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
-from nballoc.compiler.llvm import immortal
+from nballoc.compiler.language.llvm import immortal
 
 
 class MachineCode(NamedTuple):

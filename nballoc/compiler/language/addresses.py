@@ -10,9 +10,9 @@ from numba import from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from nballoc.compiler import llvm
-from nballoc.compiler.arrays import build_array
-from nballoc.compiler.llvm import BYTE, POINTER, WORD, lowered
+from nballoc.compiler.language import llvm
+from nballoc.compiler.language.arrays import build_array
+from nballoc.compiler.language.llvm import BYTE, POINTER, WORD, lowered
 
 
 def record_at(dtype: np.dtype[Any]) -> Any:

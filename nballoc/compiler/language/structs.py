@@ -10,9 +10,9 @@ import numpy as np
 from numba import extending, from_dtype, types
 from numba.core.typing.templates import AttributeTemplate
 
-from nballoc.compiler.addresses import TableType
-from nballoc.compiler.arrays import build_array
-from nballoc.compiler.llvm import WORD
+from nballoc.compiler.language.addresses import TableType
+from nballoc.compiler.language.arrays import build_array
+from nballoc.compiler.language.llvm import WORD
 
 
 class Struct:

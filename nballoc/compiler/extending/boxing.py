@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.core.imputils import lower_constant
 from numba.extending import NativeValue, box, unbox
 
-from nballoc.compiler.llvm import WORD, define_symbol, immortal, symbol_pointer
+from nballoc.compiler.language.llvm import WORD, define_symbol, immortal, symbol_pointer
 
 struct_of = cgutils.make_anonymous_struct
 

@@ -1,0 +1,1 @@
+"""How nballoc's own kernels are compiled, cached and linked, for `decorators.py`."""

@@ -1,0 +1,1 @@
+"""How nballoc's types take part in the compilation of a user's function."""

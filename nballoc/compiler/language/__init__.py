@@ -1,0 +1,1 @@
+"""What a kernel can say beyond plain Numba: raw addresses, atomics, wrapping sums and the like."""
