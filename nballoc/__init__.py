@@ -22,7 +22,6 @@ from nballoc.activity.records import (
     AutoClusteringActivity as AutoClusteringActivity,
     JitCompilationActivity as JitCompilationActivity,
 )
-from nballoc.allocators import forks as _forks  # noqa: F401  (makes `fork` wait for first calls)
 from nballoc.allocators.allocator import Allocator as Allocator
 from nballoc.allocators.arena import Arena as Arena
 from nballoc.allocators.piece import MemoryPiece as MemoryPiece

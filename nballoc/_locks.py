@@ -1,36 +1,57 @@
-"""Locks that Ctrl-C cannot leave held. On Python 3.14 it can do that to `with lock`."""
+"""The one lock for Python code. Compiled code has `kernels/spin_lock.py`."""
 
 import functools
-import os
 import threading
-import weakref
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-
-def call_holding(lock: "threading.RLock", function: Callable[..., _T], *arguments: object) -> _T:
-    try:
-        lock.acquire()
-        return function(*arguments)
-    finally:
-        try:  # noqa: SIM105  (a signal could come within `suppress`)
-            lock.release()
-        except RuntimeError:  # the signal came during the wait
-            pass
+_generation = 0  # how many forks have led to this process
 
 
 class Mutex:
-    """A reentrant lock, which a forked child finds free. As a decorator it guards a function."""
+    """A reentrant lock, which a forked child finds free. As a decorator it guards a function.
+
+    Ctrl-C cannot leave it held, which on Python 3.14 it can do to `with lock`.
+    """
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
-        _mutexes.add(self)
+        self._locks: dict[int, Any] = {}  # by generation
+
+    @property
+    def lock(self) -> Any:
+        locks = self._locks
+        return locks.get(_generation) or locks.setdefault(_generation, threading.RLock())
+
+    @property
+    def is_held_here(self) -> bool:
+        return bool(self.lock._is_owned())
 
     def run(self, function: Callable[..., _T], *arguments: object) -> _T:
-        return call_holding(self._lock, function, *arguments)
+        lock = self.lock
+        try:
+            lock.acquire()
+            return function(*arguments)
+        finally:
+            try:  # noqa: SIM105  (a signal could come within `suppress`)
+                lock.release()
+            except RuntimeError:  # the signal came during the wait
+                pass
+
+    def run_if_free(self, function: Callable[..., _T], *arguments: object) -> _T | None:
+        """Do nothing if any thread holds it, even this one. That makes it safe in a finalizer."""
+        lock = self.lock
+        if lock._is_owned():
+            return None
+        try:
+            return function(*arguments) if lock.acquire(blocking=False) else None
+        finally:
+            try:  # noqa: SIM105
+                lock.release()
+            except RuntimeError:  # it was not free
+                pass
 
     def __call__(self, function: Callable[_P, _T]) -> Callable[_P, _T]:
         @functools.wraps(function)
@@ -40,25 +61,7 @@ class Mutex:
         return guarded
 
 
-class Turn:
-    """A lock that nobody waits for, which makes it safe in a finalizer."""
-
-    def __init__(self) -> None:
-        self._claims: dict[int, list[object]] = {}  # by process: a child has lost the threads
-
-    def run_unless_taken(self, work: Callable[[], _T]) -> _T | None:
-        claim, claims = object(), self._claims.setdefault(os.getpid(), [])
-        try:
-            claims.append(claim)
-            return work() if claims[0] is claim else None
-        finally:
-            claims.remove(claim)
-
-
 def renew_mutexes() -> None:
     """For a forked child."""
-    for mutex in _mutexes:
-        mutex._lock = threading.RLock()
-
-
-_mutexes: weakref.WeakSet[Mutex] = weakref.WeakSet()
+    global _generation
+    _generation += 1

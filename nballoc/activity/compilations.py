@@ -7,8 +7,8 @@ from collections.abc import Callable, MutableMapping
 from typing import Any
 
 from nballoc.activity.records import JitCompilationActivity
-from nballoc.compiler.decorators import compile_lock
 from nballoc.compiler.extending import compilations
+from nballoc.compiler.extending.locks import compiler_lock
 
 _Totals = MutableMapping[Any, tuple[int, int]]  # a function's count and microseconds
 
@@ -54,7 +54,7 @@ class CompilationWatcher(compilations.Listener):
     def on_end(self, news: Any) -> None:
         thread = self._thread
         if news.kind == compilations.LOCK:
-            while thread.finished and not compile_lock.is_locked():
+            while thread.finished and not compiler_lock.is_locked():
                 self._report(thread.finished.pop(0))
         elif thread.starts:  # it may have begun before the watching did
             start = thread.starts.pop()

@@ -51,8 +51,8 @@ class Allocator(PieceAllocator):
         require_type(device, Device, "device must be a device, such as ExternalDevice(obj)")
         if debug and device.kind == "cuda":
             raise error_for(failures.NO_BYTES)
-        best_fit = policy == "best_fit"
-        super().__init__(device, limit, alignment, step, name, best_fit=best_fit, debug=bool(debug))
+        settings: dict[str, int] = {"best_fit": policy == "best_fit", "debug": bool(debug)}
+        super().__init__(device, limit, alignment, step, name, settings)
         if size:
             is_near_limit = self._limit < size < self._limit + self._alignment
             try:
@@ -77,11 +77,11 @@ class Allocator(PieceAllocator):
     @property
     def throw_at_reallocation(self) -> bool:
         """When true, a request that needs growth raises `AllocationError` instead."""
-        return not self._heap["may_grow"]
+        return not self._heap["growth.is_allowed"]
 
     @throw_at_reallocation.setter
     def throw_at_reallocation(self, value: bool) -> None:
-        self._heap["may_grow"] = not value
+        self._heap["growth.is_allowed"] = not value
 
     def reserve(self, nbytes: int | str) -> None:
         """Grow to at least `nbytes`, then `clear()`. If it cannot grow, nothing is freed."""
@@ -105,7 +105,7 @@ class Allocator(PieceAllocator):
         return self._reporting("compact", self._call(maintenance.compact))
 
     def _how_to_grow(self) -> str:
-        if isinstance(self.device, ExternalDevice) and not self._heap["is_capped"]:
+        if isinstance(self.device, ExternalDevice) and not self._heap["growth.is_capped"]:
             return "give the device a larger buffer"
         return super()._how_to_grow()
 

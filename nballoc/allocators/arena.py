@@ -59,9 +59,8 @@ class Arena(BaseAllocator):
         debug: bool = False,
         name: str | None = None,
     ) -> None:
-        super().__init__(
-            ArenaDevice(), limit, alignment, HUGE_PAGE, name, is_arena=1, debug=bool(debug)
-        )
+        settings = {"is_arena": 1, "debug": bool(debug)}
+        super().__init__(ArenaDevice(), limit, alignment, HUGE_PAGE, name, settings)
         self._thread = _PerThread(self._address, self._serial)
         self._scopes: set[Scope] = set()  # open on any thread
         self._keepalive: _Keepalive | None = _Keepalive()

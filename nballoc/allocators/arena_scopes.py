@@ -14,7 +14,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from nballoc._locks import Turn
+from nballoc._locks import Mutex
 from nballoc.allocators.callers import LoopWatch, can_pause, is_coroutine, running_frames
 from nballoc.kernels.admin import entries
 from nballoc.kernels.arena.bump import POSITION_MASK
@@ -57,7 +57,7 @@ class Scopes:
         self._heap = address, serial
         self._open: list[Scope] = []  # oldest first
         self._ended: list[Scope] = []
-        self._turn = Turn()  # the collector may end a generator's scope at any point
+        self._mutex = Mutex()  # the collector may end a generator's scope at any point
         self._watch: LoopWatch | None = None
         self.claims: dict[int, set[object]] = {}  # the scopes and marks of frames that can pause
 
@@ -74,7 +74,7 @@ class Scopes:
         """It may be called twice, and on another thread, which cannot release anything."""
         self._let_go(scope.frame, scope)
         self._ended.append(scope)
-        self._turn.run_unless_taken(self._settle)
+        self._mutex.run_if_free(self._settle)
 
     def _settle(self) -> None:
         while self._ended:
@@ -84,8 +84,8 @@ class Scopes:
                     entries.rewind_stack.call(*self._heap, scope.mark)
                 self._open.remove(scope)
             elif scope in self._open:
-                heir = self._open[self._open.index(scope) + 1]
-                heir.mark, heir.is_alone, heir.watch = scope.mark, False, None
+                later = self._open[self._open.index(scope) + 1]
+                later.mark, later.is_alone, later.watch = scope.mark, False, None
                 self._open.remove(scope)
             del self._ended[0]
 

@@ -73,7 +73,13 @@ class BaseAllocator(ctypes.Structure):
     _limit_name = "`limit`"  # as its user has given it
 
     def __init__(
-        self, device: Device, limit: Any, alignment: Any, step: int, name: Any, **settings: int
+        self,
+        device: Device,
+        limit: Any,
+        alignment: Any,
+        step: int,
+        name: Any,
+        settings: dict[str, int],
     ) -> None:
         alignment = units.as_alignment(alignment)
         if alignment > _LARGEST_ALIGNMENT:
@@ -81,8 +87,12 @@ class BaseAllocator(ctypes.Structure):
         units.require_type(name, str | None, "name must be a string")
         limit = None if limit is None else units.parse_bytes(limit, "limit")
         step = round_up(min(step, INT64_MAX // 2), alignment)
-        settings |= {"step": step, "may_grow": 1, "is_capped": limit is not None}
-        storage = storage_for(self, device, limit, alignment, **settings)
+        growth = {
+            "growth.step": step,
+            "growth.is_allowed": 1,
+            "growth.is_capped": limit is not None,
+        }
+        storage = storage_for(self, device, limit, alignment, settings | growth)
         self._storage, self._heap = storage, storage.heap
         self._address, self._serial = storage.address, storage.serial
         self._base, self._limit = int(self._heap["base"]), int(self._heap["limit"])
@@ -206,7 +216,8 @@ class BaseAllocator(ctypes.Structure):
         if self._storage.region is None or not isinstance(array, np.ndarray):
             return False
         offset: int = array.__array_interface__["data"][0] - self._base
-        return 0 <= offset < max(self._heap["span"], 1) and not self._storage.is_inherited(offset)
+        is_inside = 0 <= offset < max(self._heap["growth.span"], 1)
+        return is_inside and not self._storage.is_inherited(offset)
 
     def raise_if_failed(self) -> None:
         """Raise, once, the first error that was lost on a `prange` worker."""

@@ -1,9 +1,9 @@
 """Dtypes as plain data, for where the object cannot go: cached compiled code, and a socket."""
 
-import ast
 import ctypes
 import functools
 import importlib
+import json
 import re
 import sys
 from contextlib import suppress
@@ -117,12 +117,12 @@ def _from_plain(plain: Any) -> Any:
 
 
 def describe(dtype: np.dtype[Any]) -> str:
-    """The description as text, for the `label` of a piece that compiled code makes."""
-    return repr(to_description(dtype, metadata=False))
+    """The description as JSON, for the `label` of a piece that compiled code makes."""
+    return json.dumps(to_description(dtype, metadata=False))
 
 
 @functools.cache
 def dtype_of(label: int) -> np.dtype[Any]:
     if label == 0:
         return BYTE
-    return from_description(ast.literal_eval(ctypes.string_at(label).decode()))
+    return from_description(json.loads(ctypes.string_at(label)))

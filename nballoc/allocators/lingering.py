@@ -12,7 +12,7 @@ _FEW = 8
 _all: dict[Any, None] = {}  # also those of open allocators
 _pools: dict[Any, None] = {}  # those that were looked at longest ago come first
 _others: dict[Any, None] = {}
-_estates: dict[Any, None] = {}  # the pools whose heap a new pool may take over, oldest first
+_reusable: dict[Any, None] = {}  # the pools whose heap a new pool may take over, oldest first
 
 
 def enrol(storage: Any) -> None:
@@ -27,18 +27,18 @@ def add(storage: Any) -> None:
     (_pools if storage.is_pool else _others)[storage] = None
 
 
-def bequeath(storage: Any) -> None:
-    _estates[storage] = None
+def offer_for_reuse(storage: Any) -> None:
+    _reusable[storage] = None
 
 
 def remove(storage: Any) -> None:
-    for group in (_pools, _others, _estates):
+    for group in (_pools, _others, _reusable):
         group.pop(storage, None)
 
 
-def estates() -> list[Any]:
+def reusable() -> list[Any]:
     """A few heaps to take over, once so many pools linger that each must not keep its own."""
-    return _first_few(reversed(_estates)) if len(_pools) > _FEW else []
+    return _first_few(reversed(_reusable)) if len(_pools) > _FEW else []
 
 
 def _first_few(storages: Any) -> list[Any]:

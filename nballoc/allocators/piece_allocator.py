@@ -28,8 +28,8 @@ _TRY_ZEROED = TENTATIVE | ZEROED
 
 
 class PieceAllocator(BaseAllocator):
-    def __init__(self, *args: Any, **settings: Any) -> None:
-        super().__init__(*args, **settings)
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
         # By row, for the pieces that Python made with a dtype: the handle, dtype and shape.
         self._layouts: dict[int, tuple[int, np.dtype[Any], Shape]] = {}
 

@@ -9,7 +9,7 @@ from nballoc.units import INT64_MAX, parse_bytes
 
 # By default the free bytes stay well within the 32 MiB that a pool may add to a program's peak.
 _DEFAULT_IDLE, _DEFAULT_CACHES = 8 << 20, 16 << 20
-_GRACE_UNDER_ULIMIT = 32 << 20  # retained pages count there, and `malloc` cannot reclaim them
+_EXTRA_UNDER_ULIMIT = 32 << 20  # retained pages count there, and `malloc` cannot reclaim them
 _LARGEST_CACHED = 4 << 20
 _LEAST_CACHE, _MOST_CACHE = 256 << 10, 32 << 20  # for each thread
 _STAGGER = 9 * 64  # an odd number of cache lines
@@ -45,22 +45,18 @@ class Pool(PieceAllocator):
             self._retain = parse_bytes(retain, "retain")
             cache = min(max(self._retain // 2, _LEAST_CACHE), _MOST_CACHE)
             all_caches, idle = INT64_MAX // 2, max(0, self._retain - cache)
-        super().__init__(
-            PoolDevice(),
-            limit,
-            alignment,
-            SECTION,
-            name,
-            debug=bool(debug),
-            cache_limit=cache,
-            shared_cache_limit=all_caches,
-            allowance=INT64_MAX if debug else idle,  # poison must stay
-            most_grace=_GRACE_UNDER_ULIMIT if mapping.has_ulimit() else INT64_MAX,
-            adaptive=retain is None and not debug,
-        )
+        settings = {
+            "debug": bool(debug),
+            "caches.limit": cache,
+            "caches.shared_limit": all_caches,
+            "retention.allowance": INT64_MAX if debug else idle,  # poison must stay
+            "retention.most_extra": _EXTRA_UNDER_ULIMIT if mapping.has_ulimit() else INT64_MAX,
+            "retention.adaptive": retain is None and not debug,
+        }
+        super().__init__(PoolDevice(), limit, alignment, SECTION, name, settings)
         largest = min(_LARGEST_CACHED, cache // 4, self._limit // 64)
         self._heap["largest_cached"] = largest if largest >= max(64, self._alignment) else 0
-        self._heap["stagger"] = _STAGGER & -self._alignment if limit is None else 0
+        self._heap["caches.stagger"] = _STAGGER & -self._alignment if limit is None else 0
 
     @property
     def retain(self) -> int:

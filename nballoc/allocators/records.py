@@ -11,7 +11,7 @@ from nballoc.kernels import tables
 from nballoc.kernels.admin import lifecycle
 from nballoc.kernels.alloc import references
 from nballoc.kernels.heap import directory
-from nballoc.kernels.tables import BLOCK, HEAP, THREAD, view
+from nballoc.kernels.tables import BLOCK, FLAT_HEAP, HEAP, THREAD, view
 from nballoc.system import mapping
 from nballoc.units import INT64_MAX
 
@@ -43,7 +43,7 @@ class HeapRecord:
                 _add_spare()
         address = self._taken[0]
         view(address, np.dtype(np.uint8), HEAP.itemsize + THREAD.itemsize)[_KEPT_BYTES:] = 0
-        self.address, self.heap = address, view(address, HEAP)[0]
+        self.address, self.heap = address, view(address, FLAT_HEAP)[0]
 
     def describe(self, region: Region, alignment: int, has_directory: bool) -> None:
         """Reserve the tables for a device, and set the fields that never change."""
@@ -58,23 +58,24 @@ class HeapRecord:
             tables.DIRECTORY: has_directory * entries * directory.ENTRY_BYTES,
         }
         self.heap["committed"][tables.DEVICE] = region.committed
-        self.set(
-            **{tables.RANGES[each]: self.reserve(each, n) for each, n in lengths.items() if n},
-            base=region.address,
-            span=region.span,
-            has_bytes=region.has_bytes,
-            mask=alignment - 1,
-            shift=alignment.bit_length() - 1,
-            row_count=1,
-            row_limit=min(row_bytes // BLOCK.itemsize, tables.ROW_MASK),
-            row_salt=int.from_bytes(os.urandom(7)),
-            clean_from=0 if region.owns_pages else INT64_MAX,
-            fresh_is_zero=region.owns_pages,
-            nrt_free=references.on_last_reference.link(),
-            nrt_opaque=self.address,
-        )
+        ranges = {tables.RANGES[each]: self.reserve(each, n) for each, n in lengths.items() if n}
+        fixed = {
+            "base": region.address,
+            "has_bytes": region.has_bytes,
+            "mask": alignment - 1,
+            "shift": alignment.bit_length() - 1,
+            "row_count": 1,
+            "growth.span": region.span,
+            "rows.limit": min(row_bytes // BLOCK.itemsize, tables.ROW_MASK),
+            "rows.salt": int.from_bytes(os.urandom(7)),
+            "pages.clean_from": 0 if region.owns_pages else INT64_MAX,
+            "pages.fresh_is_zero": region.owns_pages,
+            "nrt.free": references.on_last_reference.link(),
+            "nrt.opaque": self.address,
+        }
+        self.set(ranges | fixed)
 
-    def set(self, **fields: Any) -> None:
+    def set(self, fields: dict[str, int]) -> None:
         """In this order, and in one step that Ctrl-C cannot split."""
         list(map(self.heap.__setitem__, fields, fields.values()))
 

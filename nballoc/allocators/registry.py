@@ -107,24 +107,25 @@ class _DefaultRegistry(AllocatorRegistry):
         super().__init__()
         self._loading = Mutex()
         self._has_plugins = False
-        # The process that began to load them. A child that was forked meanwhile starts again.
-        self._loader = 0
         self.register("pool", 100, partial(Pool, name="pool"))
         self.register("good_fit", 50, partial(Allocator, policy="good_fit", name="good_fit"))
         self.register("best_fit", 10, partial(Allocator, name="best_fit"))
 
     def get(self, name: str | None = None) -> Any:
-        self._loading.run(self._load_plugins)
+        self._require_plugins()
         return super().get(os.environ.get(_ENVIRONMENT_VARIABLE) or None if name is None else name)
 
     def _repr_html_(self) -> str:
-        self._loading.run(self._load_plugins)
+        self._require_plugins()
         return super()._repr_html_()
 
+    def _require_plugins(self) -> None:
+        if not (self._has_plugins or self._loading.is_held_here):  # a plugin may call `get`
+            self._loading.run(self._load_plugins)
+
     def _load_plugins(self) -> None:
-        if self._has_plugins or self._loader == os.getpid():
+        if self._has_plugins:
             return
-        self._loader = os.getpid()
         for point in metadata.entry_points(group=_ENTRY_POINT_GROUP):
             try:
                 self._load_plugin(point)

@@ -12,12 +12,11 @@ import ctypes
 import itertools
 import weakref
 from collections.abc import Callable
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
-from nballoc._locks import Turn
+from nballoc._locks import Mutex
 from nballoc.allocators import lingering
 from nballoc.allocators.process import prepare_process
 from nballoc.allocators.records import HeapRecord
@@ -53,7 +52,7 @@ class Storage:
         self.owner: Callable[[], object] = weakref.ref(owner)  # the allocator object
         self.is_abandoned = False  # it has been closed after the death of that
         self.has_arrays: Callable[[], object] = lambda: None  # for an arena, which counts none
-        self.turn = Turn()
+        self.mutex = Mutex()
         self._inherited = 0  # how many blocks
         self._shed_below = 0  # allocated bytes at which the tables give up their unused pages
         self._record = HeapRecord()
@@ -86,12 +85,12 @@ class Storage:
         defaults = {
             "limit": region.limit,
             "largest_request": min(region.limit, region.largest_request),
-            "huge_pages": mapping.wants_huge_pages(),
-            "gates_open": PROCESS_TABLE["has_barrier"][0] and not settings.get("debug"),
-            "least_alignment": self.heap["mask"] + 1,
-            "allowance": INT64_MAX,
+            "pages.may_be_huge": mapping.wants_huge_pages(),
+            "threads.gates_open": PROCESS_TABLE["has_barrier"][0] and not settings.get("debug"),
+            "slabs.least_alignment": self.heap["mask"] + 1,
+            "retention.allowance": INT64_MAX,
         }
-        self._record.set(**(defaults | settings), identity=self.serial, serial=self.serial)
+        self._record.set(defaults | settings | {"identity": self.serial, "serial": self.serial})
 
     def pass_on(
         self, owner: object, limit: int | None, alignment: int, settings: dict[str, int]
@@ -138,7 +137,7 @@ class Storage:
 
     def let_go(self) -> None:
         """Unmap what can be unmapped by now."""
-        self.turn.run_unless_taken(self._let_go)
+        self.mutex.run_if_free(self._let_go)
 
     def _let_go(self) -> None:
         if self.owner() is None and not self.is_abandoned:
@@ -158,7 +157,7 @@ class Storage:
             lifecycle.close(self.address, self.serial)
             is_small = self._inherited < _MOST_INHERITED and self.heap["row_count"] < _MOST_ROWS
             if self.is_pool and is_small and not self.heap["debug"]:
-                lingering.bequeath(self)
+                lingering.offer_for_reuse(self)
             elif self.is_pool:
                 self._shed_below = INT64_MAX
         self.is_abandoned = True
@@ -185,15 +184,15 @@ class Storage:
 
 @unhooked
 def storage_for(
-    owner: object, device: Device, limit: int | None, alignment: int, **settings: int
+    owner: object, device: Device, limit: int | None, alignment: int, settings: dict[str, int]
 ) -> Storage:
     prepare_process()
     for setting in filter(settings.get, settings):
         link_feature(setting)
     lingering.reap_some()
-    for estate in lingering.estates() if isinstance(device, PoolDevice) else ():
-        if estate.turn.run_unless_taken(partial(estate.pass_on, owner, limit, alignment, settings)):
-            return cast(Storage, estate)
+    for dead in lingering.reusable() if isinstance(device, PoolDevice) else ():
+        if dead.mutex.run_if_free(dead.pass_on, owner, limit, alignment, settings):
+            return cast(Storage, dead)
     storage = Storage(owner, device)
     storage.open(limit, alignment, settings)
     return storage

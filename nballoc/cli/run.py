@@ -51,7 +51,7 @@ def _start_recording(path: str, allocator: Any, stack: ExitStack) -> None:
 def _report(allocator: Any) -> str:
     stats, (resident, faults) = allocator.stats(), process_usage()
     return (
-        f"arrays took {format_bytes(int(allocator._heap['metered_peak']))} at their peak "
+        f"arrays took {format_bytes(int(allocator._heap['meter.peak']))} at their peak "
         f"(limit {allocator._limit_text()}), {stats.failures} requests failed, "
         f"{format_bytes(stats.used_bytes)} still live; "
         f"the process peaked at {format_bytes(resident)} resident, with {faults:,} page faults"

@@ -61,7 +61,7 @@ class _IdleTrimmer:
             self._trimmed = self._usage()
 
     def _usage(self) -> tuple[int, int]:
-        return int(self._pool._heap["dirty"]), self._pool.available
+        return int(self._pool._heap["pages.dirty"]), self._pool.available
 
 
 @_mutex

@@ -9,10 +9,12 @@ import functools
 import inspect
 import pkgutil
 from collections.abc import Callable
+from itertools import starmap
 
 import numba
 import numpy as np
 
+from nballoc.compiler import patches
 from nballoc.compiler.runtime import meminfo, numpy_handler, objects, trampoline
 from nballoc.compiler.runtime.numpy_views import view_count
 
@@ -41,20 +43,18 @@ def _views_are_counted() -> bool:
 
 
 def _lowering_is_known() -> bool:
-    found = {name: inspect.signature(pkgutil.resolve_name(f"numba.{name}")) for name in _LOWERING}
-    return all(" ".join(found[name].parameters) == each for name, each in _LOWERING.items())
+    patched = {each.name: each.parameters for each in patches.ALL if each.parameters}
+    return all(starmap(_has_parameters, (patched | _CALLED).items()))
 
 
-_LOWERING = {
-    "core.caching:Cache._index_key": "self sig codegen",
-    "core.codegen:CPUCodeLibrary._get_module_for_linking": "self",
-    "core.dispatcher:_DispatcherBase._compile_for_args": "self args kws",
-    "core.lowering:Lower.lower_assign": "self ty inst",
-    "core.typed_passes:BaseNativeLowering.run_pass": "self state",
-    "np.arrayobj:_empty_nd_impl": "context builder arrtype shapes",
-    "np.arrayobj:extents_may_overlap": "context builder a_start a_end b_start b_end",
-    "np.npyimpl:_build_array": "context builder array_ty input_types inputs",
-    "np.npyimpl:numpy_ufunc_kernel": "context builder sig args ufunc kernel_class",
+def _has_parameters(name: str, parameters: str) -> bool:
+    return " ".join(inspect.signature(pkgutil.resolve_name(name)).parameters) == parameters
+
+
+_CALLED = {  # or overridden, by the optimizer
+    "numba.core.codegen.CPUCodeLibrary._get_module_for_linking": "self",
+    "numba.core.lowering.Lower.lower_assign": "self ty inst",
+    "numba.np.npyimpl._build_array": "context builder array_ty input_types inputs",
 }
 _TESTS: dict[Assumption, Callable[[], bool]] = {
     Assumption.MEMINFO: lambda: meminfo.has_known_layout() and objects.owner_is_one_pointer(),

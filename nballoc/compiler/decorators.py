@@ -23,7 +23,6 @@ import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils, config
-from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, type_callable
 
@@ -31,9 +30,8 @@ from nballoc._interrupts import deferring_ctrl_c
 from nballoc.compiler.building import lowering, machine_code, wrappers
 from nballoc.compiler.building.caching import load_code, save_code
 from nballoc.compiler.building.linking import Linkable, link
+from nballoc.compiler.extending.locks import compiler_lock
 from nballoc.compiler.language.llvm import define_symbol, immortal, symbol_pointer
-
-compile_lock = global_compiler_lock
 
 _ANY_ROUTINE = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 6)  # spare words do no harm
 _PYTHON_TYPES = {int: types.int64, float: types.float64, bool: types.boolean, None: types.void}
@@ -54,7 +52,7 @@ def _compiling() -> Iterator[None]:
 
     NUMBA_DISABLE_JIT runs the user's functions as Python. Kernels cannot run that way.
     """
-    with deferring_ctrl_c(), global_compiler_lock:
+    with deferring_ctrl_c(), compiler_lock:
         was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
         try:
             yield

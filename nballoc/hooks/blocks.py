@@ -11,13 +11,14 @@ from contextlib import suppress
 from contextvars import Token
 from typing import Any, Self
 
-from nballoc import system
 from nballoc._locks import Mutex
-from nballoc.compiler.runtime.numpy_handler import replace_default, variable_and_default
+from nballoc.compiler import patches
+from nballoc.compiler.runtime.numpy_handler import variable_and_default
 from nballoc.compiler.runtime.trampoline import INSTALLED, SWITCH
 from nballoc.hooks import numba_hook, numpy_hook
 from nballoc.hooks.numba_targets import BY_TASK, BY_THREAD, nesting
 from nballoc.hooks.targets import NUMBA, NUMPY, Target
+from nballoc.system import forks
 
 _IS_OPEN = 4  # so that a block which serves neither library is still open
 
@@ -141,11 +142,11 @@ def swap_installed(block: Block | None) -> None:
     global _installed
     earlier, _installed = _installed, block
     if earlier or block:
-        variable, handler = variable_and_default()
+        _, handler = variable_and_default()
         if block and block.serves(NUMPY):
             handler = numpy_hook.capsule_for(block.target)
         SWITCH[INSTALLED] = block or 0
-        replace_default(variable, handler)
+        patches.set_default_handler(handler)
         _switch_numba()
     if earlier:
         earlier.target.end()
@@ -161,13 +162,11 @@ def allocator_in_use() -> Any:
     return block.allocator if block else None
 
 
-def _after_fork_in_child() -> None:
-    """The blocks of the other threads will never end by themselves."""
+@forks.in_child
+def _end_other_threads_blocks() -> None:
+    """They will never end by themselves."""
     global _is_switching
     _is_switching = False
     for block in list(_serving_numba):
         if block.thread != threading.get_ident():
             end(block)
-
-
-system.register_at_fork(after_in_child=_after_fork_in_child)

@@ -97,7 +97,7 @@ def move_out(heap: Heap, address: int, target: int, most: int) -> None:
     while nbytes > 0:
         step = min(nbytes, SECTION - (source & (SECTION - 1)))
         move_bytes(target, source, step)
-        if step == SECTION and heap.adaptive:
+        if step == SECTION and heap.retention.adaptive:
             system.discard(source, step)
         target, source, nbytes = target + step, source + step, nbytes - step
     retract(heap, address)

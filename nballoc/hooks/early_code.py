@@ -15,6 +15,7 @@ from nballoc import system
 from nballoc.compiler.decorators import routine
 from nballoc.compiler.language.addresses import call_pointer, global_record, words_at
 from nballoc.compiler.language.intrinsics import SCRAMBLE
+from nballoc.compiler.patches import set_runtime_function
 from nballoc.compiler.runtime import memory_system, trampoline
 from nballoc.compiler.runtime.memory_system import (
     FREE,
@@ -100,15 +101,15 @@ def reach_early_code() -> bool:
         probe, malloc, free = _probe.link(), _malloc.link(), _free.link()
         system.barrier()  # the runtime's loads of these pointers do not acquire
         try:
-            table[MALLOC] = probe
+            set_runtime_function(table, MALLOC, probe)
             callers = _callers()
         finally:
-            table[MALLOC] = OWN_FUNCTIONS[MALLOC]
+            set_runtime_function(table, MALLOC, OWN_FUNCTIONS[MALLOC])
         if len(set(callers)) == 2:
             _STATE["array_caller"] = callers[0]
-            table[FREE] = free
+            set_runtime_function(table, FREE, free)
             system.barrier()
-            table[MALLOC] = malloc
+            set_runtime_function(table, MALLOC, malloc)
             return True
     return False
 

@@ -1,15 +1,16 @@
 """Serve the arrays of compiled functions. Switching is for callers that hold one lock."""
 
-import _tracemalloc
 import ctypes
 import functools
 import tracemalloc
 import warnings
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
 
 from nballoc import system
+from nballoc.compiler import patches
 from nballoc.compiler.assumptions import Assumption, require
 from nballoc.compiler.building.linking import link
 from nballoc.compiler.decorators import routine
@@ -70,7 +71,7 @@ def _allocate_and_tell(nbytes: int, alignment: Alignment) -> int:
         if switch().counting:
             call_pointer(switch().count, 0, 1, address_of(switch()) + _ALLOCATOR_OFFSET)
         if switch().tracing:
-            meminfo_from(address).dtor_info |= TRACED
+            meminfo_from(address).watchers |= TRACED
             trace(meminfo_from(address).data, nbytes)
     return address
 
@@ -96,15 +97,13 @@ def prepare() -> None:
 def _follow_observers() -> None:
     SWITCH[trampoline.OPAQUE] = ctypes.addressof(immortal(ctypes.create_string_buffer(128)))
     SWITCH[trampoline.MALLOC] = _scratch.link()
-    trampoline.after_statistics_start(_aim)
-    start = tracemalloc.start
+    patches.START_STATISTICS.wrap(_start_and_aim)
+    patches.START_TRACING.wrap(_start_and_aim)
 
-    @functools.wraps(start)
-    def start_and_aim(*args: Any) -> None:
-        start(*args)
-        _aim()
 
-    tracemalloc.start = _tracemalloc.start = start_and_aim
+def _start_and_aim(start: Callable[..., None], *args: Any) -> None:
+    start(*args)
+    _aim()
 
 
 def _aim() -> None:

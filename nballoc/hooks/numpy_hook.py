@@ -15,7 +15,6 @@ from nballoc.compiler.runtime.objects import drop_reference
 from nballoc.hooks.by_address import heap_holding, move_out, publish, resize_in_place, retract
 from nballoc.hooks.targets import (
     NUMPY,
-    TARGET,
     Target,
     TargetRecord,
     in_effect,
@@ -140,10 +139,7 @@ def prepare() -> None:
 def capsule_for(target: Target) -> Any:
     """The handler that serves NumPy through this target, and keeps it alive."""
     record = target.record
-    default = numpy_handler.capsule_pointer(
-        numpy_handler.variable_and_default()[1], numpy_handler.CAPSULE_NAME
-    )
-    record.fallback = default + TARGET.fields["context"][1]  # type: ignore[index]
+    record.fallback = numpy_handler.default_allocator()
     record.name, record.version, record.context = b"nballoc", 1, target.address
     for name, function in _HANDLER.items():
         setattr(record, name, function.link())

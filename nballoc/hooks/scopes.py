@@ -55,7 +55,7 @@ def _prepare(allocator: Any, limit: int | str | None, numpy: bool, numba: bool) 
         allocator = get_allocator() if limit is None else Pool(limit=limit)
     refuse_unfit(allocator)
     if not is_chosen and allocator.alignment == _DEFAULT_ALIGNMENT:  # nobody has asked for it
-        allocator._heap["least_alignment"] = _NUMPY_ALIGNMENT
+        allocator._heap["slabs.least_alignment"] = _NUMPY_ALIGNMENT
     _prepare_hooks(numpy, numba)
     return allocator
 

@@ -115,7 +115,7 @@ def in_effect(address: int, library: int) -> int:
 def must_fail(target: TargetRecord) -> bool:
     """After a request has failed: whether to pass that on, rather than ask the system."""
     heap = heap_at(target.heap)
-    if heap.serial != target.serial or ((target.flags & TENTATIVE) and heap.may_grow):
+    if heap.serial != target.serial or ((target.flags & TENTATIVE) and heap.growth.is_allowed):
         return False
     before_raise(heap, target.serial)
     return True

@@ -15,9 +15,9 @@ def post_event(heap: Heap, event: int, nbytes: int) -> None:
     """Queue an event under the lock, if anyone listens. In a full queue only the bytes add up."""
     if not process().listening:
         return
-    if heap.queued - atomic_load(heap, "delivered") == QUEUE_LENGTH:
-        heap.overflow[event] = wrapping_add(heap.overflow[event], nbytes)
+    if heap.events.queued - atomic_load(heap.events, "delivered") == QUEUE_LENGTH:
+        heap.events.overflow[event] = wrapping_add(heap.events.overflow[event], nbytes)
         return
-    slot = words_at(address_of(heap) + QUEUE_OFFSET + 16 * (heap.queued % QUEUE_LENGTH), 2)
+    slot = words_at(address_of(heap) + QUEUE_OFFSET + 16 * (heap.events.queued % QUEUE_LENGTH), 2)
     slot[0], slot[1] = event, nbytes
-    atomic_store(heap, "queued", heap.queued + 1)
+    atomic_store(heap.events, "queued", heap.events.queued + 1)

@@ -18,6 +18,6 @@ def commit_range(heap: Heap, which: int, address: int, nbytes: int) -> int:
     if not system.commit(address + start, end - start):
         return 0
     heap.committed[which], start = end, max(start, SECTION)
-    if heap.huge_pages and which <= RECORDING and start < end:
+    if heap.pages.may_be_huge and which <= RECORDING and start < end:
         system.advise_huge_pages(address + start, end - start, 1)
     return 1

@@ -31,22 +31,22 @@ _entry_at = record_at(ENTRY)
 
 @kernel
 def _commit(heap: Heap, room: int) -> int:
-    acquire(heap.recording_lock)
+    acquire(heap.recorder.lock)
     is_committed = commit_range(heap, RECORDING, heap.recording, room)
-    release(heap.recording_lock)
+    release(heap.recorder.lock)
     return is_committed
 
 
 @routine_for("recording")
 def _start_segment(heap: Heap, thread: Thread) -> int:
     """Returns 0 if there is no room, and lets Python know by zeroing the limit."""
-    end = atomic_add(heap, "recording_used", _SEGMENT_BYTES) + _SEGMENT_BYTES
-    if end > atomic_load(heap, "recording_room"):
+    end = atomic_add(heap.recorder, "used", _SEGMENT_BYTES) + _SEGMENT_BYTES
+    if end > atomic_load(heap.recorder, "room"):
         room = (end + _COMMIT_STEP - 1) & -_COMMIT_STEP
-        if room > atomic_load(heap, "recording_limit") or not _commit(heap, room):
-            atomic_store(heap, "recording_limit", 0)
+        if room > atomic_load(heap.recorder, "limit") or not _commit(heap, room):
+            atomic_store(heap.recorder, "limit", 0)
             return 0
-        atomic_store(heap, "recording_room", room)
+        atomic_store(heap.recorder, "room", room)
     thread.segment_end = heap.recording + end
     thread.next_entry = thread.segment_end - _SEGMENT_BYTES
     return 1
@@ -60,10 +60,10 @@ def end_segment(thread: Thread) -> None:
 @routine_for("recording")
 def catch_up(heap: Heap, end_segments: int) -> None:
     """With the heap stopped, give later entries later times, and if asked later places too."""
-    address = heap.threads
+    address = heap.threads.first
     while address != 0:
         thread = thread_at(address)
-        heap.recorded_time = max(heap.recorded_time, thread.recorded_time)
+        heap.recorder.time = max(heap.recorder.time, thread.recorded_time)
         if end_segments:
             end_segment(thread)
         address = thread.next
@@ -73,18 +73,18 @@ def catch_up(heap: Heap, end_segments: int) -> None:
 
 @kernel
 def _time_after(heap: Heap, thread: Thread, earlier: int) -> int:
-    time = max(system.ticks(), max(earlier, heap.recorded_time, thread.recorded_time) + 1)
+    time = max(system.ticks(), max(earlier, heap.recorder.time, thread.recorded_time) + 1)
     if likely(thread.owner != 0):
         thread.recorded_time = time
     else:  # the guest holds the lock
-        heap.recorded_time = time
+        heap.recorder.time = time
     return time
 
 
 @kernel
 def _next_count(heap: Heap) -> int:
-    heap.recorded_time += 1
-    return heap.recorded_time
+    heap.recorder.time += 1
+    return heap.recorder.time
 
 
 @kernel

@@ -28,9 +28,15 @@ from nballoc.compiler.language.intrinsics import index
 from nballoc.compiler.language.split_records import SplitRecord, joining
 from nballoc.compiler.language.wrapping import wrapping_add
 from nballoc.compiler.runtime.meminfo import ALLOCATOR_FIELDS, MEMINFO_FIELDS
+from nballoc.kernels.layouts import (
+    CACHE_LINE as CACHE_LINE,
+    flattened,
+    record_of,
+    record_of_lines,
+    with_overlay,
+)
 from nballoc.kernels.spin_lock import LOCK
 
-CACHE_LINE = 64
 PAGE = mmap.PAGESIZE
 PAGE_SHIFT = PAGE.bit_length() - 1
 SECTION = 2 << 20  # a pool commits its addresses in runs of this size
@@ -71,65 +77,46 @@ RANGES = ("base", "extents", "links", "meminfos", "recording", "page_map", "sect
 DEVICE, EXTENTS, LINKS, MEMINFOS, RECORDING, PAGE_MAP, SECTIONS, DIRECTORY = range(len(RANGES))
 
 
-def _record(*lines: list[tuple[Any, ...] | str]) -> np.dtype[Any]:
-    """A dtype in which each list of fields starts a cache line. A bare name is an int64."""
-    names, formats, offsets, end = [], [], [], 0
-    for line in lines:
-        for field in line:
-            name, *form = (field, np.int64) if isinstance(field, str) else field
-            dtype = np.dtype(tuple(form) if len(form) > 1 else form[0])
-            names.append(name)
-            formats.append(dtype)
-            offsets.append(end)
-            end += dtype.itemsize
-        end += -end % CACHE_LINE
-    layout: Any = {"names": names, "formats": formats, "offsets": offsets, "itemsize": end}
-    return np.dtype(layout, align=True)
-
-
 # Blocks tile the device in a ring through the sentinel:
 #   next.offset == offset + size,  next.prev == row,  and no two gaps are neighbours.
 # An allocation of no bytes has a row, but is not in the ring.
 # A row is in two tables, because the fast paths need only its extent.
-EXTENT = np.dtype(
-    [
-        ("stamp", np.int64),
-        ("offset", np.int64),
-        ("size", np.int64),
-        ("nbytes", np.int64),  # as requested. Cached block: the handle of the next on its stack
-    ],
-    align=True,
+_EXTENT = record_of("stamp", "offset", "size", "nbytes")  # the last is what was requested
+_LINK = record_of(
+    "label",  # if LABELLED, the piece's dtype, as the address of a C string
+    ("prev", np.uint32),
+    ("next", np.uint32),
+    ("left", np.uint32),  # gap: links within its bin. Chunk: the chunk beneath
+    ("right", np.uint32),  # spare row: the next in their list
+    ("parent", np.uint32),
+    ("bin", np.uint32),  # of a gap. Slabs and large blocks have uses of their own for it
 )
-LINK = np.dtype(
-    [
-        ("label", np.int64),  # if LABELLED, the piece's dtype, as the address of a C string
-        ("prev", np.uint32),
-        ("next", np.uint32),
-        ("left", np.uint32),  # gap: links within its bin. Chunk: the chunk beneath
-        ("right", np.uint32),  # spare row: the next in their list
-        ("parent", np.uint32),
-        ("bin", np.uint32),  # of a gap. Slabs and large blocks have uses of their own for it
-    ],
-    align=True,
-)
-BLOCK = np.dtype(EXTENT.descr + LINK.descr, align=True)  # a copy of a whole row
+BLOCK = np.dtype(_EXTENT.descr + _LINK.descr, align=True)  # a copy of a whole row
 
-# `dtor_info` first carries how many bytes `allocate_zeroed` must zero, and then who watches.
-MEMINFO = _record([*MEMINFO_FIELDS, "handle", "recorded_at"])
+# Two words live where a block in that state has room, which keeps a row within a cache line:
+#   next_cached   of a CACHED block: the handle that comes after it on its thread's stack
+#   dirty_bytes   of a new array that is to be ZEROED: how many leading bytes may not be zero
+EXTENT = with_overlay(_EXTENT, "next_cached", over="nbytes")
+LINK = with_overlay(_LINK, "dirty_bytes", over="label")
+
+# Numba reads `dtor_info` only if there is a destructor, so here that word says who watches.
+MEMINFO = record_of_lines(
+    [*(field.replace("dtor_info", "watchers") for field in MEMINFO_FIELDS), "handle", "recorded_at"]
+)
 
 # Why a call failed. The first FAILURE_FIELDS describe an `AllocationError`.
 # A thread's own record also says which hook target that thread has chosen, whether a hook has
 # refused its last request, and for the profiler which line it is running.
-FAILURE = _record(
+FAILURE = record_of_lines(
     ["cause", "requested", "available", "largest_gap", "limit", "live", "serial"],
     ["target", "refused", "line"],
 )
 
-MARK = np.dtype([("name", np.int64), ("top", np.int64), ("chunk", np.int64)], align=True)
+MARK = record_of("name", "top", "chunk")
 
 #   held == sum(block.size for each cached block)
 #   chunk's address <= top <= end
-THREAD = _record(
+THREAD = record_of_lines(
     [
         "owner",  # thread identity, or 0
         "busy",  # the owner is between `enter` and `leave`
@@ -157,15 +144,82 @@ THREAD = _record(
     [("heads", np.int64, (CLASS_COUNT,))],  # the handle that each class hands out next, or 0
 )
 
-#   size  == allocated + sum(gap.size)
-#   allocated == sum(block.size for each block that is no gap)
-#   allocated - inherited - vacant <= limit
+# The parts of a heap. Each belongs to the module of about the same name.
+_GROWTH = record_of(
+    "span",  # the most that the heap's size may grow to
+    "step",
+    "is_allowed",
+    "is_capped",  # the user has set the limit
+)
+_ROWS = record_of("spare", "committed", "limit", "salt")
+
 #   dirty == PAGE * the number of set bits in the page map
+_PAGES = record_of(
+    "high",  # the highest byte ever allocated
+    "clean_from",  # every page below this offset is dirty
+    "dirty",
+    "fresh_is_zero",
+    "may_be_huge",
+)
+_RETENTION = record_of(
+    "allowance",  # idle bytes to keep
+    "extra",  # more of them, for as long as a loop needs them
+    "most_allocated",  # the most and the fewest bytes that were allocated lately
+    "least_allocated",
+    "purge_at_idle",  # no purge pays before more bytes than this are idle
+    "purge_at_dirty",  # or before more than this are dirty
+    "freed_sizes",  # a bit for each doubling of size in which a block was freed
+    "refaulted",  # bytes that were made dirty again since the last purge
+    "purged_at",  # a time
+    "adaptive",  # there may be an extra
+    "most_extra",
+    "needed",  # the most resident bytes that the process has had without the idle ones
+)
+_CACHES = record_of(
+    "rounded",  # bytes in the blocks that have a size class
+    "small_blocks",  # how many of those hold at most LARGEST_SMALL bytes
+    "limit",  # for one thread
+    "shared_limit",  # for all threads, before it grows with the peak
+    "stagger",  # added to the blocks of the larger size classes
+)
+_THREADS = record_of(
+    "first",  # address of the first attached record
+    "count",
+    "gates_open",
+    "orphans",  # chunks of threads that have ended
+)
+_METER = record_of("nbytes", "peak")
+_RECORDER = record_of_lines(
+    ["time"],  # no later entry has an earlier one
+    ["used", "room", "limit", ("lock", LOCK)],
+)
+
 #   queued - delivered == the number of events that wait for the listeners
-HEAP = _record(
+_EVENTS = record_of(
+    "queued",
+    "delivered",
+    ("overflow", np.int64, (3,)),  # by event: the bytes of those that found the queue full
+)
+_SLABS = record_of(
+    "vacant",  # bytes in their vacant slots
+    "size",  # of all together
+    "requests",  # that might have been packed
+    "least_alignment",  # of their arrays
+    ("lists", np.uint32, (SLAB_LISTS,)),
+)
+_BINS = record_of(
+    "summary",  # bit w is set where occupied[w] != 0
+    ("occupied", np.int64, (BIN_COUNT // 64,)),
+    ("heads", np.uint32, (BIN_COUNT,)),
+)
+
+#   size == allocated + sum(gap.size)
+#   allocated == sum(block.size for each block that is no gap)
+#   allocated - inherited - slabs.vacant <= limit
+HEAP = record_of_lines(
     # These outlive an allocator.
     [("lock", LOCK), "next_heap", "sweeping"],
-    # The fast paths read these, and they seldom change.
+    # The fast paths read the next three lines, which seldom change.
     [
         "serial",
         "base",
@@ -186,92 +240,37 @@ HEAP = _record(
         "identity",  # the serial, kept after `close`
         "directory",  # finds the row of a NumPy array; 0 where no hook can serve
     ],
-    # NRT_ExternalAllocator, the same for every meminfo.
-    [*(f"nrt_{field}" for field in ALLOCATOR_FIELDS), "is_metered"],
+    [("nrt", record_of(*ALLOCATOR_FIELDS)), "is_metered"],  # the allocator of every meminfo
     # Settings for the slow paths.
     [
         "links",
-        "span",  # the most that `size` may grow to
-        "step",
-        "huge_pages",  # may be asked for
-        "may_grow",
-        "largest_request",
-        "row_limit",
-        "row_salt",
         "page_map",  # 0 where the pages are not ours to give back
-        "fresh_is_zero",
         "sections",  # a byte for each; 0 but in a pool
-        "is_capped",  # the user has set the limit
-        "cache_limit",  # for one thread
-        "shared_cache_limit",  # for all threads, before it grows with the peak
-        "least_alignment",  # of the arrays in slabs
-        "allowance",  # idle bytes to keep
-        "adaptive",
-        "gates_open",
+        "recording",  # where a recording's entries go, or 0
+        "largest_request",
         "is_arena",
-        "stagger",  # added to the blocks of the larger size classes
+        ("growth", _GROWTH),
     ],
     # Changed under the lock.
+    ["size", "allocated", "peak", ("pages", _PAGES)],
     [
-        "size",
-        "allocated",
-        "peak",
-        "high",  # the highest byte ever allocated
-        "clean_from",  # every page below this offset is dirty
-        "dirty",
-        "spare",
-        "summary",  # bit w is set where occupied[w] != 0
-    ],
-    [
-        "rows_committed",
+        "inherited",  # bytes in the blocks of a dead pool
         "empties",  # allocations of no bytes
         "whole",  # handle of `memory()`
         "failures",
-        "threads",  # address of the first attached record
-        "thread_count",
-        "orphans",  # chunks of threads that have ended
+        ("rows", _ROWS),
     ],
-    # For `heap/retention.py`.
-    [
-        "grace",
-        "most_grace",
-        "busiest",  # the most and the fewest bytes that were allocated lately
-        "calmest",
-        "needed",  # the most resident bytes that the process has had without the idle ones
-        "refaulted",  # bytes that were made dirty again since the last purge
-        "purged_at",  # a time
-        "stuck",  # no purge pays before more bytes than this are idle
-        "make_way_at",  # or before more than this are dirty
-        "freed_sizes",  # a bit for each doubling of size in which a block was freed
-    ],
-    [
-        "inherited",  # bytes in the blocks of a dead pool
-        "vacant",  # bytes in the vacant slots of slabs
-        "rounded",  # bytes in the blocks that have a size class
-        "small_blocks",  # how many of those hold at most LARGEST_SMALL bytes
-        "slab_bytes",
-        "packable_requests",
-    ],
-    ["metered", "metered_peak"],
-    [
-        "recording",  # where a recording's entries go, or 0
-        "recorded_time",  # no later entry has an earlier time
-    ],
-    [
-        "recording_used",
-        "recording_room",
-        "recording_limit",
-        ("recording_lock", LOCK),
-        "queued",
-        "delivered",
-    ],
+    [("retention", _RETENTION), ("threads", _THREADS)],
+    [("caches", _CACHES)],
+    [("meter", _METER)],
+    [("recorder", _RECORDER)],
+    [("events", _EVENTS)],
     [("committed", np.int64, (len(RANGES),))],  # the bytes at the start of each range
-    [("overflow", np.int64, (3,))],  # by event: the bytes of those that found the queue full
     [("pending", np.int64, (FAILURE.itemsize // 8,))],  # a FAILURE that nobody has raised
-    [("occupied", np.int64, (BIN_COUNT // 64,))],
-    [("slabs", np.uint32, (SLAB_LISTS,))],
-    [("bins", np.uint32, (BIN_COUNT,))],
+    [("slabs", _SLABS)],
+    [("bins", _BINS)],
 )
+FLAT_HEAP = flattened(HEAP)  # for Python, which writes `heap["pages.dirty"]`
 
 # The heap record is followed by the guest's thread record, the slots, and the event queue.
 SLOT_BYTES = 8192  # a power of two, so that finding a slot takes no multiplication
@@ -284,11 +283,11 @@ BLOCK_BYTES, HALF_BYTES, MEMINFO_BYTES = BLOCK.itemsize, EXTENT.itemsize, MEMINF
 FAILURE_FIELDS = 7
 ROW_BYTES = 4
 MARK_BYTES = MARK.itemsize
-NRT_OFFSET = HEAP.fields["nrt_malloc"][1]  # type: ignore[index]
+NRT_OFFSET = HEAP.fields["nrt"][1]  # type: ignore[index]
 PENDING_OFFSET = HEAP.fields["pending"][1]  # type: ignore[index]
 
 # `heaps` is the address of the newest heap record.
-PROCESS = _record(["heaps", ("list_lock", LOCK), "has_barrier", "listening"])
+PROCESS = record_of_lines(["heaps", ("list_lock", LOCK), "has_barrier", "listening"])
 
 Heap = Annotated[Any, HEAP]
 Thread = Annotated[Any, THREAD]

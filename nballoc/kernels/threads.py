@@ -85,7 +85,7 @@ def enter_either(thread: Thread, serial: int) -> bool:
 @kernel
 def _set_gates(heap: Heap, gate: int) -> bool:
     """Returns whether any other thread is attached."""
-    others, address = False, heap.threads
+    others, address = False, heap.threads.first
     while address != 0:
         thread = thread_at(address)
         atomic_store(thread, "gate", SHUT if heap.recording else gate)  # fast paths do not record
@@ -99,10 +99,10 @@ def _set_gates(heap: Heap, gate: int) -> bool:
 @routine
 def halt_threads(heap: Heap) -> None:
     """With the lock held, wait until no thread is inside, and keep them all out."""
-    if not (_set_gates(heap, SHUT) and heap.gates_open):
+    if not (_set_gates(heap, SHUT) and heap.threads.gates_open):
         return
     system.barrier()
-    attempt, address = 0, heap.threads
+    attempt, address = 0, heap.threads.first
     while address != 0:
         if atomic_load(thread_at(address), "busy"):
             attempt += 1
@@ -114,16 +114,16 @@ def halt_threads(heap: Heap) -> None:
 @kernel
 def set_cache_budget(heap: Heap) -> None:
     """The threads share an eighth of the limit at most, and a sum that grows with the peak."""
-    threads = max(heap.thread_count, 1)
-    share = max((heap.shared_cache_limit + heap.peak // 16) // threads, _LEAST_SHARE)
-    heap.cache_budget = min(heap.cache_limit, share, heap.limit // 8 // threads)
+    threads = max(heap.threads.count, 1)
+    share = max((heap.caches.shared_limit + heap.peak // 16) // threads, _LEAST_SHARE)
+    heap.cache_budget = min(heap.caches.limit, share, heap.limit // 8 // threads)
 
 
 @routine
 def resume_threads(heap: Heap) -> None:
-    heap.crowded = heap.thread_count != 1
+    heap.crowded = heap.threads.count != 1
     set_cache_budget(heap)
-    if heap.gates_open:
+    if heap.threads.gates_open:
         _set_gates(heap, heap.serial)
 
 
@@ -166,11 +166,11 @@ def _attach(heap: Heap, thread: Thread) -> Thread:
     thread.attached, thread.is_worker = 1, python_thread_state() == 0
     thread.lost_tags = 0
     renew_tag(heap, thread)
-    heap.thread_count += 1
+    heap.threads.count += 1
     if thread.owner != 0:
-        thread.next, heap.threads = heap.threads, address_of(thread)
+        thread.next, heap.threads.first = heap.threads.first, address_of(thread)
     else:
-        heap.thread_count += 1  # guests cannot be told apart, so they are always a crowd
+        heap.threads.count += 1  # guests cannot be told apart, so they are always a crowd
     resume_threads(heap)
     return thread
 

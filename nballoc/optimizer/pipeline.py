@@ -12,12 +12,13 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any
 
-from numba.core import caching, config, dispatcher, typed_passes
-from numba.core.compiler_lock import global_compiler_lock
+from numba.core import config
 from numba.core.registry import CPUDispatcher
 
+from nballoc.compiler import patches
 from nballoc.compiler.assumptions import Assumption, holds
 from nballoc.compiler.building.caching import source_digest
+from nballoc.compiler.extending.locks import compiler_lock
 from nballoc.optimizer import canary
 from nballoc.optimizer.analysis.findings import Finding
 from nballoc.optimizer.rewriting.versions import extents_of
@@ -182,7 +183,7 @@ def _compile_for_call(original: Callable[..., Any], function: Any, *args: Any, *
 def join_numba() -> bool:
     """Returns whether the optimizer can work with this Numba, and warns once if not."""
     if _has_joined is None:
-        with global_compiler_lock:  # the self-test needs this one, so no other may be taken first
+        with compiler_lock:  # the self-test needs this one, so no other may be taken first
             if _has_joined is None:
                 _join()
     return bool(_has_joined)
@@ -204,18 +205,13 @@ def _find_obstacle() -> str | None:
         importlib.import_module("nballoc.optimizer.attempt")
     except (ImportError, AttributeError):
         return Assumption.LOWERING.value
-    _wrap_numba()
+    patches.LOWER.wrap(_lower)
+    patches.CACHE_KEY.wrap(_cache_key)
+    patches.ENABLE_CACHING.wrap(_enable_caching)
+    patches.COMPILE_FOR_CALL.wrap(_compile_for_call)
     if config.DISABLE_JIT or config.DEBUGINFO_DEFAULT or canary.sings(_compile_canary):
         return None
     return "this Numba or LLVM does not compile its self-test as expected"
-
-
-@functools.cache  # the self-test may be interrupted, and start again
-def _wrap_numba() -> None:
-    wrap(typed_passes.BaseNativeLowering, "run_pass", _lower)
-    wrap(caching.Cache, "_index_key", _cache_key)
-    wrap(dispatcher.Dispatcher, "enable_caching", _enable_caching)
-    wrap(dispatcher._DispatcherBase, "_compile_for_args", _compile_for_call)
 
 
 def _compile_canary(function: Any, argument_types: tuple[Any, ...]) -> tuple[Any, list[Finding]]:
@@ -225,9 +221,3 @@ def _compile_canary(function: Any, argument_types: tuple[Any, ...]) -> tuple[Any
     compiled.locals = compiled._compiler.locals = question
     compiled.compile(argument_types)
     return compiled, question.findings or []
-
-
-def wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
-    """Replace a method by a function that takes the original first."""
-    original = getattr(owner, name)
-    setattr(owner, name, functools.wraps(original)(lambda *a, **k: wrapper(original, *a, **k)))

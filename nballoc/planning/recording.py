@@ -62,7 +62,7 @@ class Recording:
         if self._allocator is not None and self._start is not None:
             heap, end = self._allocator._heap, maintenance.cut_recording(self._allocator._address)
             self._lifetimes = self._columns = None
-            if heap["recording_limit"]:
+            if heap["recorder.limit"]:
                 count = (end - self._start) // ENTRY.itemsize
                 entries = view(int(heap["recording"]) + self._start, ENTRY, count)
                 self._columns = self._pair_up(entries)

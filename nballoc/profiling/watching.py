@@ -1,6 +1,5 @@
 """Stand between NumPy, Numba and their allocators while any profile runs."""
 
-import ctypes
 import functools
 import threading
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from nballoc import system
 from nballoc.allocators.process import prepare_process
+from nballoc.compiler import patches
 from nballoc.compiler.assumptions import Assumption, holds
 from nballoc.compiler.building.linking import link
 from nballoc.compiler.decorators import routine, routine_address
@@ -21,13 +21,13 @@ from nballoc.compiler.runtime.trampoline import switch
 from nballoc.hooks import numba_hook
 from nballoc.hooks.early_code import reach_early_code
 from nballoc.hooks.observer import OBSERVER
-from nballoc.hooks.targets import TARGET
 from nballoc.kernels.tables import failure_at, meminfo_from
 from nballoc.optimizer.markers import LINE_WORD
 from nballoc.profiling import counters, places
 from nballoc.profiling.counters import count, forget
 from nballoc.profiling.places import IGNORED, PYTHON, UNMARKED, python_line
 from nballoc.profiling.twins import substitution
+from nballoc.system import forks
 
 _NAMES = ("malloc", "calloc", "realloc", "free")
 _NUMPY, _numpy = global_record("nballoc.numpy", np.dtype([(name, "i8") for name in _NAMES]))
@@ -115,13 +115,6 @@ def _free(context: int, address: int, nbytes: int) -> None:
 _WATCHERS = (_malloc, _calloc, _realloc, _free)
 
 
-def _numpy_functions() -> Any:
-    handler = numpy_handler.capsule_pointer(
-        numpy_handler.variable_and_default()[1], numpy_handler.CAPSULE_NAME
-    )
-    return (ctypes.c_int64 * len(_NAMES)).from_address(handler + TARGET.fields["malloc"][1])  # type: ignore[index]
-
-
 class _CompilerWatcher(compilations.Listener):
     """What a thread allocates while it has the compiler's lock is not counted."""
 
@@ -142,8 +135,8 @@ def prepare() -> tuple[str, ...]:
     link(*_WATCHERS, _numba_made, _numba_allocate, counters.start, counters.stop, counters.discard)
     define_symbol(LINE_WORD, _enter_line.link())
     _enter_line(_enter_line(IGNORED))  # so that Python's way to call it is ready too
-    system.at_fork(counters.before_fork.link(), *[counters.after_fork.link()] * 2)
-    _NUMPY[0] = tuple(_numpy_functions())
+    forks.guard_kernels(counters.before_fork, counters.after_fork, counters.after_fork)
+    _NUMPY[0] = tuple(numpy_handler.default_functions())
     compilations.register(compilations.LOCK, _CompilerWatcher())
     if not holds(Assumption.REDIRECTION):
         return (f"compiled code, because {Assumption.REDIRECTION.value}",)
@@ -155,12 +148,12 @@ def prepare() -> tuple[str, ...]:
 def begin() -> None:
     substitution.begin(lambda *place: places.number_for(places.Place(*place)))
     OBSERVER[0] = _numpy_made.link(), _numba_made.link(), _gone.link()
-    _numpy_functions()[:] = [each.link() for each in _WATCHERS]
+    patches.set_numpy_functions([each.link() for each in _WATCHERS])
     numba_hook.intercept(_numba_allocate.link())
 
 
 def end() -> None:
     numba_hook.intercept(0)
-    _numpy_functions()[:] = _NUMPY.item()
+    patches.set_numpy_functions(_NUMPY.item())
     OBSERVER[0] = 0, 0, 0
     substitution.end()

@@ -10,8 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from nballoc import system
-from nballoc._locks import call_holding
+from nballoc.system import forks
 
 T = TypeVar("T")
 _IDLE_SECONDS = 1
@@ -19,7 +18,6 @@ _SECONDS_TO_STOP = 1  # then the fork goes ahead, which is safe and may warn
 
 _instances: "weakref.WeakSet[BackgroundThread[object]]" = weakref.WeakSet()
 _exiting: set[int] = set()  # the CPU clocks of threads that have finished, and may not be gone
-fork_lock = threading.RLock()  # no other thread forks while this is held
 
 
 class _Stop(queue.SimpleQueue[None]):
@@ -37,7 +35,7 @@ class BackgroundThread(Generic[T]):
         self._jobs: queue.SimpleQueue[T | _Stop] = queue.SimpleQueue()
         self._is_started = False  # a thread is at work, or on its way
         self._ident: dict[None, int] = {}  # the thread at work; `setdefault` turns a second away
-        call_holding(fork_lock, _instances.add, self)
+        forks.exclusion.run(_instances.add, self)
 
     @property
     def can_be_awaited(self) -> bool:
@@ -109,9 +107,10 @@ def _forget_exited() -> None:
             _exiting.discard(clock)
 
 
+@forks.before
 def _stop_all() -> None:
     deadline = time.monotonic() + _SECONDS_TO_STOP
-    instances: list[BackgroundThread[object]] = call_holding(fork_lock, list, _instances)
+    instances: list[BackgroundThread[object]] = forks.exclusion.run(list, _instances)
     for each in instances:
         if each._is_started:
             each.submit(stop := _Stop())
@@ -124,12 +123,4 @@ def _stop_all() -> None:
         _forget_exited()
 
 
-def _end_fork() -> None:
-    with suppress(RuntimeError):  # this module was imported while the fork waited for its turn
-        fork_lock.release()
-
-
-system.register_at_fork(
-    before=fork_lock.acquire, after_in_parent=_end_fork, after_in_child=_end_fork
-)
-system.register_at_fork(before=_stop_all, after_in_child=_instances.clear)
+forks.in_child(_instances.clear)

@@ -8,13 +8,12 @@ import threading
 import weakref
 from typing import TypeAlias
 
-from nballoc import system
-from nballoc._locks import call_holding
 from nballoc.errors import ServiceError
-from nballoc.services.background import BackgroundThread, fork_lock
+from nballoc.services.background import BackgroundThread
 from nballoc.services.base import warn_unreleased
 from nballoc.services.channel import Channel
 from nballoc.services.protocol import Kind, pack_in_parts
+from nballoc.system import forks
 from nballoc.system.shared_memory import SharedView
 
 _SECONDS_BETWEEN_CHECKS = 0.5
@@ -47,7 +46,7 @@ class Connection:
         self._posted: dict[Kind, list[int]] = {}
         self._failure: str | None = None
         self._view: SharedView | None = None
-        call_holding(fork_lock, self._make_channel)
+        forks.exclusion.run(self._make_channel)
         try:
             self.origin, self._view = self._channel.open(address)
         except BaseException as error:
@@ -161,9 +160,7 @@ class Connection:
         self._view = None  # arrays keep it mapped for as long as they need it
 
 
+@forks.in_child
 def _leave_to_parent() -> None:
     for connection in list(_connections):
         connection._end("this belongs to the parent process")
-
-
-system.register_at_fork(after_in_child=_leave_to_parent)

@@ -4,7 +4,7 @@
 reserves addresses in `mapping.py`.
 """
 
-from nballoc.system import forks, threads
+from nballoc.system import forks as forks, threads
 from nballoc.system.current import family, native as native
 
 commit, decommit, discard = native.commit, native.decommit, native.discard
@@ -20,5 +20,4 @@ fence, barrier, enable_barrier = native.fence, native.barrier, native.enable_bar
 clock, ticks, pause, sleep = family.clock, threads.ticks, threads.pause, threads.sleep
 start_thread, at_thread_exit = family.start_thread, threads.at_thread_exit
 
-at_fork, register_at_fork = family.at_fork, forks.register_at_fork
 replace_exit_status, require_support = family.replace_exit_status, threads.require_support

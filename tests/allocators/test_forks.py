@@ -13,8 +13,8 @@ import pytest
 from numba.core.compiler_lock import global_compiler_lock
 
 import nballoc
-from nballoc._locks import Turn
-from nballoc.allocators import forks
+from nballoc._locks import Mutex
+from nballoc.system import forks
 from tests.support import isolated, needs_fork
 
 pytestmark = [pytest.mark.slow, needs_fork]
@@ -58,7 +58,7 @@ def test_a_child_repeats_the_first_calls(function, seconds):
 
 def fork_past_a_stalled_thread():
     forks._SECONDS_OF_PATIENCE = 0.05
-    turn, has_locks, has_forked = Turn(), threading.Event(), threading.Event()
+    mutex, has_locks, has_forked = Mutex(), threading.Event(), threading.Event()
     locks = [global_compiler_lock]
     if sys.version_info < (3, 12):
         locks.append(nballoc.BufferAllocation.maybe_live_out.lock)
@@ -71,12 +71,12 @@ def fork_past_a_stalled_thread():
 
     def child():
         done = []
-        turn.run_unless_taken(lambda: done.append(numba.njit(lambda: 7)()))
+        mutex.run_if_free(lambda: done.append(numba.njit(lambda: 7)()))
         assert done == [7]
         if sys.version_info < (3, 12):
             assert nballoc.BufferAllocation.maybe_live_out.lock.acquire(blocking=False)
 
-    threading.Thread(target=turn.run_unless_taken, args=[stall]).start()
+    threading.Thread(target=mutex.run, args=[stall]).start()
     has_locks.wait()
     try:
         assert succeeds_in_a_child(child)

@@ -122,7 +122,7 @@ def test_the_last_of_two_plugins_switches_the_pool_off(client):
 @pytest.mark.usefixtures("plugin")
 def test_an_idle_worker_is_trimmed(client):
     def dirty():
-        return int(nballoc.get_allocator()._heap["dirty"])
+        return int(nballoc.get_allocator()._heap["pages.dirty"])
 
     def churn():
         np.ones(3 * BIG, np.uint8)

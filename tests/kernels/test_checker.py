@@ -39,7 +39,7 @@ def row_at(allocator, offset):
 
 
 def thread_of(allocator):
-    return tables.view(int(allocator._heap["threads"]), tables.THREAD)[0]
+    return tables.view(int(allocator._heap["threads.first"]), tables.THREAD)[0]
 
 
 def striped(allocator, size=1024):
@@ -84,15 +84,15 @@ BREAKAGES = [
     ("sizes", lambda a: (row_at(a, 2048), "nbytes", 1025)),
     ("counters", lambda a: (a._heap, "allocated", 0)),
     ("rows", lambda a: (a._heap, "empties", 1)),
-    ("rows", lambda a: (a._heap, "spare", 1)),
+    ("rows", lambda a: (a._heap, "rows.spare", 1)),
     ("bins", lambda a: (row_at(a, 1024), "bin", 9)),
-    ("bins", lambda a: (a._heap["bins"], 4, 0)),
-    ("bitmaps", lambda a: (a._heap, "summary", 0)),
-    ("bitmaps", lambda a: (a._heap["occupied"], 0, -1)),
+    ("bins", lambda a: (a._heap["bins.heads"], 4, 0)),
+    ("bitmaps", lambda a: (a._heap, "bins.summary", 0)),
+    ("bitmaps", lambda a: (a._heap["bins.occupied"], 0, -1)),
     ("caches", lambda a: with_state(row_at(a, 2048), tables.CACHED)),
     ("stacks", lambda a: with_state(row_at(a, 2048), tables.CHUNK)),
     ("references", wrong_count),
-    ("pages", lambda a: (a._heap, "dirty", 0)),
+    ("pages", lambda a: (a._heap, "pages.dirty", 0)),
     ("pages", lambda a: (tables.view(int(a._heap["page_map"]), np.dtype(int)), 0, 0)),
     ("padding", lambda a: (row_at(a, 2048), "nbytes", 1000)),
 ]
@@ -128,14 +128,16 @@ def test_a_bin_out_of_order(size):
 def test_a_cache_with_a_loop_or_a_wrong_count():
     pool = striped(Pool())
     assert_breaks(pool, "caches", (thread_of(pool), "held", 1))
-    assert_breaks(pool, "caches", (row_at(pool, 1024), "nbytes", thread_of(pool)["heads"].max()))
+    assert_breaks(
+        pool, "caches", (row_at(pool, 1024), "next_cached", thread_of(pool)["heads"].max())
+    )
 
 
 def test_the_rules_of_a_pool_alone():
     pool = Pool()
     arrays = [pool.empty(1) for _ in range(17_000)]
     slab = next(row for row in rows_of(pool) if row.state == tables.SLAB)
-    assert_breaks(pool, "shares", (pool._heap, "vacant", len(arrays)))
+    assert_breaks(pool, "shares", (pool._heap, "slabs.vacant", len(arrays)))
     assert_breaks(pool, "slabs", (slab, "nbytes", 0))
     assert_breaks(
         pool, "sections", (tables.view(int(pool._heap["sections"]), np.dtype("u1")), 0, 0)

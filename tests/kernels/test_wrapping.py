@@ -17,7 +17,7 @@ COUNTS = [16, MIB]  # of words: a size that a pool caches, and one that it does 
 
 
 def own_record(allocator):
-    return view(int(allocator._heap["threads"]), THREAD)[0]
+    return view(int(allocator._heap["threads.first"]), THREAD)[0]
 
 
 def age(allocator, work):
@@ -123,15 +123,15 @@ def test_the_sum_of_unqueued_events_wraps(any_allocator):
             seen.append(activity)
 
     seen, heap = [], any_allocator._heap
-    heap["overflow"][2] = any_allocator._events._reported[2] = 2**63 - 10
+    heap["events.overflow"][2] = any_allocator._events._reported[2] = 2**63 - 10
     nballoc.register_listener(listener := Listener())
     try:
-        heap["queued"] += tables.QUEUE_LENGTH  # full, of events without bytes
+        heap["events.queued"] += tables.QUEUE_LENGTH  # full, of events without bytes
         with pytest.raises(nballoc.AllocationError):
             any_allocator.empty(2**62, np.uint8)
     finally:
         nballoc.unregister_listener(listener)
-    assert heap["overflow"][2] < 0
+    assert heap["events.overflow"][2] < 0
     assert (seen[-1].event, seen[-1].nbytes) == ("failure", 2**62)
 
 

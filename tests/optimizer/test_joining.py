@@ -27,7 +27,7 @@ USE = """
 @pytest.mark.parametrize(
     "sabotage",
     [
-        "assumptions._LOWERING['np.arrayobj:_empty_nd_impl'] = 'other'",
+        "from numba.np import arrayobj; arrayobj.extents_may_overlap = lambda *other: True",
         "assumptions.meminfo.MEMINFO_FIELDS = assumptions.meminfo.MEMINFO_FIELDS[::-1]",
         "from numba.parfors import parfor_lowering; del parfor_lowering.ParforLower",
     ],

@@ -118,7 +118,7 @@ def test_living_threads_have_identities_and_records_of_their_own(pool):
 
 
 def test_the_fast_paths_take_no_lock(any_allocator):
-    assert any_allocator._heap["gates_open"]
+    assert any_allocator._heap["threads.gates_open"]
 
 
 @pytest.mark.skipif(not (IS_LINUX or IS_WINDOWS), reason="nballoc reads no Mach-O headers")

@@ -34,7 +34,7 @@ def work_as_on_macos():
     workout.everything()
     traffic.run_all(200_000, 0)
     with nballoc.Pool() as pool:
-        assert pool._heap["gates_open"]
+        assert pool._heap["threads.gates_open"]
         for nbytes in (PAGE + 1, 40 * MIB + 4096):
             pool.empty(nbytes, np.uint8)[:] = 1
             assert not pool.zeros(nbytes, np.uint8).any()
@@ -52,7 +52,7 @@ def test_macos():
 
 def work_without_membarrier():
     with mock.patch.object(system, "enable_barrier", return_value=False):
-        assert not nballoc.Pool()._heap["gates_open"]
+        assert not nballoc.Pool()._heap["threads.gates_open"]
     workout.everything()
     traffic.run_all(200_000, 0)
 

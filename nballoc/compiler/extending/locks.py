@@ -1,4 +1,4 @@
-"""The locks of Numba, llvmlite and CPython that a first call takes, for the sake of `fork`."""
+"""The locks of Numba, llvmlite and CPython that a first call takes, and how a fork frees them."""
 
 import functools
 import importlib
@@ -13,8 +13,10 @@ from numba.core.registry import cpu_target
 
 from nballoc.compiler.extending import compilations
 
+compiler_lock = global_compiler_lock
+
 # Without Numba's and llvmlite's wrappers, which call listeners and take no timeout.
-compiler_lock: Any = global_compiler_lock._lock
+bare_compiler_lock: Any = global_compiler_lock._lock
 _llvm_lock: Any = ffi.lib._lock._lock
 _import_locks: dict[str, Any] = vars(importlib._bootstrap).get("_module_locks", {})
 
@@ -49,7 +51,7 @@ def imports_of_other_threads() -> list[str]:
 
 def abandon_compilation() -> None:
     """In a forked child, forget what a thread that is now gone was compiling."""
-    compiler_lock._at_fork_reinit()
+    bare_compiler_lock._at_fork_reinit()
     cpu_target.typing_context.callstack.__init__()
     compilations.running.clear()
 

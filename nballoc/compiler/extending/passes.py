@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 from numba import prange
 from numba.core import ir, ir_utils
 from numba.core.analysis import compute_cfg_from_blocks
-from numba.core.rewrites import Rewrite, register_rewrite
+from numba.core.rewrites import Rewrite
+
+from nballoc.compiler import patches
 
 CallTest = Callable[[Any, Any, Any], bool]  # (function, call, typemap or None before typing)
 
@@ -20,7 +22,6 @@ class Typed(NamedTuple):
 def after_typing(visit: Callable[[Typed, Any], None]) -> None:
     """Call `visit(function, block)` for each block of every function, once it is typed."""
 
-    @register_rewrite("after-inference")
     class Visitor(Rewrite):
         def __init__(self, state: Any) -> None:
             self._is_parallel = state.flags.auto_parallel.enabled
@@ -28,6 +29,8 @@ def after_typing(visit: Callable[[Typed, Any], None]) -> None:
         def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
             visit(Typed(function, typemap, self._is_parallel), block)
             return False
+
+    patches.add_rewrite(Visitor)
 
 
 def value_of(function: Any, variable: Any) -> Any:
@@ -56,9 +59,8 @@ def keep_writes_to_results(is_shared: CallTest) -> None:
 
     From now on the result of a call that passes this test counts as such an alias.
     """
-    earlier = ir_utils.alias_analysis_extensions.get(ir.Assign, lambda *_: None)
 
-    def extension(statement: Any, *analysis: Any) -> None:
+    def rule(statement: Any, *analysis: Any) -> None:
         _, typemap, function, _, argument_aliases = analysis
         value = statement.value
         if isinstance(value, ir.Expr) and value.op == "exhaust_iter":  # a tuple is unpacked
@@ -67,6 +69,5 @@ def keep_writes_to_results(is_shared: CallTest) -> None:
         # The one caller that passes no set does not remove code.
         if is_call and isinstance(argument_aliases, set) and is_shared(function, value, typemap):
             argument_aliases.add(statement.target.name)
-        earlier(statement, *analysis)
 
-    ir_utils.alias_analysis_extensions[ir.Assign] = extension
+    patches.add_alias_rule(rule)

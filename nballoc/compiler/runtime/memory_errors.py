@@ -1,10 +1,9 @@
 """See each `MemoryError` of NumPy and Numba as it is made. Neither has a public way."""
 
-import importlib
 from collections.abc import Callable
 from typing import Any
 
-from numba.core import serialize
+from nballoc.compiler import patches
 
 
 def on_memory_error(callback: Callable[[MemoryError], None]) -> None:
@@ -14,14 +13,11 @@ def on_memory_error(callback: Callable[[MemoryError], None]) -> None:
 
 
 def _watch_numpy(callback: Callable[[MemoryError], None]) -> None:
-    kind = importlib.import_module("numpy._core._exceptions")._ArrayMemoryError
-    initialize = kind.__init__
-
-    def initialize_and_tell(error: MemoryError, *args: Any, **kwargs: Any) -> None:
+    def initialize_and_tell(initialize: Any, error: MemoryError, *args: Any, **kwargs: Any) -> None:
         initialize(error, *args, **kwargs)
         callback(error)
 
-    kind.__init__ = initialize_and_tell
+    patches.NUMPY_MEMORY_ERROR.wrap(initialize_and_tell)
 
 
 def _watch_numba(callback: Callable[[MemoryError], None]) -> None:
@@ -37,7 +33,5 @@ def _watch_numba(callback: Callable[[MemoryError], None]) -> None:
         is_raise = type(value) is tuple and len(value) == 3 and value[0] is MemoryError
         return (Maker, *value[1:]) if is_raise and "Allocation failed" in str(value[1]) else value
 
-    module: Any = serialize
-    loads, memo = module.cloudpickle.loads, module._unpickled_memo
-    module.cloudpickle.loads = lambda *args, **kwargs: replaced(loads(*args, **kwargs))
-    memo.update({key: replaced(value) for key, value in memo.copy().items()})
+    patches.UNPICKLE_FOR_NUMBA.wrap(lambda loads, *args, **kwargs: replaced(loads(*args, **kwargs)))
+    patches.replace_unpickled(replaced)

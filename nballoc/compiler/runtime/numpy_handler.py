@@ -13,6 +13,7 @@ CAPSULE_NAME = b"mem_handler"
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _SET_HANDLER_SLOT = 304
+_NAME_BYTES = 128  # with the version; then come a context and four functions
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 
 new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
@@ -39,6 +40,16 @@ def variable_and_default() -> tuple[contextvars.ContextVar[Any], Any]:
     context.run(ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)(address), None)
     ((variable, default),) = context.items()
     return variable, default
+
+
+def default_allocator() -> int:
+    """The address of NumPy's own `PyDataMemAllocator`."""
+    return int(capsule_pointer(variable_and_default()[1], CAPSULE_NAME)) + _NAME_BYTES
+
+
+def default_functions() -> Any:
+    """Its `malloc`, `calloc`, `realloc` and `free`."""
+    return (ctypes.c_int64 * 4).from_address(default_allocator() + _WORD)
 
 
 def replace_default(variable: contextvars.ContextVar[Any], value: Any) -> None:

@@ -4,17 +4,16 @@ Compiled code gets every array from one symbol, which is resolved when the funct
 So importing nballoc points that symbol at a single jump, whose destination can change later.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
 from numba.core.runtime import _nrt_python, context, rtsys
 
+from nballoc.compiler import patches
 from nballoc.compiler.building.machine_code import new_engine
 from nballoc.compiler.language.addresses import global_record
-from nballoc.compiler.language.llvm import define_symbol, symbol_pointer
+from nballoc.compiler.language.llvm import symbol_pointer
 from nballoc.compiler.runtime.meminfo import ALLOCATOR_FIELDS
 
 _HELPER = "MemInfo_alloc_aligned"
@@ -54,12 +53,10 @@ def _compile_jump() -> int:
 
 
 def _redirect() -> None:
-    """Numba registers its helpers when it first compiles, which may be before or after now."""
     helpers = _nrt_python.c_helpers
     SWITCH[DESTINATION] = SWITCH[SERVER] = SWITCH[ORIGINAL] = helpers[_HELPER]
     SWITCH[COUNT] = helpers["MemInfo_alloc_safe_aligned_external"]
-    helpers[_HELPER] = _compile_jump()
-    define_symbol(f"NRT_{_HELPER}", helpers[_HELPER])
+    patches.redirect_numbas_arrays(_HELPER, _compile_jump())
 
 
 with suppress(KeyError, AttributeError, RuntimeError):  # `is_in_place` will tell
@@ -74,15 +71,3 @@ def is_in_place() -> bool:
 
 def statistics_are_on() -> bool:
     return bool(_nrt_python.memsys_stats_enabled())
-
-
-def after_statistics_start(callback: Callable[[], None]) -> None:
-    """Numba keeps that switch to itself, so the only way to follow it is to wrap the call."""
-    runtime: Any = _nrt_python
-    enable = runtime.memsys_enable_stats
-
-    def enable_and_tell() -> None:
-        enable()
-        callback()
-
-    runtime.memsys_enable_stats = enable_and_tell

@@ -55,15 +55,15 @@ def _count(heap: Heap, state: int) -> int:
 @kernel
 def _check_links(heap: Heap) -> int:
     """After this rule holds, the others may follow any link."""
-    highest = heap.spare
+    highest = heap.rows.spare
     for row in range(heap.row_count):
         block = block_at(heap, row)
         highest = max(highest, block.prev, block.next, block.left, block.right, block.parent)
         if state_of(block) > tables.SLAB:
             return STATES
     for bin_ in range(tables.BIN_COUNT):
-        highest = max(highest, heap.bins[bin_])
-    return SOUND if highest < heap.row_count and heap.spare >= 0 else LINKS
+        highest = max(highest, heap.bins.heads[bin_])
+    return SOUND if highest < heap.row_count and heap.rows.spare >= 0 else LINKS
 
 
 @kernel
@@ -120,7 +120,7 @@ def _check_ring(heap: Heap) -> int:
 
 @kernel
 def _check_spare_rows(heap: Heap) -> int:
-    left, row, address = _count(heap, tables.SPARE), index(heap.spare), heap.threads
+    left, row, address = _count(heap, tables.SPARE), index(heap.rows.spare), heap.threads.first
     while address != 0:
         thread = tables.thread_at(address)
         left, address = left - (thread.end_of_rows - thread.next_row), thread.next
@@ -137,7 +137,7 @@ def _belongs_in(heap: Heap, gap: Block, bin_: int) -> bool:
 @kernel
 def _walk_list(heap: Heap, bin_: int) -> int:
     """The number of gaps in a bin, or minus the broken rule."""
-    count, before, row = 0, index(0), heap.bins[bin_]
+    count, before, row = 0, index(0), heap.bins.heads[bin_]
     while row != 0:
         gap = block_at(heap, row)
         if gap.left != before or not _belongs_in(heap, gap, bin_):
@@ -160,7 +160,7 @@ def _hangs_in_order(heap: Heap, row: Row, is_treap: bool) -> bool:
 @kernel
 def _walk_tree(heap: Heap, bin_: int) -> int:
     """The number of gaps in a bin, or minus the broken rule."""
-    count, last, came_from, row = 0, index(0), index(0), heap.bins[bin_]
+    count, last, came_from, row = 0, index(0), index(0), heap.bins.heads[bin_]
     descending, is_treap = True, bin_ >= EXACT_BINS
     while row != 0:
         gap = block_at(heap, row)
@@ -192,10 +192,10 @@ def _check_bins(heap: Heap) -> int:
     if gaps != _count(heap, tables.GAP):
         return BINS
     for bin_ in range(tables.BIN_COUNT):
-        word = heap.occupied[bin_ >> 6]
-        if ((word >> (bin_ & 63)) & 1) != (heap.bins[bin_] != 0):
+        word = heap.bins.occupied[bin_ >> 6]
+        if ((word >> (bin_ & 63)) & 1) != (heap.bins.heads[bin_] != 0):
             return BITMAPS
-        if ((heap.summary >> (bin_ >> 6)) & 1) != (word != 0):
+        if ((heap.bins.summary >> (bin_ >> 6)) & 1) != (word != 0):
             return BITMAPS
     return SOUND
 
@@ -214,7 +214,7 @@ def _walk_cache(heap: Heap, thread: Thread) -> int:
             is_next = handle == tables.next_handle(tables.handle_of(heap, row))
             if state_of(block) != tables.CACHED or not is_next:
                 return -1
-            count, held, handle = count + 1, held + block.size, block.nbytes
+            count, held, handle = count + 1, held + block.size, block.next_cached
     return count if held == thread.held else -1
 
 
@@ -233,8 +233,8 @@ def _walk_chunks(heap: Heap, row: int) -> int:
 
 @kernel
 def _check_threads(heap: Heap) -> int:
-    cached, chunks = _walk_cache(heap, guest(heap)), _walk_chunks(heap, heap.orphans)
-    address = heap.threads
+    cached, chunks = _walk_cache(heap, guest(heap)), _walk_chunks(heap, heap.threads.orphans)
+    address = heap.threads.first
     while address != 0:
         thread = tables.thread_at(address)
         in_cache, on_stack = _walk_cache(heap, thread), _walk_chunks(heap, thread.chunk)
@@ -264,7 +264,7 @@ def _check_pages(heap: Heap) -> int:
         end = pages_up_to(min((section + 1) * tables.SECTION, heap.size))
         if not bytes_at(heap.sections, count)[section] and visit_pages(heap, first, end, COUNT):
             return SECTIONS
-    return SOUND if dirty == heap.dirty else PAGES
+    return SOUND if dirty == heap.pages.dirty else PAGES
 
 
 @kernel
@@ -278,7 +278,11 @@ def _check_shares(heap: Heap) -> int:
             vacant += block.size - slabs.array_count(block) * slabs.stride_of(block)
         elif state_of(block) >= tables.CACHED and tables.class_in(block.stamp) != 0:
             rounded += block.size
-    is_sound = inherited == heap.inherited and vacant == heap.vacant and rounded == heap.rounded
+    is_sound = (
+        inherited == heap.inherited
+        and vacant == heap.slabs.vacant
+        and rounded == heap.caches.rounded
+    )
     return SOUND if is_sound else SHARES
 
 
@@ -293,7 +297,7 @@ def _check_slabs(heap: Heap) -> int:
                 return SLABS
             unlisted += slab.label != 0 and not (slab.stamp & tables.INHERITED)
     for shape in range(tables.SLAB_LISTS):
-        row = heap.slabs[shape]
+        row = heap.slabs.lists[shape]
         while row != 0:
             if unlisted == 0 or row >= heap.row_count:
                 return SLABS

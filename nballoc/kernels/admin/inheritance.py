@@ -22,9 +22,9 @@ def inherit_blocks(heap: Heap) -> int:
             block.stamp |= INHERITED
             count += 1
     for shape in range(SLAB_LISTS):
-        heap.slabs[shape] = 0
-    heap.inherited = heap.busiest = heap.allocated
-    heap.vacant = heap.slab_bytes = heap.peak = heap.failures = heap.is_metered = 0
+        heap.slabs.lists[shape] = 0
+    heap.inherited = heap.retention.most_allocated = heap.allocated
+    heap.slabs.vacant = heap.slabs.size = heap.peak = heap.failures = heap.is_metered = 0
     resume(heap)
     return count
 

@@ -29,8 +29,8 @@ def _orphan_stack(heap: Heap, thread: Thread) -> None:
     if bottom != 0:
         while block_at(heap, bottom).left != 0:
             bottom = block_at(heap, bottom).left
-        block_at(heap, bottom).left = heap.orphans
-        heap.orphans = thread.chunk
+        block_at(heap, bottom).left = heap.threads.orphans
+        heap.threads.orphans = thread.chunk
     free(thread.marks)
     thread.chunk = thread.top = thread.end = 0
     thread.marks = thread.mark_count = thread.mark_room = 0
@@ -48,11 +48,11 @@ def detach(heap: Heap, thread: Thread) -> None:
         end_segment(thread)
     thread.gate = thread.lock_gate = thread.recording_gate = SHUT
     thread.attached = 0
-    heap.thread_count -= 1
-    if heap.threads == address_of(thread):
-        heap.threads = thread.next
+    heap.threads.count -= 1
+    if heap.threads.first == address_of(thread):
+        heap.threads.first = thread.next
     else:
-        before = thread_at(heap.threads)
+        before = thread_at(heap.threads.first)
         while before.next != address_of(thread):
             before = thread_at(before.next)
         before.next = thread.next
@@ -114,7 +114,7 @@ def after_fork_in_child() -> None:
     address = process().heaps
     while address != 0:
         heap = heap_at(address)
-        heap.sweeping = heap.grace = 0
+        heap.sweeping = heap.retention.extra = 0
         for slot in range(1, tables.THREAD_SLOTS + 1):
             record = address + tables.GUEST_OFFSET + slot * tables.SLOT_BYTES
             while record != 0:
@@ -147,13 +147,14 @@ def close(heap: Heap, serial: int) -> None:
     if serial == heap.serial:
         freeze_stacks(heap)
         heap.serial = tables.CLOSED
-        heap.gates_open = heap.cache_limit = heap.adaptive = heap.grace = 0
-        while heap.threads != 0:
-            detach(heap, thread_at(heap.threads))
+        heap.threads.gates_open = heap.caches.limit = 0
+        heap.retention.adaptive = heap.retention.extra = 0
+        while heap.threads.first != 0:
+            detach(heap, thread_at(heap.threads.first))
         flush_cache(heap, guest(heap), 0)
         free_pieces(heap, tables.WHOLE)
         discard_gaps(heap)
-        heap.allowance = 0
+        heap.retention.allowance = 0
     resume(heap)
 
 

@@ -61,7 +61,7 @@ def expose(heap: Heap, serial: int) -> int:
         return 0
     stop(heap)
     if heap.whole == 0 and serial == heap.serial:
-        heap.whole, heap.fresh_is_zero = spare, 0
+        heap.whole, heap.pages.fresh_is_zero = spare, 0
         start_meminfo(heap, row_of(spare), spare, 0)
         set_state(block_at(heap, row_of(spare)), WHOLE)
     handle = heap.whole if serial == heap.serial else -1
@@ -78,8 +78,8 @@ def reset_workers(heap: Heap, serial: int) -> int:
     outcome = -1
     if serial == heap.serial:
         freeze_stacks(heap)
-        free_chunks(heap, heap.orphans, 0)
-        heap.orphans, outcome, address = 0, 1, heap.threads
+        free_chunks(heap, heap.threads.orphans, 0)
+        heap.threads.orphans, outcome, address = 0, 1, heap.threads.first
         while address != 0:
             if thread_at(address).is_worker:
                 empty_stack(heap, thread_at(address))
@@ -94,8 +94,8 @@ def set_recording(heap: Heap, address: int, limit: int) -> None:
     stop(heap)
     freeze_stacks(heap)
     catch_up(heap, True)
-    heap.recording, heap.recording_limit = address, limit
-    heap.recording_used = heap.recording_room = 0
+    heap.recording, heap.recorder.limit = address, limit
+    heap.recorder.used = heap.recorder.room = 0
     resume(heap)
 
 
@@ -104,6 +104,6 @@ def cut_recording(heap: Heap) -> int:
     """The offset in a recording that has all earlier entries below it, and all later ones above."""
     stop(heap)
     catch_up(heap, True)
-    offset = heap.recording_used
+    offset = heap.recorder.used
     resume(heap)
     return offset

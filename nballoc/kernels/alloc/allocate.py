@@ -13,18 +13,16 @@ from nballoc.kernels.failures import BAD_SIZE, IS_CLOSED, NO_BYTES, fail
 from nballoc.kernels.heap.debugging import write_padding
 from nballoc.kernels.heap.directory import STRETCH
 from nballoc.kernels.heap.growth import fits_cap
-from nballoc.kernels.heap.large import ALWAYS_MAPPED, LARGE, ask_for_huge_pages
-from nballoc.kernels.heap.pages import touch
-from nballoc.kernels.heap.retention import discard_gaps, is_looping, make_way, withhold_grace
+from nballoc.kernels.heap.preparation import prepare_pages
+from nballoc.kernels.heap.retention import discard_gaps
 from nballoc.kernels.heap.rows import new_row
 from nballoc.kernels.heap.shortage import fail_request
 from nballoc.kernels.heap.sizes import class_of
-from nballoc.kernels.heap.zeroing import dirty_prefix
 from nballoc.kernels.recording import record_block, record_block_rarely
-from nballoc.kernels.tables import Block, Heap, Row, Thread, aligned, block_at, meminfo_at, row_of
+from nballoc.kernels.tables import Block, Heap, Row, Thread, aligned, block_at, row_of
 from nballoc.kernels.threads import enter, leave, lock, this_thread, unlock
 
-ZEROED = 1 << 16  # say in the block's meminfo how many leading bytes need zeroing
+ZEROED = 1 << 16  # the block's `dirty_bytes` must say how much needs zeroing
 TENTATIVE = 1 << 17  # the caller will try again, so a failure does not count
 BY_ADDRESS = 1 << 18  # an array that the directory will list; it may be packed
 COUNTED = 1 << 19  # an array with a meminfo; it may be packed
@@ -81,35 +79,42 @@ def _from_heap(heap: Heap, thread: Thread, nbytes: int, use: int) -> int:
 
 @kernel
 def _find_block(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
-    """With the lock held: a block from the cache or from the heap, or 0."""
+    """With the lock held: a block from the cache, or a new one with its pages ready, or 0."""
     if nbytes == 0:
         return _empty_block(heap)
     if nbytes > heap.largest_request:
         return 0
-    size_class, size = index(0), thread_cache.staggered(heap, nbytes)
-    if nbytes <= heap.largest_cached:
-        row = row_of(thread.heads[class_of(nbytes)])
+    row = _cached_block(heap, thread, nbytes, use)
+    if row == 0:
+        row = _new_block(heap, thread, nbytes, use)
         if row != 0:
-            thread_cache.pop(thread, class_of(nbytes), block_at(heap, row))
-            if use & ZEROED:
-                meminfo_at(heap, row).dtor_info = nbytes
-            return row
-        if thread_cache.may_round(heap, nbytes, (use & BY_ADDRESS) != 0 and nbytes < STRETCH):
-            size_class, size = class_of(nbytes), thread_cache.cached_size(heap, nbytes)
+            prepare_pages(heap, block_at(heap, row), use & ZEROED, use & SMALL_PAGES)
+    return row
+
+
+@kernel
+def _cached_block(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
+    row = row_of(thread.heads[class_of(nbytes)]) if nbytes <= heap.largest_cached else index(0)
+    if row != 0:
+        block = block_at(heap, row)
+        thread_cache.pop(thread, class_of(nbytes), block)
+        if use & ZEROED:
+            block.dirty_bytes = nbytes
+    return row
+
+
+@kernel
+def _new_block(heap: Heap, thread: Thread, nbytes: int, use: int) -> Row:
+    """It is rounded up to a size class where that is affordable, so that a cache can take it."""
+    if thread_cache.may_round(heap, nbytes, (use & BY_ADDRESS) != 0 and nbytes < STRETCH):
+        size_class, size = class_of(nbytes), thread_cache.cached_size(heap, nbytes)
+    else:
+        size_class, size = index(0), thread_cache.staggered(heap, nbytes)
     row = carve(heap, thread, size)
     if unlikely(row == 0) and heap.sections:
         size_class, row = index(0), _carve_at_last(heap, thread, aligned(heap, nbytes))
     if row != 0:
-        block, dirty = block_at(heap, row), heap.dirty
-        thread_cache.give_class(heap, block, size_class)
-        if unlikely(heap.grace != 0) and size >= STRETCH:
-            withhold_grace(heap, block)
-        if use & ZEROED:
-            meminfo_at(heap, row).dtor_info = dirty_prefix(heap, block)
-        touch(heap, block)
-        is_clean = heap.dirty != dirty or ((use & ZEROED) != 0 and size >= ALWAYS_MAPPED)
-        if unlikely(is_clean) and heap.sections:
-            _prepare_clean_pages(heap, block, use)
+        thread_cache.give_class(heap, block_at(heap, row), size_class)
     return row
 
 
@@ -124,14 +129,6 @@ def _carve_at_last(heap: Heap, thread: Thread, size: int) -> Row:
         discard_gaps(heap)
         row = carve_rarely(heap, thread, size)
     return row
-
-
-@routine
-def _prepare_clean_pages(heap: Heap, block: Block, use: int) -> None:
-    is_large = block.size >= LARGE and tables.class_in(block.stamp) == 0
-    if is_large and (not (use & SMALL_PAGES) or is_looping(heap)):
-        ask_for_huge_pages(heap, block)
-    make_way(heap)
 
 
 @kernel

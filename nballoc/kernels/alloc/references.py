@@ -15,7 +15,7 @@ from nballoc.kernels.threads import this_thread
 # Up to here it is cheaper to zero a block than to ask whether its pages are fresh.
 _ALWAYS_FILL = 32 << 10
 
-TRACED, METERED = 1, 2  # in the `dtor_info` of an array: who must hear of its end
+TRACED, METERED = 1, 2  # the watchers of an array, which must hear of its end
 
 
 @kernel
@@ -33,7 +33,7 @@ def _start_packed_meminfo(heap: Heap, handle: int, nbytes: int) -> MemInfo:
     address = heap.base + start_of(heap, handle)
     meminfo = meminfo_from(address)
     meminfo.refcount, meminfo.size, meminfo.handle = 1, nbytes, handle
-    meminfo.dtor = meminfo.dtor_info = 0
+    meminfo.dtor = meminfo.watchers = 0
     meminfo.data, meminfo.allocator = address + HEADER, address_of(heap) + tables.NRT_OFFSET
     return meminfo
 
@@ -45,25 +45,25 @@ def _start_any_meminfo(heap: Heap, handle: int, nbytes: int) -> int:
     else:
         meminfo = start_meminfo(heap, row_of(handle), handle, nbytes)
     if heap.is_metered:
-        meminfo.dtor_info = METERED
+        meminfo.watchers = METERED
         meter(heap, bytes_of(heap, handle))
     return address_of(meminfo)
 
 
 @routine
 def _tell_watchers(heap: Heap, meminfo: MemInfo) -> None:
-    if meminfo.dtor_info & TRACED:
+    if meminfo.watchers & TRACED:
         untrace(meminfo.data)
-    if (meminfo.dtor_info & METERED) and heap.is_metered:
+    if (meminfo.watchers & METERED) and heap.is_metered:
         meter(heap, -bytes_of(heap, meminfo.handle))
-    meminfo.dtor_info = 0
+    meminfo.watchers = 0
 
 
 @routine
 def on_last_reference(meminfo: MemInfo, heap: Heap) -> None:
     """Numba calls this, on any thread, with or without the GIL."""
     meminfo.dtor = 0  # a profile may have set one
-    if unlikely(meminfo.dtor_info != 0):
+    if unlikely(meminfo.watchers != 0):
         _tell_watchers(heap, meminfo)
     deallocate(heap, meminfo.handle)
 
@@ -83,9 +83,7 @@ def allocate_zeroed(heap: Heap, serial: int, nbytes: int, use: int) -> int:
         if small:
             fill_bytes(address, 0, nbytes)
         else:
-            meminfo = meminfo_at(heap, row_of(handle))
-            zero_bytes(heap, address, min(nbytes, meminfo.dtor_info))
-            meminfo.dtor_info = 0
+            zero_bytes(heap, address, min(nbytes, block_at(heap, row_of(handle)).dirty_bytes))
     return handle
 
 

@@ -6,7 +6,7 @@ from nballoc.kernels.alloc.thread_cache import drop_class
 from nballoc.kernels.heap.growth import extend, shorten
 from nballoc.kernels.heap.large import LARGE, ask_for_huge_pages, end_advice
 from nballoc.kernels.heap.pages import touch
-from nballoc.kernels.heap.retention import limit_free_pages, make_way
+from nballoc.kernels.heap.retention import limit_free_pages, purge_before_growing
 from nballoc.kernels.heap.sizes import class_of
 from nballoc.kernels.recording import record_block_rarely
 from nballoc.kernels.tables import INHERITED, Heap, Row, aligned, block_at, class_in
@@ -31,7 +31,7 @@ def resize(heap: Heap, serial: int, row: Row, nbytes: int) -> int:
                 touch(heap, block)
                 if size >= LARGE and heap.sections:
                     ask_for_huge_pages(heap, block)
-                make_way(heap)
+                purge_before_growing(heap)
                 limit_free_pages(heap)
         if done:
             if heap.recording:

@@ -78,11 +78,11 @@ def handle_at(heap: Heap, row: Row, offset: int) -> int:
 
 @kernel
 def should_pack(heap: Heap, nbytes: int) -> bool:
-    if likely(heap.small_blocks < _MANY) or not 0 < nbytes <= LARGEST_SMALL:
+    if likely(heap.caches.small_blocks < _MANY) or not 0 < nbytes <= LARGEST_SMALL:
         return False
-    heap.packable_requests += 1
-    most_blocks = 2 * _MANY + heap.slab_bytes // LARGEST_SMALL
-    is_spared = heap.packable_requests % _SPARED == 0 and heap.small_blocks < most_blocks
+    heap.slabs.requests += 1
+    most_blocks = 2 * _MANY + heap.slabs.size // LARGEST_SMALL
+    is_spared = heap.slabs.requests % _SPARED == 0 and heap.caches.small_blocks < most_blocks
     return not is_spared and (heap.recording | heap.debug) == 0 and heap.mask < HEADER
 
 
@@ -94,9 +94,9 @@ def _list_of(shape: int) -> Row:
 @kernel
 def _enlist(heap: Heap, row: Row) -> None:
     slab = block_at(heap, row)
-    slab.left, slab.right = 0, heap.slabs[_list_of(slab.bin)]
+    slab.left, slab.right = 0, heap.slabs.lists[_list_of(slab.bin)]
     block_at(heap, slab.right).left = row
-    heap.slabs[_list_of(slab.bin)] = row
+    heap.slabs.lists[_list_of(slab.bin)] = row
 
 
 @kernel
@@ -105,7 +105,7 @@ def _delist(heap: Heap, slab: Block) -> None:
     if slab.left != 0:
         block_at(heap, slab.left).right = slab.right
     else:
-        heap.slabs[_list_of(slab.bin)] = slab.right
+        heap.slabs.lists[_list_of(slab.bin)] = slab.right
 
 
 @kernel
@@ -116,8 +116,8 @@ def _new_slab(heap: Heap, thread: Thread, shape: int) -> Row:
         tables.set_class(slab, 0)
         tables.set_state(slab, tables.SLAB)
         slab.bin, slab.label, slab.nbytes = shape, _ALL_VACANT, 0
-        heap.slab_bytes += slab.size
-        heap.vacant += slab.size
+        heap.slabs.size += slab.size
+        heap.slabs.vacant += slab.size
         touch(heap, slab)
         _enlist(heap, row)
     return row
@@ -129,16 +129,16 @@ def pack(heap: Heap, thread: Thread, nbytes: int, with_header: int) -> int:
     shape = aligned(heap, nbytes)
     if with_header:
         shape = ((nbytes + 2 * HEADER - 1) & -HEADER) | 1
-    elif heap.slab_bytes > _ALIGNED_BYTES:
-        shape = (nbytes + heap.least_alignment - 1) & -heap.least_alignment
-    row = heap.slabs[_list_of(shape)] or _new_slab(heap, thread, shape)
+    elif heap.slabs.size > _ALIGNED_BYTES:
+        shape = (nbytes + heap.slabs.least_alignment - 1) & -heap.slabs.least_alignment
+    row = heap.slabs.lists[_list_of(shape)] or _new_slab(heap, thread, shape)
     slab = block_at(heap, row)
     if row == 0 or not fits_cap(heap, stride_of(slab)):
         return 0
     slot = lowest_bit(slab.label)
     slab.label &= wrapping_sub(slab.label, 1)
     slab.nbytes += stride_of(slab) - header_of(slab)
-    heap.vacant -= stride_of(slab)
+    heap.slabs.vacant -= stride_of(slab)
     if slab.label == 0:
         _delist(heap, slab)
     return _PACKED | (slot << tables.CLASS_SHIFT) | row
@@ -152,7 +152,7 @@ def unpack(heap: Heap, handle: int) -> None:
     slab.label |= 1 << class_in(handle)
     slab.nbytes -= stride_of(slab) - header_of(slab)
     if not is_inherited:
-        heap.vacant += stride_of(slab)
+        heap.slabs.vacant += stride_of(slab)
         if was_full:
             _enlist(heap, row_of(handle))
     if slab.label == _ALL_VACANT:
@@ -160,6 +160,6 @@ def unpack(heap: Heap, handle: int) -> None:
             heap.inherited -= slab.size
         else:
             _delist(heap, slab)
-            heap.vacant -= slab.size
-            heap.slab_bytes -= slab.size
+            heap.slabs.vacant -= slab.size
+            heap.slabs.size -= slab.size
         coalesce_rarely(heap, row_of(handle))

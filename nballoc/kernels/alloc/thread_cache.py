@@ -25,7 +25,7 @@ def staggered(heap: Heap, size: int) -> int:
     """A large array is often a whole number of pages. Arrays that all start at one place in a page
     compete for the same lines of the processor's cache, so each block is made a few lines longer.
     """
-    return aligned(heap, size) + (heap.stagger if size >= _LEAST_STAGGERED else 0)
+    return aligned(heap, size) + (heap.caches.stagger if size >= _LEAST_STAGGERED else 0)
 
 
 @kernel
@@ -41,8 +41,10 @@ def may_round(heap: Heap, nbytes: int, is_frugal: bool) -> bool:
     An eighth of the limit may be, so a cap loses a sixty-fourth at most. A frugal request has
     other costs, and rounds only while the waste is small.
     """
+    if nbytes > heap.largest_cached:
+        return False
     budget = min(heap.limit >> 3, _FRUGAL_BYTES) if is_frugal else heap.limit >> 3
-    return nbytes <= _LARGEST_EXACT or heap.rounded + nbytes <= budget
+    return nbytes <= _LARGEST_EXACT or heap.caches.rounded + nbytes <= budget
 
 
 @kernel
@@ -50,22 +52,22 @@ def give_class(heap: Heap, block: Block, size_class: Row) -> None:
     """For a new block. The class 0 means that no cache takes it."""
     tables.set_class(block, size_class)
     if size_class != 0:
-        heap.rounded += block.size
-        heap.small_blocks += block.size <= tables.LARGEST_SMALL
+        heap.caches.rounded += block.size
+        heap.caches.small_blocks += block.size <= tables.LARGEST_SMALL
 
 
 @kernel
 def drop_class(heap: Heap, block: Block) -> None:
     if class_in(block.stamp) != 0:
         tables.set_class(block, 0)
-        heap.rounded -= block.size
-        heap.small_blocks -= block.size <= tables.LARGEST_SMALL
+        heap.caches.rounded -= block.size
+        heap.caches.small_blocks -= block.size <= tables.LARGEST_SMALL
 
 
 @kernel
 def pop(thread: Thread, size_class: Row, block: Block) -> None:
     """Take `block`, the one that was cached last, off its stack."""
-    following, size = block.nbytes, block.size
+    following, size = block.next_cached, block.size
     thread.heads[size_class] = following
     thread.held -= size
 
@@ -80,7 +82,7 @@ def fits(heap: Heap, thread: Thread, block: Block, name: int) -> bool:
 def push(thread: Thread, block: Block, handle: int) -> None:
     size_class, held = class_in(handle), thread.held + block.size
     block.stamp = (handle & ~tables.ROW_MASK) | tables.CACHED
-    block.nbytes = thread.heads[size_class]
+    block.next_cached = thread.heads[size_class]
     thread.heads[size_class] = tables.next_handle(handle)
     thread.held = held
 
@@ -106,7 +108,7 @@ def flush_cache(heap: Heap, thread: Thread, keep: int) -> None:
 def flush_all_caches(heap: Heap) -> None:
     """With the threads halted, return every cached block to the heap."""
     flush_cache(heap, guest(heap), 0)
-    address = heap.threads
+    address = heap.threads.first
     while address != 0:
         flush_cache(heap, thread_at(address), 0)
         address = thread_at(address).next

@@ -24,10 +24,10 @@ def meter(heap: Heap, nbytes: int) -> None:
     """Count an array's bytes, or minus those of one that is gone."""
     thread = this_thread(heap)
     thread.unreported += nbytes
-    if heap.metered + thread.unreported > heap.metered_peak:
-        heap.metered_peak = heap.metered + thread.unreported
+    if heap.meter.nbytes + thread.unreported > heap.meter.peak:
+        heap.meter.peak = heap.meter.nbytes + thread.unreported
     if abs(thread.unreported) > _STEP:
-        atomic_add(heap, "metered", thread.unreported)
+        atomic_add(heap.meter, "nbytes", thread.unreported)
         thread.unreported = 0
 
 

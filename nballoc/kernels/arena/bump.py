@@ -50,7 +50,7 @@ def _move_top(thread: Thread, serial: int, top: int) -> bool:
 
 @kernel
 def _renew_lease(heap: Heap, thread: Thread) -> None:
-    if not heap.gates_open or thread.owner == 0 or thread.chunk == 0:
+    if not heap.threads.gates_open or thread.owner == 0 or thread.chunk == 0:
         return
     thread.live_top, thread.live_end, thread.is_leased = thread.top, thread.end, 1
     lease = _lease_for(heap.serial)
@@ -140,7 +140,7 @@ def _push_mark(heap: Heap, thread: Thread) -> int:
         if marks == 0:
             return fail(SYSTEM, room * MARK_BYTES, 0)
         if count == 0:
-            salt = wrapping_mul(heap.row_salt ^ thread.owner, SCRAMBLE)
+            salt = wrapping_mul(heap.rows.salt ^ thread.owner, SCRAMBLE)
             thread.last_mark = wrapping_add(thread.last_mark, salt)
         thread.marks, thread.mark_room = marks, room
     thread.last_mark = wrapping_add(thread.last_mark, _STEP) & _COUNTER_MASK

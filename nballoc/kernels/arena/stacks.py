@@ -51,7 +51,7 @@ def freeze_stacks(heap: Heap) -> None:
 
 @routine_for("is_arena")
 def _end_leases(heap: Heap) -> None:
-    others, address = False, heap.threads
+    others, address = False, heap.threads.first
     while address != 0:
         thread = thread_at(address)
         others |= thread.lease != 0 and thread.owner != thread_identity()
@@ -60,7 +60,7 @@ def _end_leases(heap: Heap) -> None:
         address = thread.next
     if others:
         system.barrier()
-    address = heap.threads
+    address = heap.threads.first
     while address != 0:
         end_lease(thread_at(address))
         settle_chunk(heap, thread_at(address))
@@ -131,7 +131,7 @@ def shrink_stack(heap: Heap, thread: Thread) -> None:
 def shrink_stacks(heap: Heap) -> None:
     """With the threads halted, shrink every stack."""
     freeze_stacks(heap)
-    address = heap.threads
+    address = heap.threads.first
     while address != 0:
         shrink_stack(heap, thread_at(address))
         address = thread_at(address).next

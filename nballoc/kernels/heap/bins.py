@@ -37,12 +37,12 @@ def insert_gap(heap: Heap, row: Row) -> None:
     if heap.best_fit:
         _insert_in_order(heap, row)
     else:
-        first = heap.bins[bin_]
+        first = heap.bins.heads[bin_]
         gap.left, gap.right = 0, first
         block_at(heap, first).left = row
-        heap.bins[bin_] = row
-    heap.occupied[index(bin_ >> 6)] |= 1 << (bin_ & 63)
-    heap.summary |= 1 << (bin_ >> 6)
+        heap.bins.heads[bin_] = row
+    heap.bins.occupied[index(bin_ >> 6)] |= 1 << (bin_ & 63)
+    heap.bins.summary |= 1 << (bin_ >> 6)
 
 
 @kernel
@@ -55,11 +55,11 @@ def remove_gap(heap: Heap, row: Row) -> None:
         before, after = gap.left, gap.right
         block_at(heap, after).left = before
         block_at(heap, before).right = after
-        first = heap.bins[bin_]
-        heap.bins[bin_] = after if before == 0 else first
-    word = heap.occupied[index(bin_ >> 6)] & ~(int(heap.bins[bin_] == 0) << (bin_ & 63))
-    heap.occupied[index(bin_ >> 6)] = word
-    heap.summary &= ~(int(word == 0) << (bin_ >> 6))
+        first = heap.bins.heads[bin_]
+        heap.bins.heads[bin_] = after if before == 0 else first
+    word = heap.bins.occupied[index(bin_ >> 6)] & ~(int(heap.bins.heads[bin_] == 0) << (bin_ & 63))
+    heap.bins.occupied[index(bin_ >> 6)] = word
+    heap.bins.summary &= ~(int(word == 0) << (bin_ >> 6))
 
 
 @kernel
@@ -77,19 +77,19 @@ def resize_gap(heap: Heap, row: Row, offset: int, size: int) -> None:
 def bin_above(heap: Heap, bin_: Row) -> Row:
     """The first bin after this one that holds a gap, or 0. O(1)."""
     word = index(bin_ >> 6)
-    bits = heap.occupied[word] & (-2 << (bin_ & 63))
+    bits = heap.bins.occupied[word] & (-2 << (bin_ & 63))
     if bits == 0:
-        words = heap.summary & (-2 << word)
+        words = heap.bins.summary & (-2 << word)
         if words == 0:
             return 0
         word = index(lowest_bit(words))
-        bits = heap.occupied[word]
+        bits = heap.bins.occupied[word]
     return index((word << 6) | lowest_bit(bits))
 
 
 @kernel
 def highest_bin(heap: Heap) -> Row:
-    if heap.summary == 0:
+    if heap.bins.summary == 0:
         return 0
-    word = highest_bit(heap.summary)
-    return index((word << 6) | highest_bit(heap.occupied[word]))
+    word = highest_bit(heap.bins.summary)
+    return index((word << 6) | highest_bit(heap.bins.occupied[word]))

@@ -23,7 +23,7 @@ def gap_at_end(heap: Heap) -> int:
 @kernel
 def live_bytes(heap: Heap) -> int:
     """What counts against the limit."""
-    return heap.allocated - heap.inherited - heap.vacant
+    return heap.allocated - heap.inherited - heap.slabs.vacant
 
 
 @kernel
@@ -35,7 +35,7 @@ def fits_cap(heap: Heap, size: int) -> bool:
 def is_backed(heap: Heap, gap: Row, size: int) -> bool:
     """Commit the front of a gap, if it is not yet. Returns whether that succeeded."""
     offset = block_at(heap, gap).offset
-    return offset + size <= heap.clean_from or commit_sections(heap, offset, size) != 0
+    return offset + size <= heap.pages.clean_from or commit_sections(heap, offset, size) != 0
 
 
 @kernel
@@ -84,12 +84,12 @@ def grow_for(heap: Heap, size: int) -> Row:
     A pool grows by just enough for a large block. A gap behind it would attract small blocks, and
     those would keep its place from merging with the next one. Returns the gap, or 0.
     """
-    missing, room = size - gap_at_end(heap), heap.span - heap.size
-    if not heap.may_grow or missing > room:
+    missing, room = size - gap_at_end(heap), heap.growth.span - heap.size
+    if not heap.growth.is_allowed or missing > room:
         return 0
     if missing <= heap.limit - heap.size:
         room = min(room, heap.limit - heap.size)
-    step = 1 if heap.sections and size >= heap.step else heap.step
+    step = 1 if heap.sections and size >= heap.growth.step else heap.growth.step
     if not grow_device(heap, heap.size + min(((missing - 1) // step + 1) * step, room)):
         return 0
     return block_at(heap, 0).prev

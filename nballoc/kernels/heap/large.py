@@ -24,7 +24,7 @@ def _advise(heap: Heap, block: Block, wanted: bool) -> None:
 @routine
 def ask_for_huge_pages(heap: Heap, block: Block) -> None:
     """The advice ends with the block's life. Huge pages that were touched by then remain."""
-    if heap.huge_pages:
+    if heap.pages.may_be_huge:
         _advise(heap, block, True)
 
 
@@ -46,5 +46,5 @@ def _is_sparse(heap: Heap, block: Block) -> bool:
 def retire_large_block(heap: Heap, block: Block) -> None:
     """A sparse block is not retained, or its next users would touch ever more of its pages."""
     end_advice(heap, block)
-    if block.size >= ALWAYS_MAPPED and heap.adaptive and _is_sparse(heap, block):
+    if block.size >= ALWAYS_MAPPED and heap.retention.adaptive and _is_sparse(heap, block):
         discard_pages(heap, pages_up_to(block.offset), (block.offset + block.size) >> PAGE_SHIFT)

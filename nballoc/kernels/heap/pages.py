@@ -45,31 +45,31 @@ def visit_pages(heap: Heap, first: int, end: int, action: int) -> int:
 def mark_dirty(heap: Heap, offset: int, size: int) -> None:
     first, end = offset >> PAGE_SHIFT, pages_up_to(offset + size)
     fresh = (end - first - visit_pages(heap, first, end, SET)) << PAGE_SHIFT
-    heap.dirty += fresh
-    heap.refaulted += max(0, min(fresh, heap.high - offset))
-    if (first << PAGE_SHIFT) <= heap.clean_from:
+    heap.pages.dirty += fresh
+    heap.retention.refaulted += max(0, min(fresh, heap.pages.high - offset))
+    if (first << PAGE_SHIFT) <= heap.pages.clean_from:
         word = end >> 6
         clean = ~page_word(heap, word) & (-1 << (end & 63))
         while clean == 0:  # the map has a word to spare, so this ends
             word += 1
             clean = ~page_word(heap, word)
-        heap.clean_from = ((word << 6) | lowest_bit(clean)) << PAGE_SHIFT
+        heap.pages.clean_from = ((word << 6) | lowest_bit(clean)) << PAGE_SHIFT
 
 
 @kernel
 def touch(heap: Heap, block: Block) -> None:
     """Note that a block's bytes are about to be used."""
     end = block.offset + block.size
-    if end > heap.clean_from:
+    if end > heap.pages.clean_from:
         mark_dirty(heap, block.offset, block.size)
-    heap.high = max(heap.high, end)
-    heap.busiest = max(heap.busiest, heap.allocated)
+    heap.pages.high = max(heap.pages.high, end)
+    heap.retention.most_allocated = max(heap.retention.most_allocated, heap.allocated)
 
 
 @kernel
 def is_dirty(heap: Heap, offset: int) -> bool:
     page = offset >> PAGE_SHIFT
-    return offset < heap.clean_from or ((page_word(heap, page >> 6) >> (page & 63)) & 1) != 0
+    return offset < heap.pages.clean_from or ((page_word(heap, page >> 6) >> (page & 63)) & 1) != 0
 
 
 @routine
@@ -77,13 +77,13 @@ def discard_pages(heap: Heap, first: int, end: int) -> int:
     """Give the free pages in [first, end) back. Returns how many bytes were dirty."""
     start, stop = first << PAGE_SHIFT, end << PAGE_SHIFT
     # After `memory()`, a program can have written to any page.
-    if first >= end or (heap.fresh_is_zero and not visit_pages(heap, first, end, COUNT)):
+    if first >= end or (heap.pages.fresh_is_zero and not visit_pages(heap, first, end, COUNT)):
         return 0
     if not discard_committed(heap, start, stop):
         return 0
     nbytes = visit_pages(heap, first, end, CLEAR) << PAGE_SHIFT
-    heap.dirty -= nbytes
-    heap.clean_from = min(heap.clean_from, start)
+    heap.pages.dirty -= nbytes
+    heap.pages.clean_from = min(heap.pages.clean_from, start)
     drop_leaves(heap, start, stop)
     decommit_sections(heap, start, stop)
     return nbytes

@@ -46,11 +46,11 @@ def _meld_siblings(heap: Heap, row: Row) -> Row:
 @kernel
 def pairing_insert(heap: Heap, row: Row) -> None:
     gap = block_at(heap, row)
-    gap.left, top = 0, heap.bins[gap.bin]
+    gap.left, top = 0, heap.bins.heads[gap.bin]
     if top != 0:
         row = _meld(heap, top, row)
     block_at(heap, row).parent = block_at(heap, row).right = 0
-    heap.bins[gap.bin] = row
+    heap.bins.heads[gap.bin] = row
 
 
 @kernel
@@ -65,7 +65,7 @@ def pairing_remove(heap: Heap, row: Row) -> None:
         block_at(heap, sibling).parent = heir
     block_at(heap, heir).parent = above
     if above == 0:
-        heap.bins[gap.bin] = heir
+        heap.bins.heads[gap.bin] = heir
     else:
         parent = block_at(heap, above)
         is_first = parent.left == row

@@ -18,16 +18,16 @@ _PAGE_ROWS = tables.PAGE // tables.HALF_BYTES  # so many fill whole pages of eve
 @routine
 def grow_tables(heap: Heap) -> int:
     """Commit more rows of the tables. Returns 0 if there is no more to be had."""
-    rows = min(heap.rows_committed + max(heap.rows_committed // 2, _FIRST_ROWS), heap.row_limit)
+    rows = min(heap.rows.committed + max(heap.rows.committed // 2, _FIRST_ROWS), heap.rows.limit)
     is_committed = (
-        rows != heap.rows_committed
+        rows != heap.rows.committed
         and commit_range(heap, tables.EXTENTS, heap.extents, rows * tables.HALF_BYTES)
         and commit_range(heap, tables.LINKS, heap.links, rows * tables.HALF_BYTES)
         and commit_range(heap, tables.MEMINFOS, heap.meminfos, rows * tables.MEMINFO_BYTES)
     )
     if not is_committed:
         return 0
-    heap.rows_committed = rows
+    heap.rows.committed = rows
     return 1
 
 
@@ -40,9 +40,9 @@ def _add_rows(heap: Heap, thread: Thread) -> None:
     """
     first = heap.row_count
     takes_run = heap.crowded and heap.largest_cached and thread.attached and thread.owner
-    end = min((first | (_RUN - 1)) + 1 if takes_run else first + 1, heap.rows_committed)
+    end = min((first | (_RUN - 1)) + 1 if takes_run else first + 1, heap.rows.committed)
     for row in range(first, end):
-        scrambled = wrapping_mul(heap.row_salt ^ row, SCRAMBLE)
+        scrambled = wrapping_mul(heap.rows.salt ^ row, SCRAMBLE)
         extents_at(heap.extents, end)[row].stamp = scrambled & tables.NAME_MASK & ~tables.CLASS_MASK
     thread.next_row, thread.end_of_rows = first, end
     atomic_store(heap, "row_count", end)
@@ -52,7 +52,7 @@ def _add_rows(heap: Heap, thread: Thread) -> None:
 def _unused_row(heap: Heap) -> Row:
     thread = this_thread(heap)
     if thread.next_row == thread.end_of_rows:
-        if heap.row_count == heap.rows_committed and not grow_tables(heap):
+        if heap.row_count == heap.rows.committed and not grow_tables(heap):
             return 0
         _add_rows(heap, thread)
     thread.next_row += 1
@@ -62,10 +62,10 @@ def _unused_row(heap: Heap) -> Row:
 @kernel
 def new_row(heap: Heap) -> Row:
     """A row that describes nothing yet, or 0 if the tables cannot grow. O(1)."""
-    row = index(heap.spare)
+    row = index(heap.rows.spare)
     if unlikely(row == 0):
         return _unused_row(heap)
-    heap.spare = block_at(heap, row).right
+    heap.rows.spare = block_at(heap, row).right
     return row
 
 
@@ -73,8 +73,8 @@ def new_row(heap: Heap) -> Row:
 def drop_row(heap: Heap, row: Row) -> None:
     block = block_at(heap, row)
     set_state(block, tables.SPARE)
-    block.right = heap.spare
-    heap.spare = row
+    block.right = heap.rows.spare
+    heap.rows.spare = row
 
 
 @kernel
@@ -98,7 +98,7 @@ def _discard_rows(heap: Heap, first: int, end: int) -> None:
 def discard_spare_rows(heap: Heap) -> None:
     """Return their pages to the system, for a heap that will never allocate again. O(rows)."""
     stop(heap)
-    heap.spare, first = 0, 1
+    heap.rows.spare, first = 0, 1
     for row in range(1, heap.row_count + 1):
         if row == heap.row_count or tables.state_of(block_at(heap, row)) != tables.SPARE:
             _discard_rows(heap, first, row)

@@ -9,7 +9,8 @@ from nballoc.kernels.tables import Heap, Row, block_at
 
 @kernel
 def _best_in_bin(heap: Heap, bin_: Row, size: int) -> Row:
-    return heap.bins[bin_] if bin_ < EXACT_BINS else smallest_fit(heap, heap.bins[bin_], size)
+    head = heap.bins.heads[bin_]
+    return head if bin_ < EXACT_BINS else smallest_fit(heap, head, size)
 
 
 @routine_for("best_fit")
@@ -28,12 +29,12 @@ def good_fit(heap: Heap, size: int) -> Row:
     than the request, and is searched in full only when no higher bin holds a gap.
     """
     bin_ = bin_of(size, heap.shift)
-    row = heap.bins[bin_]
+    row = heap.bins.heads[bin_]
     if block_at(heap, row).size >= size:
         return row
     higher = bin_above(heap, bin_)
     if higher != 0:
-        return heap.bins[higher]
+        return heap.bins.heads[higher]
     while row != 0 and block_at(heap, row).size < size:
         row = block_at(heap, row).right
     return row
@@ -47,7 +48,7 @@ def find_gap(heap: Heap, size: int) -> Row:
 
 @kernel
 def largest_gap(heap: Heap) -> int:
-    largest, row = 0, heap.bins[highest_bin(heap)]
+    largest, row = 0, heap.bins.heads[highest_bin(heap)]
     while row != 0:  # `right` runs through a whole list, and to the largest gap of a tree
         largest = max(largest, block_at(heap, row).size)
         row = block_at(heap, row).right

@@ -11,7 +11,7 @@ from nballoc.kernels.tables import Heap, aligned, failure_at
 
 @kernel
 def _shortage(heap: Heap, nbytes: int) -> int:
-    has_limit = heap.is_capped or not heap.sections
+    has_limit = heap.growth.is_capped or not heap.sections
     if nbytes > heap.limit:
         return LIMIT if has_limit else SYSTEM
     size = aligned(heap, nbytes)
@@ -19,8 +19,8 @@ def _shortage(heap: Heap, nbytes: int) -> int:
         return LIMIT if has_limit else FRAGMENTATION
     if nbytes > heap.largest_request or size <= largest_gap(heap):
         return SYSTEM
-    if size <= gap_at_end(heap) + heap.span - heap.size:
-        return SYSTEM if heap.may_grow else GROWTH_DISABLED
+    if size <= gap_at_end(heap) + heap.growth.span - heap.size:
+        return SYSTEM if heap.growth.is_allowed else GROWTH_DISABLED
     return FRAGMENTATION
 
 

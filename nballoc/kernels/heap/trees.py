@@ -27,7 +27,7 @@ def replace_child(heap: Heap, old: Row, new: Row) -> None:
     node = block_at(heap, old)
     parent = block_at(heap, node.parent)
     if node.parent == 0:
-        heap.bins[node.bin] = new
+        heap.bins.heads[node.bin] = new
     else:
         on_left = parent.left == old
         parent.left = new if on_left else parent.left
@@ -56,9 +56,9 @@ def rotate_up(heap: Heap, row: Row) -> None:
 def tree_insert(heap: Heap, row: Row) -> None:
     node = block_at(heap, row)
     node.left = node.right = node.parent = 0
-    below = heap.bins[node.bin]
+    below = heap.bins.heads[node.bin]
     if below == 0:
-        heap.bins[node.bin] = row
+        heap.bins.heads[node.bin] = row
         return
     above, on_left = below, False
     while below != 0:

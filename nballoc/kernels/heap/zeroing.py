@@ -18,9 +18,9 @@ def dirty_prefix(heap: Heap, block: Block) -> int:
     A last page that the block shares with its neighbour is zeroed here, so that it does not
     make the whole block count as dirty.
     """
-    if not heap.fresh_is_zero:
+    if not heap.pages.fresh_is_zero:
         return block.size
-    end = min(block.offset + block.size, heap.high)
+    end = min(block.offset + block.size, heap.pages.high)
     shared = max(end & -PAGE, block.offset)
     if shared < end and visit_pages(heap, shared >> PAGE_SHIFT, pages_up_to(end), COUNT):
         fill_bytes(heap.base + shared, 0, end - shared)

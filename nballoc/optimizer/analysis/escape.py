@@ -75,7 +75,7 @@ class Analysis:
         leaks = trail.leaks(self._callee_keeps_address)
         leaks = [each for each in leaks if not (is_returned and each in self.flow.result_stores)]
         resizable = web.returns if site.callee == runtime.ALLOCATE_LIST else []  # by the caller
-        escapes = list(filter(concerns, [*web.escapes, *web.gifts, *resizable]))
+        escapes = list(filter(concerns, [*web.escapes, *web.keeping_calls, *resizable]))
         escape = next(iter(escapes or leaks), None)
         return Allocation(site, web, trail, is_returned, escape, is_address_leak=not escapes)
 
@@ -86,7 +86,7 @@ class Analysis:
         """
         if web.is_foreign or web.escapes or not self.flow.has_numba_convention:
             return False
-        is_let_out = web.gifts or any(a.escape for a in self.allocations if a.web is web)
+        is_let_out = web.keeping_calls or any(a.escape for a in self.allocations if a.web is web)
         return not (web.sites and is_let_out) and self._only_borrows(web)
 
     def _only_borrows(self, web: Web) -> bool:
@@ -99,7 +99,7 @@ class Analysis:
             addresses = (convention.address_beside(self.function, each) for each in web.arguments)
             trail = Trail(self.function, (each for found in addresses for each in found))
             leaks = set(trail.leaks(self._callee_keeps_address))
-            is_kept = not leaks <= {*web.gifts, *self.flow.result_stores}
+            is_kept = not leaks <= {*web.keeping_calls, *self.flow.result_stores}
             self._borrowed[web] = not is_kept and is_balanced(web, self.flow)
         return self._borrowed[web]
 

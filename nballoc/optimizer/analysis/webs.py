@@ -23,8 +23,8 @@ class Web:
     is_foreign: bool = False  # some value is loaded from memory, or the like
     counts: list[Instruction] = field(default_factory=list)
     returns: list[Instruction] = field(default_factory=list)
-    loans: list[Instruction] = field(default_factory=list)  # calls that only count it
-    gifts: list[Instruction] = field(default_factory=list)  # calls that may keep it
+    counting_calls: list[Instruction] = field(default_factory=list)  # they only count it
+    keeping_calls: list[Instruction] = field(default_factory=list)  # they may keep it
     tests: list[Instruction] = field(default_factory=list)
     escapes: list[Instruction] = field(default_factory=list)  # every other use
     data: dict[Instruction, Instruction] = field(default_factory=dict)  # load -> its site
@@ -32,7 +32,7 @@ class Web:
 
     @property
     def is_only_counted(self) -> bool:
-        return not (self.returns or self.gifts or self.tests or self.escapes)
+        return not (self.returns or self.keeping_calls or self.tests or self.escapes)
 
 
 def find_webs(
@@ -97,9 +97,9 @@ def _add_use(
         uses = (
             web.escapes
             if None in answers or not answers
-            else web.loans
+            else web.counting_calls
             if all(answers)
-            else web.gifts
+            else web.keeping_calls
         )
         uses.append(user)
     elif not _add_data_loads(web, function, user):

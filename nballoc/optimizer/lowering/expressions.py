@@ -9,14 +9,13 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils
-from numba.core.base import BaseContext
 from numba.np import arrayobj, npyimpl
 
+from nballoc.compiler import patches
 from nballoc.compiler.language.llvm import POINTER, WORD, call
 from nballoc.optimizer.analysis import calls
 from nballoc.optimizer.ir import native
 from nballoc.optimizer.ir.function import Function, Instruction
-from nballoc.optimizer.lowering.interception import intercepting
 from nballoc.optimizer.markers import TILE, TILE_LENGTH
 
 _DIVISIONS = ("fdiv", "sdiv", "udiv", "srem", "urem")
@@ -27,7 +26,7 @@ Consumer = Callable[[list[Any], Any], None]  # (indices, value)
 class Expression:
     def __init__(self, lowerer: Any, lower_as_numba_does: Callable[[], Any]) -> None:
         self._lowerer, self._context, self._builder = lowerer, lowerer.context, lowerer.builder
-        with intercepting(npyimpl, "numpy_ufunc_kernel", self._builder, self._capture):
+        with patches.UFUNC_LOOP.intercepting(self._builder, self._capture):
             lower_as_numba_does()
         scalar = _scalar_function(lowerer.library._linking_libraries[-1])
         self.may_wait = bool(scalar and calls.is_pure(scalar) and not calls.may_raise(scalar))
@@ -48,8 +47,8 @@ class Expression:
             for kind, value in self._arguments
         ]
         with (
-            intercepting(arrayobj, "_empty_nd_impl", builder, self._without_data),
-            intercepting(BaseContext, "compile_internal", builder, self._broadcast),
+            patches.NEW_ARRAY.intercepting(builder, self._without_data),
+            patches.INTERNAL_CALL.intercepting(builder, self._broadcast),
         ):
             kinds = [kind for kind, _ in self._arguments]
             self.shape = npyimpl._build_array(

@@ -10,10 +10,10 @@ from numba.core import ir, lowering
 from numba.np import arrayobj
 from numba.parfors.parfor_lowering import ParforLower
 
+from nballoc.compiler import patches
 from nballoc.compiler.language.llvm import WORD
 from nballoc.optimizer.lowering import assignments, reductions
 from nballoc.optimizer.lowering.expressions import Expression
-from nballoc.optimizer.lowering.interception import intercepting
 from nballoc.optimizer.lowering.locations import Locating
 from nballoc.optimizer.lowering.patterns import Fusion, Patterns, index_of, is_expression
 from nballoc.optimizer.reasons import Reason
@@ -39,7 +39,7 @@ class _Fusing(ParforLower):
                 self._literals.update((each.target.name, None) for each in lists)
 
     def lower_inst(self, inst: Any) -> None:
-        with intercepting(arrayobj, "extents_may_overlap", self.builder, self._overlap):
+        with patches.OVERLAP_TEST.intercepting(self.builder, self._overlap):
             if not isinstance(inst, ir.SetItem | ir.StaticSetItem):
                 super().lower_inst(inst)
             elif id(inst) in self._deferred:

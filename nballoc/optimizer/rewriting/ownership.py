@@ -58,7 +58,7 @@ class Ownership:
             count.remove()
         for store in web.returns:  # the caller gets a reference of its own
             Builder.before(store).call(VOID, INCREF, store.operands[0])
-        for call in web.loans if web.sites else ():
+        for call in web.counting_calls if web.sites else ():
             for position in (at for at, value in enumerate(call.values) if value in web.values):
                 call.set_argument(position, NULL)
         # The caller's reference may be one that this function drops, in a list or a field.

@@ -1,9 +1,6 @@
 """Compile the twin of a function, and make sure that it is the program that it stands in for.
 
-A twin is compiled from source, and Numba freezes globals as it compiles, so the same source can
-give other code later. So the twin's source is compiled once more, without marks, and the twin is
-used only if that gives the original's listing. If there is no twin, the original runs, and its
-arrays are counted at the line that calls it. `docs/architecture.md` has the whole argument.
+If there is no twin, the original runs, and its arrays are counted at the line that calls it.
 """
 
 import warnings
@@ -14,8 +11,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numba
-from numba.core.compiler_lock import global_compiler_lock
 
+from nballoc.compiler.extending.locks import compiler_lock
 from nballoc.optimizer.markers import SOURCE_SUFFIX
 from nballoc.optimizer.pipeline import Request, is_internal
 from nballoc.profiling.twins.listings import Listing, listing_of
@@ -57,7 +54,7 @@ def known_twin(result: Any) -> Any:
 
 
 def twin_of(dispatcher: Any, result: Any, number_for: Numbering) -> Any:
-    with global_compiler_lock, warnings.catch_warnings(action="ignore"):
+    with compiler_lock, warnings.catch_warnings(action="ignore"):
         if result.library not in _twins:
             _twins[result.library] = None  # for a recursion
             if not result.objectmode and makes_arrays(result.library):

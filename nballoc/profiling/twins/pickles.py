@@ -12,10 +12,10 @@ from functools import cache, partial
 from typing import Any
 
 import numba
-from numba.core import serialize
 from numba.core.types import ObjModeDispatcher
 from numba.np import npyimpl
 
+from nballoc.compiler import patches
 from nballoc.profiling.twins.listings import Listing
 from nballoc.profiling.twins.sources import inherited_options
 
@@ -53,14 +53,8 @@ def with_pickles_of(result: Any, listing: Listing, lowerer: type) -> type:
     return Sharing
 
 
-@contextmanager
-def _pickling(known: Callable[[Any], bytes | None]) -> Iterator[None]:
-    dumps = serialize.dumps
-    serialize.dumps = lambda value: known(value) or dumps(value)
-    try:
-        yield
-    finally:
-        serialize.dumps = dumps
+def _pickling(known: Callable[[Any], bytes | None]) -> AbstractContextManager[None]:
+    return patches.PICKLE_FOR_NUMBA.during(lambda dumps, value: known(value) or dumps(value))
 
 
 def _head(value: Any) -> Any:

@@ -6,17 +6,16 @@ statistics and its cache stay as they are. A twin is compiled when it is first c
 
 import functools
 import gc
-import operator
 import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from numba.core import dispatcher as dispatchers
 from numba.core.registry import CPUDispatcher
 
+from nballoc.compiler import patches
 from nballoc.compiler.building.wrappers import builtin_calling
-from nballoc.optimizer.pipeline import is_internal, join_numba, wrap
+from nballoc.optimizer.pipeline import is_internal, join_numba
 from nballoc.profiling.twins import compiling
 
 _known: "weakref.WeakSet[Any]" = weakref.WeakSet()
@@ -44,8 +43,8 @@ def end() -> None:
 def _follow_dispatchers() -> bool:
     if not join_numba():
         return False
-    wrap(dispatchers._DispatcherBase, "add_overload", _add_overload)
-    wrap(dispatchers._DispatcherBase, "_compile_for_args", _compile_for_call)
+    patches.ADD_OVERLOAD.wrap(_add_overload)
+    patches.COMPILE_FOR_CALL.wrap(_compile_for_call)
     for each in gc.get_objects():
         if issubclass(type(each), CPUDispatcher):
             _enlist(each)
@@ -95,10 +94,4 @@ def _entry_point(dispatcher: Any, result: Any) -> Any:
 
 
 def _fill_table(dispatcher: Any) -> None:
-    steps = [dispatcher._clear]
-    for kinds, result in list(dispatcher.overloads.items()):
-        codes = [kind._code for kind in kinds]
-        steps.append(
-            partial(dispatcher._insert, codes, _entry_point(dispatcher, result), result.objectmode)
-        )
-    list(map(operator.call, steps))  # no Python code runs in this, so no thread sees half a table
+    patches.set_entry_points(dispatcher, partial(_entry_point, dispatcher))
