@@ -11,6 +11,7 @@ import numba
 import numpy as np
 import pytest
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUTarget
 
 import nballoc
 from nballoc._locks import Mutex
@@ -59,7 +60,8 @@ def test_a_child_repeats_the_first_calls(function, seconds):
 def fork_past_a_stalled_thread():
     forks._SECONDS_OF_PATIENCE = 0.05
     mutex, has_locks, has_forked = Mutex(), threading.Event(), threading.Event()
-    locks = [global_compiler_lock]
+    # A thread holds the second while it waits for the first, as it makes its first dispatcher.
+    locks = [global_compiler_lock, vars(CPUTarget)["_toplevel_target_context"]._lock]
     if sys.version_info < (3, 12):
         locks.append(nballoc.BufferAllocation.maybe_live_out.lock)
 

@@ -64,16 +64,18 @@ def free_short_locks() -> None:
         _import_locks.pop(name, None)
         if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
             del sys.modules[name]  # as after an import that has failed
-    if sys.version_info < (3, 12):  # each has one lock for all instances
-        for each in _cached_properties():
-            each.lock = threading.RLock()
+    for each in _cached_properties():
+        vars(each).update({name: threading.RLock() for name in {"lock", "_lock"} & {*vars(each)}})
 
 
 def _cached_properties() -> Iterator[Any]:
-    modules = [module for name, module in sys.modules.copy().items() if name.startswith("nballoc.")]
-    values = [value for module in modules if module for value in vars(module).values()]
-    for owner in {value for value in values if issubclass(type(value), type)}:
-        yield from (v for v in vars(owner).values() if type(v) is functools.cached_property)
+    """Those that have one lock for all instances: Numba's contexts, and before Python 3.12 any."""
+    owners = {type(cpu_target)}
+    for name, module in sys.modules.copy().items() if sys.version_info < (3, 12) else ():
+        if module and name.startswith("nballoc."):
+            owners.update(value for value in vars(module).values() if issubclass(type(value), type))
+    values = (value for owner in owners for value in vars(owner).values())
+    return (each for each in values if issubclass(type(each), functools.cached_property))
 
 
 _passes = _PassCounter()
