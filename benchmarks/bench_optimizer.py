@@ -28,6 +28,29 @@ class EverydayKernels:
         self.call()
 
 
+class UntunedPrograms:
+    """The first program of each kind. `python -m benchmarks.compare untuned` runs them all."""
+
+    params = (
+        [
+            "small_arrays.dithering",
+            "small_matrices.robot_arm",
+            "whole_arrays.track_length",
+            "like_python.divisor_sums",
+        ],
+        ["numba", "nballoc"],
+    )
+    param_names = ("program", "compiler")
+
+    def setup(self, program, compiler):
+        kind, name = program.split(".")
+        self.call = compare_optimizer.kernel(f"untuned.{kind}", name, compiler)
+        self.call()
+
+    def time_call(self, program, compiler):
+        self.call()
+
+
 class Compiling:
     params = ["numba", "nballoc"]  # noqa: RUF012
     param_names = ("compiler",)

@@ -9,9 +9,11 @@ from contextlib import ExitStack
 from functools import partial
 
 import numba
+import numpy as np
 
 from . import growing_programs, library_jobs, with_pythran
 from .harness import at_most, peak_mib, print_table, warm_time, worker
+from .untuned import KINDS
 
 _current = {}
 
@@ -48,7 +50,11 @@ def _time():
     return warm_time(_current["call"], 0.1)
 
 
-def _measure(contenders, make_call, *arguments):
+def _result():
+    return _current["call"]()
+
+
+def _measure(contenders, make_call, *arguments, compare_results):
     """For each contender: the seconds of a call, those of compiling, and the peak in MiB."""
     with ExitStack() as stack:
         workers = {each: stack.enter_context(worker(each)) for each in contenders}
@@ -57,15 +63,18 @@ def _measure(contenders, make_call, *arguments):
         for _ in range(7):
             for each, call in workers.items():
                 best[each] = min(best[each], call(_time))
-        return {
-            each: (best[each], first[each] - best[each], workers[each](peak_mib)) for each in best
-        }
+        peaks = {each: call(peak_mib) for each, call in workers.items()}
+        if compare_results:  # after the peaks, because sending a result copies it
+            ours, theirs = workers["nballoc"](_result), workers["numba"](_result)
+            np.testing.assert_equal(ours, theirs, err_msg=str(arguments))
+        return {each: (best[each], first[each] - best[each], peaks[each]) for each in best}
 
 
-def _report(title, names, peers, make_call, *arguments):
+def _report(title, names, peers, make_call, *arguments, compare_results=False):
     rows, ratios = [], []
+    contenders = ["numba", "nballoc", *peers]
     for name in names:
-        results = _measure(["numba", "nballoc", *peers], make_call, *arguments, name)
+        results = _measure(contenders, make_call, *arguments, name, compare_results=compare_results)
         (seconds, compiling, peak), ours = results["numba"], results["nballoc"]
         ratios.append(
             [*(seconds / results[each][0] for each in ("nballoc", *peers)), ours[1] / compiling]
@@ -74,14 +83,16 @@ def _report(title, names, peers, make_call, *arguments):
         rows.append(
             [name.replace("_", " "), f"{seconds * 1e3:.1f}", *figures, f"{peak:.0f}, {ours[2]:.0f}"]
         )
-    means = (f"{statistics.geometric_mean(each):.2f}x" for each in zip(*ratios, strict=True))
+    columns = list(zip(*ratios, strict=True))
+    rows.append(["range", "", *(f"{min(each):.2f}x to {max(each):.2f}x" for each in columns), ""])
+    means = (f"{statistics.geometric_mean(each):.2f}x" for each in columns)
     header = ["work", "Numba, ms", "nballoc", *peers, "time to compile", "peak MiB: Numba, nballoc"]
     print_table(title, header, [*rows, ["geometric mean", "", *means, ""]])
 
 
-def _kernels(title, module, *peers):
+def _kernels(title, module, *peers, compare_results=False):
     names = importlib.import_module(f"{__package__}.{module}").arguments()
-    _report(title, list(names), peers, kernel, module)
+    _report(title, list(names), peers, kernel, module, compare_results=compare_results)
 
 
 def _installed(*packages):
@@ -91,13 +102,18 @@ def _installed(*packages):
     return True
 
 
+def untuned():
+    for kind, title in KINDS.items():
+        _kernels(f"{title}: speed over numba.njit", f"untuned.{kind}", compare_results=True)
+
+
 def everyday():
     peers = ("by hand", "Pythran") if _installed("pythran") else ("by hand",)
     _kernels("Everyday kernels: speed over numba.njit", "everyday_kernels", *peers)
 
 
-def unseen():
-    _kernels("Twelve more kernels: speed over numba.njit", "unseen_kernels")
+def more_kernels():
+    _kernels("Twelve more kernels that it was tuned on: speed over numba.njit", "unseen_kernels")
 
 
 def other_functions():
