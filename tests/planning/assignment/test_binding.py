@@ -153,6 +153,6 @@ def test_python_numbers_scalars_and_empty_arrays():
 
 def test_the_manual_runs_and_shows_the_real_report(capsys):
     pytest.importorskip("onnx")
-    page = (ROOT / "docs" / "buffer-assignment.md").read_text()
+    page = (ROOT / "docs" / "planning.md").read_text()
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     assert f"```text\n{capsys.readouterr().out}```" in page
