@@ -108,8 +108,8 @@ def _classes(jit):
                     traded += amount * other.price
             if order.size > 0:
                 ours.append(order)
-            if len(ours) > 20:
-                ours.pop(0)
+            if len(ours) > 20:  # not `pop(0)`, after which Numba 0.68 frees an item twice
+                bids, asks = bids[-20:], asks[-20:]
         return traded
 
     return {each.__name__: each for each in (bookings, order_book)}
