@@ -113,7 +113,7 @@ def everyday():
 
 
 def more_kernels():
-    _kernels("Twelve more kernels that it was tuned on: speed over numba.njit", "unseen_kernels")
+    _kernels("Twelve more kernels that it was tuned on: speed over numba.njit", "more_kernels")
 
 
 def other_functions():

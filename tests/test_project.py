@@ -26,11 +26,8 @@ LAYERS = [
     "cli",
 ]
 SOURCES = sorted((ROOT / "nballoc").rglob("*.py"))
-PAGES = [
-    page
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
-    if "```python" in page.read_text("utf-8")
-]
+MANUAL = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+PAGES = [page for page in MANUAL if "```python" in page.read_text("utf-8")]
 
 
 def imports():
@@ -118,7 +115,7 @@ def test_the_import_loads_only_the_core():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_in_the_manual_runs(page, tmp_path):
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
     if "nballoc.serve(" in code and not IS_LINUX:
@@ -126,3 +123,20 @@ def test_the_code_in_the_manual_runs(page, tmp_path):
     (tmp_path / "page.py").write_text(code, "utf-8")
     result = python("page.py", cwd=tmp_path, MPLBACKEND="agg")
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_the_links_in_the_manual_lead_somewhere(page):
+    def prose(path):
+        return re.sub(r"```.*?```", "", path.read_text("utf-8"), flags=re.DOTALL)
+
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", prose(path), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+    def is_broken(link):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        return not target.exists() or (anchor and anchor not in anchors(target))
+
+    assert not [link for link in re.findall(r"\]\(([^):]+)\)", prose(page)) if is_broken(link)]

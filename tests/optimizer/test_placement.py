@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nballoc
-from benchmarks import everyday_kernels, unseen_kernels
+from benchmarks import everyday_kernels, more_kernels
 from tests.optimizer.support import allocations, counting
 from tests.support import MIB, in_thread
 
@@ -185,7 +185,7 @@ def test_a_small_stack_is_enough():
         threading.stack_size(earlier)
 
 
-@pytest.mark.parametrize("module", [everyday_kernels, unseen_kernels])
+@pytest.mark.parametrize("module", [everyday_kernels, more_kernels])
 def test_the_benchmark_kernels(module):
     kernels = module.natural(nballoc.njit)
     plain = module.natural(numba.njit)

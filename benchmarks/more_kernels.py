@@ -1,4 +1,4 @@
-"""Twelve kernels, as people first write them, that played no part in designing the optimizer."""
+"""Twelve kernels on small arrays, as people first write them. The optimizer was tuned on these."""
 
 import numpy as np
 
