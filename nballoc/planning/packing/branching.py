@@ -32,57 +32,33 @@ def _gather_candidates(state: State, level: int) -> int:
 
 
 @kernel
-def _forced_candidate(state: State, found: int) -> int:
-    """A pinned one; or one that spans the whole part, and so may as well lie at its bottom."""
-    since = state.first[state.open[0]]
+def _fullest_section(state: State, found: int) -> int:
+    """Of the sections that the candidates cross, the first with the most unplaced bytes."""
+    first, end, unplaced = state.first, state.end, state.unplaced
+    best, most, reach = -1, 0, 0
     for each in range(found):
         buffer = state.candidates[each]
-        spans_all = (state.first[buffer] == since) & (state.end[buffer] == state.reach)
-        if state.pin[buffer] >= 0 or (spans_all and state.interchangeable):
-            return buffer
-    return -1
-
-
-@kernel
-def _fullest_section(state: State, found: int) -> int:
-    """Of the sections that candidates cross, the fullest; of equals, that with the fewest."""
-    first, end, unplaced = state.first, state.end, state.unplaced
-    candidates, change = state.candidates, state.floors
-    since = until = first[candidates[0]]
-    for each in range(found):
-        until = max(until, end[candidates[each]])
-    for section in range(since, until + 1):
-        change[section] = 0
-    for each in range(found):
-        change[first[candidates[each]]] += 1
-        change[end[candidates[each]]] -= 1
-    best, most, fewest, crossing = -1, 0, INFINITY, 0
-    for section in range(since, until):
-        crossing += change[section]
-        load = unplaced[section] if crossing else 0
-        if load > most or (load == most and 0 < crossing < fewest):
-            best, most, fewest = section, load, crossing
-    state.work += 2 * (until - since)
+        for section in range(max(reach, first[buffer]), end[buffer]):
+            if unplaced[section] > most:
+                best, most = section, unplaced[section]
+        reach = max(reach, end[buffer])
+    state.work += reach - first[state.candidates[0]]
     return best
 
 
 @kernel
 def _best_candidate(state: State, found: int) -> int:
+    """A pinned one if there is any, and else the one with the best rank."""
     first, end, rank = state.first, state.end, state.rank
     section = _fullest_section(state, found) if state.by_section else -1
     best, best_rank = -1, INFINITY
     for each in range(found):
         buffer = state.candidates[each]
+        if state.pin[buffer] >= 0:
+            return buffer
         if rank[buffer] < best_rank and (section < 0 or first[buffer] <= section < end[buffer]):
             best, best_rank = buffer, rank[buffer]
     return best
-
-
-@kernel
-def _is_replayed(state: State, buffer: int) -> bool:
-    """A negative rank marks a buffer that an earlier attempt placed, so pruning can wait."""
-    fits = state.rest[buffer] <= state.ceiling[buffer]
-    return state.most_progress < 0 and state.rank[buffer] < 0 and fits
 
 
 @kernel
@@ -91,15 +67,12 @@ def _step_forward(state: State) -> bool:
     level = _lowest_level(state)
     if level == INFINITY:
         return False
-    found = _gather_candidates(state, level)
-    forced = _forced_candidate(state, found)
-    buffer = forced if forced >= 0 else _best_candidate(state, found)
-    if not _is_replayed(state, buffer):
-        key = state_hash(state)
-        if is_nogood(state, key) or is_dead_end(state, level):
-            return False
-        extend_path(state, key)
-    if forced < 0:
+    key = state_hash(state)
+    if is_nogood(state, key) or is_dead_end(state, level):
+        return False
+    extend_path(state, key)
+    buffer = _best_candidate(state, _gather_candidates(state, level))
+    if state.pin[buffer] < 0:
         moves.push_choice(state, buffer)
     moves.place(state, buffer)
     return True

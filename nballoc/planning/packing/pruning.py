@@ -35,12 +35,11 @@ def _find_floors(state: State, since: int, until: int) -> None:
         floors[each] = INFINITY
     for each in range(state.open_count):
         buffer = open_[each]
-        low, high = max(first[buffer], since) - since, min(end[buffer], until) - since
-        if low < high:
-            row = highest_bit(high - low)
-            left, right = row * width + low, row * width + high - (1 << row)
-            floors[left] = min(floors[left], lowest[each])
-            floors[right] = min(floors[right], lowest[each])
+        low, high = first[buffer] - since, end[buffer] - since
+        row = highest_bit(high - low)
+        left, right = row * width + low, row * width + high - (1 << row)
+        floors[left] = min(floors[left], lowest[each])
+        floors[right] = min(floors[right], lowest[each])
     for row in range(rows - 1, 0, -1):
         for half in range(2):
             blocks, halves = row * width, (row - 1) * width + (half << (row - 1))
@@ -67,7 +66,6 @@ def _overflows(state: State, since: int, until: int) -> bool:
 @kernel
 def is_dead_end(state: State, level: int) -> bool:
     open_, rest, banned, lowest = state.open, state.rest, state.banned, state.lowest
-    highest = level
     for each in range(state.open_count):
         buffer = open_[each]
         offset = rest[buffer]
@@ -76,13 +74,8 @@ def is_dead_end(state: State, level: int) -> bool:
                 return True  # it fits beneath all that is to come, so banning it gained nothing
             is_overdue = state.work > 4 * SLICE  # then a weaker floor must do
             offset = level if is_overdue else _lowest_support(state, buffer, level)
-        lowest[each], highest = offset, max(highest, offset)
-    since, until, room = state.first[open_[0]], state.reach, state.capacity - highest
-    while since < until and state.unplaced[since] <= room:
-        since += 1
-    while since < until and state.unplaced[until - 1] <= room:
-        until -= 1
-    if since < until and _overflows(state, since, until):
+        lowest[each] = offset
+    if _overflows(state, state.first[open_[0]], state.reach):
         return True
     too_high = False
     for each in range(state.open_count):

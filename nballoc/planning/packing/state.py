@@ -14,8 +14,6 @@ from nballoc.planning.arrays import Ints, Rows, stable_order, zeros
 from nballoc.planning.packing.base import INFINITY, Packing, align
 from nballoc.planning.packing.problem import Problem
 
-_SORTED_PARTS = 16
-
 _CHANGE = np.dtype([("buffer", "i4"), ("banned", "i4"), ("rest", "i8")], align=True)
 _NOGOOD = np.dtype([("key", "i8"), ("capacity_bytes", "i8")], align=True)
 _PART = np.dtype([(name, "i8") for name in ("low", "high", "depth", "path_length")], align=True)
@@ -29,13 +27,13 @@ class State(Packing):
     # The problem.
     twin: Ints  # the first of the neighbours that are alike in every way
     pins: Ints  # the pinned buffers, by offset
-    weight: Ints  # how much progress it is to place each buffer
+
+    is_plain: int  # there are no pins and no alignments
 
     # The question.
     capacity: int
     capacity_bytes: int
     ceiling: Ints  # the highest offset that each buffer may have
-    interchangeable: int  # no pins, alignments or paddings tell the buffers apart
 
     # This attempt.
     rank: Ints
@@ -49,7 +47,7 @@ class State(Packing):
     rest: Ints  # where a buffer would go now; INFINITY once it is placed
     banned: Ints
     unplaced: Ints  # bytes, by section
-    progress: int
+    progress: int  # how many buffers are placed
     low: int  # the current part is the buffers `[low, high)`
     high: int
     open: Ints
@@ -75,26 +73,21 @@ class State(Packing):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         count, pins = problem.count, np.flatnonzero(problem.pin >= 0)
-        self.twin, self.weight = _twins(problem), _weights(problem)
+        self.twin = _twins(problem)
         self.pins = pins[stable_order(problem.pin[pins])]
+        self.is_plain = bool(len(pins) == 0 and problem.alignment.max() == 1)
         self.furthest, self.open = zeros(count), zeros(count + 1)
         self.parts, self.choices = np.zeros(count + 1, _PART), np.zeros(count, _CHOICE)
         self.trail, self.path = np.zeros(4 * count, _CHANGE), zeros(16 * count)
         self.nogoods = np.zeros(min(1 << 20, 1024 << count.bit_length()), _NOGOOD)
         self.candidates, self.lowest = zeros(count + 1), zeros(count)
-        self.floors = zeros((self.height + 1) * problem.sections + 1)
+        self.floors = zeros((self.height + 1) * problem.sections)
 
 
 def _twins(problem: Problem) -> Ints:
     alike = np.stack([problem.first, problem.end, problem.nbytes, problem.alignment, problem.pin])
     is_new = np.concatenate([[True], (alike[:, 1:] != alike[:, :-1]).any(axis=0)])
     return np.maximum.accumulate(np.where(is_new, np.arange(problem.count), 0))
-
-
-def _weights(problem: Problem) -> Ints:
-    """The area of each buffer, scaled so that no sum overflows."""
-    area = problem.size * problem.span.astype(np.float64)
-    return (area * (2**50 / area.sum())).astype(np.int64) + 1
 
 
 @kernel
@@ -128,7 +121,7 @@ def _add_unplaced(state: State, buffer: int, sign: int) -> None:
     first, end, change = state.first[buffer], state.end[buffer], sign * state.size[buffer]
     for section in range(first, end):
         unplaced[section] += change
-    state.progress -= sign * state.weight[buffer]
+    state.progress -= sign
     state.work += (end - first) >> 1
 
 
@@ -145,7 +138,7 @@ def place(state: State, buffer: int) -> None:
         if first[other] >= until:
             break
         if (end[other] > since) & (rest[other] < top):
-            lifted = top if state.interchangeable else resting_offset(state, other, top)
+            lifted = top if state.is_plain else resting_offset(state, other, top)
             _change(state, other, lifted, 0)
 
 
@@ -217,15 +210,10 @@ def pop_part(state: State) -> None:
 
 
 @kernel
-def _push_part(state: State, low: int, high: int, oldest: int) -> None:
-    """Keep the newest few parts sorted, so that small ones are tried, and fail, first."""
-    parts, at = state.parts, state.part_count
-    parts[at].depth, parts[at].path_length = state.depth, state.path_length
-    stop = max(oldest, at - _SORTED_PARTS)
-    while at > stop and parts[at - 1].high - parts[at - 1].low < high - low:
-        parts[at].low, parts[at].high = parts[at - 1].low, parts[at - 1].high
-        at -= 1
-    parts[at].low, parts[at].high = low, high
+def _push_part(state: State, low: int, high: int) -> None:
+    part = state.parts[state.part_count]
+    part.low, part.high = low, high
+    part.depth, part.path_length = state.depth, state.path_length
     state.part_count += 1
 
 
@@ -238,12 +226,12 @@ def split_into_parts(state: State) -> bool:
     for each in range(1, state.open_count):
         buffer = open_[each]
         if first[buffer] >= reach:
-            _push_part(state, low, open_[each - 1] + 1, oldest)
+            _push_part(state, low, open_[each - 1] + 1)
             low = buffer
         reach = max(reach, end[buffer])
     state.reach = reach
     if state.part_count == oldest:
         return False
-    _push_part(state, low, open_[state.open_count - 1] + 1, oldest)
+    _push_part(state, low, open_[state.open_count - 1] + 1)
     pop_part(state)
     return True
