@@ -53,7 +53,7 @@ def _grow(
         pinned = copy.copy(problem)
         pinned.pin = problem.pin.copy()
         pinned.pin[in_core] = core.byte_offsets((yield from solve(core, capacity)))
-        for step in place_in_order(pinned, order, False, INFINITY):
+        for step in place_in_order(pinned, order, INFINITY):
             yield step
         assert step.offsets is not None
         tops = step.offsets + problem.size

@@ -1,4 +1,4 @@
-"""Greedy placement: each buffer, in a given order, goes into the first or the tightest hole.
+"""Greedy placement: each buffer, in a given order, goes into the lowest hole that fits.
 
 There is no conflict graph. A segment tree over the sections holds, for each node, two sorted
 lists of merged address ranges: those in use throughout the node, and those in use at any time in
@@ -36,7 +36,6 @@ class Fit(Packing):
     """Its buffers are sorted in the order of placement, but `offset` is in that of the problem."""
 
     order: Ints
-    tightest: int
     placed_count: int
     top: int
     give_up_at: int
@@ -47,9 +46,9 @@ class Fit(Packing):
     cursors: Annotated[Rows, _CURSOR]  # into the lists that a buffer must avoid
     cursor_count: int
 
-    def __init__(self, problem: Problem, order: Ints, tightest: bool, give_up_at: int) -> None:
+    def __init__(self, problem: Problem, order: Ints, give_up_at: int) -> None:
         super().__init__(problem, order)
-        self.order, self.tightest, self.give_up_at = order, tightest, give_up_at
+        self.order, self.give_up_at = order, give_up_at
         self.leaves = 1 << problem.sections.bit_length()
         self.lists = np.zeros(4 * self.leaves, _LIST)
         self.ranges = np.empty(4 * self.count, _RANGE)
@@ -136,7 +135,7 @@ def _visit(fit: Fit, first: int, end: int, low: int, high: int) -> bool:
 @kernel
 def _find_hole(fit: Fit, size: int, alignment: int) -> int:
     ranges, cursors, cursor_count = fit.ranges, fit.cursors, fit.cursor_count
-    best, best_length, low = -1, INFINITY, 0
+    low = 0
     while True:
         following, passed = INFINITY, 0
         for each in range(cursor_count):
@@ -152,12 +151,8 @@ def _find_hole(fit: Fit, size: int, alignment: int) -> int:
         fit.work += 4 * cursor_count + 2 * passed
         if following > low:  # [low, following) is free
             offset = align(low, alignment)
-            if following == INFINITY:
-                return offset if best < 0 else best
-            if offset + size <= following and following - low < best_length:
-                best, best_length = offset, following - low
-                if not fit.tightest or best_length == size:
-                    return best
+            if offset + size <= following:
+                return offset
             low = following
 
 
@@ -180,12 +175,10 @@ def advance(fit: Fit) -> int:
     return DONE if fit.placed_count == fit.count or fit.top > fit.give_up_at else PAUSED
 
 
-def place_in_order(
-    problem: Problem, order: Ints, tightest: bool, give_up_at: int
-) -> Iterator[Step]:
+def place_in_order(problem: Problem, order: Ints, give_up_at: int) -> Iterator[Step]:
     """The last step has the offsets, unless they pass `give_up_at`."""
     pins_first = order[np.argsort(problem.pin[order] < 0, kind="stable")]
-    fit = Fit(problem, pins_first, tightest, give_up_at)
+    fit = Fit(problem, pins_first, give_up_at)
     while (status := advance.call(fit.address)) != DONE:
         if status == NEEDS_ROOM:
             fit.ranges = doubled(fit.ranges)

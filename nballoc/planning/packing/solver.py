@@ -37,13 +37,12 @@ def portfolio(problem: Problem, best_peak: Callable[[], int]) -> Iterator[Step]:
     at_peak = problem.crosses(problem.load.argmax()).astype(np.int64)
     stacks = [(at_peak, at_peak * key, size) for key in (-problem.first, problem.end, duration)]
     if (problem.pin < 0).all():
-        for keys in ((duration, size), (problem.area,), (span, size), (size, duration), *stacks):
+        for keys in ((duration, size), (problem.area,), (span, size), *stacks):
             yield from fill_upwards(problem, problem.by_descending(*keys))
     plain = [(size, duration), (duration, size), (size,), (duration,), (problem.area,)]
-    for tightest, orders in ((True, plain), (False, plain + stacks)):
-        for keys in orders:
-            order = problem.by_descending(*keys)
-            yield from place_in_order(problem, order, tightest, best_peak() // problem.unit + 1)
+    for keys in (*plain, *stacks):
+        order = problem.by_descending(*keys)
+        yield from place_in_order(problem, order, best_peak() // problem.unit + 1)
 
 
 def compile_greedy() -> None:
