@@ -1,11 +1,10 @@
 """Improve a plan by keeping its bottom, and stacking the rest anew with a beam search.
 
-A beam search leaves the awkward buffers for last, so the top of a plan is its worst part. Turned
-upside down, the plan has its other end rebuilt. Much depends on where the first search happened to
-put the large buffers, so when progress stalls it starts afresh, with a wider beam.
+A beam search leaves the awkward buffers for last, so the top of a plan is its worst part. Much
+depends on where the first search happened to put the large buffers, so when progress stalls it
+starts afresh.
 """
 
-import itertools
 import math
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
@@ -20,18 +19,17 @@ from nballoc.planning.packing.drafts import Beam
 from nballoc.planning.packing.problem import Problem
 
 _MOST_CELLS = 1 << 26
-_WIDTHS = (1, 2, 4)  # in turn, as multiples of the first
+_MOST_DRAFTS = 64
 _OPENINGS = 10  # searches from nothing, of which the best is improved
 _STALL = 25  # rebuilds without progress
 _LEAST_SHARE = 0.1  # of the buffers, that a rebuild places
 _SOFTNESS = 0.008, 0.035  # as shares of the bound
-_STRAIN_SOFTNESS = 0.005
 _GENEROSITY = 0.005  # all rewards together, as a share of the cost if every section were full
 
 
 class _Stack(NamedTuple):
-    strain: float  # a soft peak, which is lower if fewer buffers are on chains that nearly reach it
-    order: Ints  # in which to drop the buffers
+    peak: int
+    offsets: Ints
 
 
 def _cells(problem: Problem) -> int:
@@ -64,24 +62,23 @@ class Rebuilder:
 
     def steps(self) -> Iterator[Step]:
         """They never end."""
-        least_width = min(math.isqrt(4 * _MOST_CELLS // _cells(self._problem)), 32)
-        for factor in itertools.cycle(_WIDTHS):
-            yield from self._climb(Beam(self._problem, factor * least_width, self._random))
+        width = min(math.isqrt(4 * _MOST_CELLS // _cells(self._problem)), _MOST_DRAFTS)
+        beam = Beam(self._problem, width, self._random)
+        while True:
+            yield from self._climb(beam)
 
     def _climb(self, beam: Beam) -> Iterator[Step]:
         openings = []
         for _ in range(_OPENINGS):
             openings.append((yield from self._rebuild(beam, zeros(0))))
-        best, stalled_for = min(openings, key=lambda stack: stack.strain), 0
+        best, stalled_for = min(openings, key=lambda stack: stack.peak), 0
         while stalled_for < _STALL:
-            stack = yield from self._rebuild(beam, self._bottom_of(best.order))
-            best, stalled_for = (
-                (stack, 0) if stack.strain < best.strain else (best, stalled_for + 1)
-            )
+            stack = yield from self._rebuild(beam, self._bottom_of(best.offsets))
+            best, stalled_for = (stack, 0) if stack.peak < best.peak else (best, stalled_for + 1)
 
-    def _bottom_of(self, order: Ints) -> Ints:
+    def _bottom_of(self, offsets: Ints) -> Ints:
+        """The buffers below a random height, in an order in which to drop them."""
         problem, random = self._problem, self._random
-        offsets = self._dropped(order[:: random.choice((1, -1))])
         order = stable_order(offsets + ints(random.uniform(0, 0.99) * problem.size))
         return order[: int(problem.count * (1 - _LEAST_SHARE ** random.random()))]
 
@@ -91,10 +88,11 @@ class Rebuilder:
         softness = math.ceil(self._random.uniform(*_SOFTNESS) * self._bound)
         reward = self._rewards(kept, problem.sections * math.exp(self._bound / softness))
         beam.start(floor, problem.sum_by_section(problem.size * (reward > 0)), reward, softness)
-        order = np.concatenate([kept, (yield from best_order(beam))])
-        offsets = self._dropped(order)
+        rest = yield from best_order(beam)
+        drop.call(self._packing.address, rest, floor)
+        offsets = self._packing.offset.copy()
         yield Step(int(problem.span.sum()), offsets)
-        return _Stack(self._strain(offsets + problem.size + self._dropped(order[::-1])), order)
+        return _Stack(int(floor.max()), offsets)
 
     def _rewards(self, kept: Ints, full_cost: float) -> Floats:
         """Some problems want tall buffers first and others long ones, so chance decides."""
@@ -104,13 +102,3 @@ class Rebuilder:
         reward[kept] = 0
         reward *= _GENEROSITY * random.lognormal() * full_cost / reward.sum()
         return reward
-
-    def _dropped(self, order: Ints) -> Ints:
-        drop.call(self._packing.address, ints(order), zeros(self._problem.sections))
-        return self._packing.offset.copy()
-
-    def _strain(self, chains: Ints) -> float:
-        """`chains` has the height of the tallest stack that each buffer is part of."""
-        problem, softness, peak = self._problem, _STRAIN_SOFTNESS * self._bound, chains.max()
-        weights = np.exp((chains - peak) / softness) * problem.size * problem.span
-        return float(peak + softness * math.log(weights.sum()))
