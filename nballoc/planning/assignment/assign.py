@@ -122,8 +122,8 @@ def _pack(colors: list[list[Group]], alignment_of: Callable[[int], int], timeout
         size = [round_up(group.root.size, unit) for group in groups]
         lifetimes = Lifetimes(lower, upper, size, alignment=[group.alignment for group in groups])
         left, waiting = deadline - clock.now(), len(colors) - done
-        grace = left + GREEDY_SECONDS  # all colours share what one call of `plan` would get
-        greedy = min(max(grace / waiting, _LEAST_GREEDY_SECONDS), grace, GREEDY_SECONDS)
+        greedy_left = left + GREEDY_SECONDS  # all colours share what one call of `plan` would get
+        greedy = min(max(greedy_left / waiting, _LEAST_GREEDY_SECONDS), greedy_left, GREEDY_SECONDS)
         share = max(left / waiting, least)
         plan = make_plan(lifetimes, None, share, 0, greedy_seconds=greedy, clock=clock)
         for group, offset in zip(groups, plan.offsets.tolist(), strict=True):

@@ -28,7 +28,7 @@ _GENEROSITY = 0.005  # all rewards together, as a share of the cost if every sec
 
 
 class _Stack(NamedTuple):
-    peak: int
+    peak: int  # in units
     offsets: Ints
 
 

@@ -27,7 +27,6 @@ class State(Packing):
     # The problem.
     twin: Ints  # the first of the neighbours that are alike in every way
     pins: Ints  # the pinned buffers, by offset
-
     is_plain: int  # there are no pins and no alignments
 
     # The question.
