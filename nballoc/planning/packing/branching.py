@@ -32,6 +32,18 @@ def _gather_candidates(state: State, level: int) -> int:
 
 
 @kernel
+def _forced_candidate(state: State, found: int) -> int:
+    """A pinned one; or one that spans the whole part, and so may as well lie at its bottom."""
+    since = state.first[state.open[0]]
+    for each in range(found):
+        buffer = state.candidates[each]
+        spans_all = (state.first[buffer] == since) & (state.end[buffer] == state.reach)
+        if state.pin[buffer] >= 0 or (spans_all and state.interchangeable):
+            return buffer
+    return -1
+
+
+@kernel
 def _fullest_section(state: State, found: int) -> int:
     """Of the sections that the candidates cross, the first with the most unplaced bytes."""
     first, end, unplaced = state.first, state.end, state.unplaced
@@ -48,14 +60,11 @@ def _fullest_section(state: State, found: int) -> int:
 
 @kernel
 def _best_candidate(state: State, found: int) -> int:
-    """A pinned one if there is any, and else the one with the best rank."""
     first, end, rank = state.first, state.end, state.rank
     section = _fullest_section(state, found) if state.by_section else -1
     best, best_rank = -1, INFINITY
     for each in range(found):
         buffer = state.candidates[each]
-        if state.pin[buffer] >= 0:
-            return buffer
         if rank[buffer] < best_rank and (section < 0 or first[buffer] <= section < end[buffer]):
             best, best_rank = buffer, rank[buffer]
     return best
@@ -71,8 +80,10 @@ def _step_forward(state: State) -> bool:
     if is_nogood(state, key) or is_dead_end(state, level):
         return False
     extend_path(state, key)
-    buffer = _best_candidate(state, _gather_candidates(state, level))
-    if state.pin[buffer] < 0:
+    found = _gather_candidates(state, level)
+    buffer = _forced_candidate(state, found)
+    if buffer < 0:
+        buffer = _best_candidate(state, found)
         moves.push_choice(state, buffer)
     moves.place(state, buffer)
     return True

@@ -38,7 +38,10 @@ class Search:
     def _start_over(self, capacity: int) -> Iterator[Step]:
         problem, state = self._problem, self._state
         state.ceiling = (capacity - problem.nbytes) // problem.unit
-        state.capacity, state.capacity_bytes = int((state.ceiling + problem.size).max()), capacity
+        tops = state.ceiling + problem.size
+        state.capacity, state.capacity_bytes = int(tops.max()), capacity
+        is_plain = len(state.pins) == 0 and problem.alignment.max() == 1
+        state.interchangeable = bool(is_plain and tops.min() == tops.max())
         state.rest, state.banned = zeros(problem.count), zeros(problem.count)
         state.unplaced, state.low, state.high = problem.load.copy(), 0, problem.count
         state.part_count = state.depth = state.path_length = state.progress = settled = 0

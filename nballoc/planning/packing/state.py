@@ -14,6 +14,8 @@ from nballoc.planning.arrays import Ints, Rows, stable_order, zeros
 from nballoc.planning.packing.base import INFINITY, Packing, align
 from nballoc.planning.packing.problem import Problem
 
+_SORTED_PARTS = 16
+
 _CHANGE = np.dtype([("buffer", "i4"), ("banned", "i4"), ("rest", "i8")], align=True)
 _NOGOOD = np.dtype([("key", "i8"), ("capacity_bytes", "i8")], align=True)
 _PART = np.dtype([(name, "i8") for name in ("low", "high", "depth", "path_length")], align=True)
@@ -27,12 +29,12 @@ class State(Packing):
     # The problem.
     twin: Ints  # the first of the neighbours that are alike in every way
     pins: Ints  # the pinned buffers, by offset
-    is_plain: int  # there are no pins and no alignments
 
     # The question.
     capacity: int
     capacity_bytes: int
     ceiling: Ints  # the highest offset that each buffer may have
+    interchangeable: int  # no pins, alignments or paddings tell the buffers apart
 
     # This attempt.
     rank: Ints
@@ -74,7 +76,6 @@ class State(Packing):
         count, pins = problem.count, np.flatnonzero(problem.pin >= 0)
         self.twin = _twins(problem)
         self.pins = pins[stable_order(problem.pin[pins])]
-        self.is_plain = bool(len(pins) == 0 and problem.alignment.max() == 1)
         self.furthest, self.open = zeros(count), zeros(count + 1)
         self.parts, self.choices = np.zeros(count + 1, _PART), np.zeros(count, _CHOICE)
         self.trail, self.path = np.zeros(4 * count, _CHANGE), zeros(16 * count)
@@ -137,7 +138,7 @@ def place(state: State, buffer: int) -> None:
         if first[other] >= until:
             break
         if (end[other] > since) & (rest[other] < top):
-            lifted = top if state.is_plain else resting_offset(state, other, top)
+            lifted = top if state.interchangeable else resting_offset(state, other, top)
             _change(state, other, lifted, 0)
 
 
@@ -209,10 +210,15 @@ def pop_part(state: State) -> None:
 
 
 @kernel
-def _push_part(state: State, low: int, high: int) -> None:
-    part = state.parts[state.part_count]
-    part.low, part.high = low, high
-    part.depth, part.path_length = state.depth, state.path_length
+def _push_part(state: State, low: int, high: int, oldest: int) -> None:
+    """Keep the newest few parts sorted, so that small ones are tried, and fail, first."""
+    parts, at = state.parts, state.part_count
+    parts[at].depth, parts[at].path_length = state.depth, state.path_length
+    stop = max(oldest, at - _SORTED_PARTS)
+    while at > stop and parts[at - 1].high - parts[at - 1].low < high - low:
+        parts[at].low, parts[at].high = parts[at - 1].low, parts[at - 1].high
+        at -= 1
+    parts[at].low, parts[at].high = low, high
     state.part_count += 1
 
 
@@ -225,12 +231,12 @@ def split_into_parts(state: State) -> bool:
     for each in range(1, state.open_count):
         buffer = open_[each]
         if first[buffer] >= reach:
-            _push_part(state, low, open_[each - 1] + 1)
+            _push_part(state, low, open_[each - 1] + 1, oldest)
             low = buffer
         reach = max(reach, end[buffer])
     state.reach = reach
     if state.part_count == oldest:
         return False
-    _push_part(state, low, open_[state.open_count - 1] + 1)
+    _push_part(state, low, open_[state.open_count - 1] + 1, oldest)
     pop_part(state)
     return True

@@ -72,6 +72,35 @@ def test_the_search_finds_perfect_packings_that_greedy_misses():
         assert (result.peak, result.optimal) == (64, True)
 
 
+@pytest.mark.parametrize("time", [-5, 10**6])
+def test_a_small_stretch_that_cannot_fit_is_found_beside_a_hard_one(time):
+    hard = random_table(2000, 1)
+    lower, upper = [*hard.lower, time, time], [*hard.upper, time + 1, time + 1]
+    size, offset = [*hard.size, 1, hard.lower_bound - 1], [-1] * len(hard) + [5, -1]
+    with pytest.raises(InfeasibleError):
+        plan(Lifetimes(lower, upper, size, offset=offset), capacity=hard.lower_bound, timeout=20)
+
+
+def always_full(seed, steps=14, height=24):
+    """At each step two buffers die, and new ones take up exactly their bytes."""
+    rng, live, rows, free = np.random.default_rng(seed), [], [], height
+    for time in range(steps):
+        while free:
+            live.append((time, min(free, rng.integers(2, 9))))
+            free -= live[-1][1]
+        for _ in range(2):
+            lower, size = live.pop(rng.integers(len(live)))
+            rows.append((lower, time + 1, size))
+            free += size
+    return rows + [(lower, steps + 1, size) for lower, size in live]
+
+
+def test_buffers_that_are_always_live_do_not_hinder_a_proof():
+    rows = always_full(1) + [(0, 15, size) for size in range(1, 31)]
+    result = plan(Lifetimes(*np.transpose(rows)), timeout=20)
+    assert (result.peak, result.optimal) == (result.lower_bound + 1, True)
+
+
 def test_a_short_trail_loses_proofs_but_no_validity(monkeypatch):
     monkeypatch.setattr("nballoc.planning.packing.search._LONGEST_TRAIL", 1)
     for seed in range(10):
