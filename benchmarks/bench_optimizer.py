@@ -8,7 +8,14 @@ import numba
 
 import nballoc
 
-from . import compare_optimizer, everyday_kernels, growing_programs, library_jobs
+from . import (
+    compare_optimizer,
+    everyday_kernels,
+    given_programs,
+    growing_programs,
+    library_jobs,
+    whole_arrays,
+)
 
 
 class EverydayKernels:
@@ -49,6 +56,29 @@ class UntunedPrograms:
 
     def time_call(self, program, compiler):
         self.call()
+
+
+class WholeArrays:
+    params = (
+        [
+            *(f"given_programs.{name}" for name in given_programs.natural(lambda each: each)),
+            *(f"whole_arrays.{name}" for name in whole_arrays.natural(lambda each: each)),
+        ],
+        ["numba", "nballoc"],
+    )
+    param_names = ("program", "compiler")
+
+    def setup(self, program, compiler):
+        self.call = compare_optimizer.kernel(*program.split("."), compiler)
+        self.call()
+
+    def time_call(self, program, compiler):
+        self.call()
+
+    def track_arrays(self, program, compiler):
+        return compare_optimizer.traced_mib(self.call)
+
+    track_arrays.unit = "MiB"
 
 
 class Compiling:

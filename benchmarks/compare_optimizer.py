@@ -5,6 +5,7 @@ import importlib.util
 import math
 import statistics
 import time
+import tracemalloc
 from contextlib import ExitStack
 from functools import partial
 
@@ -12,7 +13,7 @@ import numba
 import numpy as np
 
 from . import growing_programs, library_jobs, with_pythran
-from .harness import at_most, peak_mib, print_table, warm_time, worker
+from .harness import at_least, at_most, peak_mib, print_table, warm_time, worker
 from .untuned import KINDS
 
 _current = {}
@@ -50,11 +51,20 @@ def _time():
     return warm_time(_current["call"], 0.1)
 
 
+def traced_mib(call=None):
+    """The most that the arrays of one call take at once."""
+    tracemalloc.start()
+    (call or _current["call"])()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 2**20
+
+
 def _result():
     return _current["call"]()
 
 
-def _measure(contenders, make_call, *arguments, compare_results):
+def _measure(contenders, make_call, *arguments, compare_results, peak=peak_mib):
     """For each contender: the seconds of a call, those of compiling, and the peak in MiB."""
     with ExitStack() as stack:
         workers = {each: stack.enter_context(worker(each)) for each in contenders}
@@ -63,7 +73,7 @@ def _measure(contenders, make_call, *arguments, compare_results):
         for _ in range(7):
             for each, call in workers.items():
                 best[each] = min(best[each], call(_time))
-        peaks = {each: call(peak_mib) for each, call in workers.items()}
+        peaks = {each: call(peak) for each, call in workers.items()}
         if compare_results:  # after the peaks, because sending a result copies it
             ours, theirs = workers["nballoc"](_result), workers["numba"](_result)
             np.testing.assert_equal(ours, theirs, err_msg=str(arguments))
@@ -105,6 +115,31 @@ def _installed(*packages):
 def untuned():
     for kind, title in KINDS.items():
         _kernels(f"{title}: speed over numba.njit", f"untuned.{kind}", compare_results=True)
+
+
+def whole_arrays():
+    for module, title in (("given_programs", "Given"), ("whole_arrays", "Six more")):
+        rows, speeds = [], []
+        for name in importlib.import_module(f"{__package__}.{module}").arguments():
+            contenders = "numba", "nballoc", "by hand"
+            results = _measure(
+                contenders, kernel, module, name, compare_results=True, peak=traced_mib
+            )
+            plain, ours, twin = results.values()
+            speeds.append((plain[0] / ours[0], plain[0] / twin[0]))
+            is_lean = ours[2] <= 1.1 * twin[2] + 1
+            peaks = f"{plain[2]:.1f}, {ours[2]:.1f}, {twin[2]:.1f}" + " (missed)" * (not is_lean)
+            figures = (
+                at_least(speeds[-1][0], 1),
+                f"{speeds[-1][1]:.2f}x",
+                at_most(ours[1] / plain[1], 1.5),
+            )
+            rows.append([name.replace("_", " "), f"{plain[0] * 1e3:.1f}", *figures, peaks])
+        if rows:
+            ours, twin = map(statistics.geometric_mean, zip(*speeds, strict=True))
+            rows.append(["geometric mean", "", at_least(ours, 3.5), f"{twin:.2f}x", "", ""])
+            header = ["work", "Numba, ms", "nballoc", "by hand", "time to compile", "MiB of arrays"]
+            print_table(f"{title} programs on whole arrays: speed over numba.njit", header, rows)
 
 
 def everyday():
