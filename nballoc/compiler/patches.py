@@ -154,7 +154,6 @@ NEW_ARRAY = Patch("numba.np.arrayobj._empty_nd_impl", "context builder arrtype s
 OVERLAP_TEST = Patch(
     "numba.np.arrayobj.extents_may_overlap", "context builder a_start a_end b_start b_end"
 )
-INTERNAL_CALL = Patch("numba.core.base.BaseContext.compile_internal")
 
 
 # From the first `profile` on, which also wraps COMPILE_FOR_CALL.

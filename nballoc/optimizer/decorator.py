@@ -15,7 +15,7 @@ from nballoc.optimizer.wishes import Wishes
 
 
 class _NoHeap(Request):
-    wishes = Wishes(needs_findings=True, is_hot=True)
+    wishes = Wishes(needs_findings=True, is_hot=True, may_add_arrays=False)
 
     def inspect(self, name: str, findings: list[Finding] | None) -> None:
         if findings is None:

@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+import numpy as np
 from numba.core import compiler, config
 from numba.core.registry import CPUDispatcher
 from numba.extending import is_jitted
@@ -25,6 +26,9 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Explanation:
         )
     copy = _copy_of(function)
     source = copy.py_func
+    arrays = [each for each in (*args, *kwargs.values()) if isinstance(each, np.ndarray)]
+    if any(each.ndim > 1 and 1 in each.shape for each in arrays):
+        copy.locals.wishes = copy.locals.wishes._replace(expects_broadcasts=True)
     inspect.signature(source).bind(*args, **kwargs)  # for its error
     kinds = {name: copy.typeof_pyval(value) for name, value in kwargs.items()}
     _, folded = copy._compiler.fold_argument_types(

@@ -10,6 +10,7 @@ from typing import Self
 
 from nballoc.kinds import BufferKind
 from nballoc.optimizer.analysis.findings import Finding
+from nballoc.optimizer.reasons import Why
 from nballoc.units import format_bytes
 
 _OFF_HEAP = (BufferKind.THREAD_LOCAL, BufferKind.CONSTANT)
@@ -29,6 +30,9 @@ class Site:
 def _site(finding: Finding) -> Site:
     where = f"line {finding.detail}" if finding.detail else "a function that it is passed to"
     reason = finding.reason.text.format(nbytes=format_bytes(finding.detail), where=where)
+    if finding.why is not Why.NONE:
+        culprit = f"line {finding.culprit}" if finding.culprit else "another line"
+        reason += f". It is not fused, because {finding.why.value.format(where=culprit)}"
     return Site(finding.filename, finding.line, finding.reason.kind, reason)
 
 

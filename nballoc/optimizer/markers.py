@@ -2,10 +2,13 @@
 
 A marker is a call of a function that is never defined. It survives inlining and the disk cache,
 and the rewriting removes it. The debug location of every instruction has the user's line, and
-in place of a column the kind of the statement.
+in place of a column a `Remark` on the statement.
 """
 
 import enum
+from typing import NamedTuple, Self
+
+from nballoc.optimizer.reasons import WHYS, Why
 
 NOTE = "nballoc.note"  # (reason, bytes): a site that has no allocation in this function
 OVERLAP = "nballoc.overlap"  # (answer, address, other address) -> answer
@@ -23,3 +26,22 @@ class Statement(enum.IntEnum):
     CONTAINER = 4
     PRANGE = 5
     OBJECT_MODE = 6
+
+
+class Remark(NamedTuple):
+    statement: Statement = Statement.OTHER
+    why: Why = Why.NONE  # its array exists
+    distance: int | None = None  # from its line to the one that is to blame
+
+    @property
+    def column(self) -> int:
+        """LLVM keeps 16 bits."""
+        distance = (
+            self.distance + 1 if self.distance is not None and 0 <= self.distance < 255 else 0
+        )
+        return self.statement | (WHYS.index(self.why) << 3) | (distance << 8)
+
+    @classmethod
+    def in_column(cls, column: int) -> Self:
+        distance = (column >> 8) - 1 if column >> 8 else None
+        return cls(Statement(column & 7), WHYS[(column >> 3) & 31], distance)

@@ -51,7 +51,7 @@ class Request(dict[str, Any]):
 class Question(Request):
     """It keeps the findings of the latest compilation."""
 
-    wishes = Wishes(needs_findings=True)
+    wishes = Wishes(needs_findings=True, expects_broadcasts=False)
     findings: list[Finding] | None = None
 
     def inspect(self, name: str, findings: list[Finding] | None) -> None:

@@ -9,7 +9,7 @@ _REUSED = "in one heap block that later iterations reuse"
 
 
 class Reason(enum.Enum):
-    FUSED = _LOCAL, "it is fused into the reduction that reads it, and is never made"
+    FUSED = _LOCAL, "it is fused into the loop that reads it, and is never made"
     SMALL = _LOCAL, "its {nbytes} live in registers or the stack frame"
     CONSTANT = BufferKind.CONSTANT, "it is never changed, so it lives once in read-only data"
     VARIABLE = (
@@ -26,6 +26,10 @@ class Reason(enum.Enum):
     OVERLAP_COPY = (
         _TEMP,
         "the right side is copied to the heap if it overlaps the left; a loop would not need that",
+    )
+    BROADCAST = (
+        _TEMP,
+        "a slow part is broadcast, so it is computed once, into an array of its own smaller shape",
     )
     RETURNED = (
         _OUT,
@@ -74,3 +78,43 @@ class Reason(enum.Enum):
 
 
 REASONS = list(Reason)  # a note holds a position in this
+
+
+class Why(enum.Enum):
+    """Why an array is not fused into its readers. `{where}` is the line that is to blame."""
+
+    NONE = ""
+    LATER = (
+        "{where} reads it after a branch or in a loop; compute it just before, if that repeats "
+        "no work"
+    )
+    READER = (
+        "{where} needs all of it in memory; only element-wise operations, views, reductions and "
+        "assignments can do without"
+    )
+    WRITE = "{where} may write to one of its operands before it is read; move that line"
+    REPEATED = "it is read several times, and computing it again would take longer"
+    ROUNDING = "several loops read it, and under `fastmath` each could round it differently"
+    MASK = "{where} needs its length; combine it only with numbers and with the same mask's items"
+    LENGTH = "its length is asked for; `np.count_nonzero(mask)` gives that without the array"
+    MEMORY = "its operands would then be alive while {where} allocates; move that line"
+    LONG = "the chain of statements that leads to it is too long for one loop"
+    BUFFER = "it is a buffer; where you can, write one expression for all of its items"
+    AXIS = "it is the result of a reduction along an axis"
+    IMPURE = (
+        "one of its operations may raise or have a side effect, as `x ** n` may; "
+        "use a float or a literal for an exponent"
+    )
+    UNKNOWN = "the function that makes it has no fused form; write it with element-wise operations"
+    HELPER = (
+        "the helper that makes it is long, has a branch or a loop, reads a global array, has "
+        "other options than its caller, or comes from Numba's disk cache"
+    )
+    TRY = "it is inside a `try` block; move it into a function of its own"
+    # These are no failures to fuse. They name the purpose of an array that the optimizer adds.
+    ASSIGNED = Reason.ASSIGNED
+    OVERLAP_COPY = Reason.OVERLAP_COPY
+    BROADCAST = Reason.BROADCAST
+
+
+WHYS = list(Why)

@@ -80,7 +80,7 @@ def test_a_carried_array_that_is_returned(length):
 def sizes_in_turn(sizes):
     total = 0.0
     for size in sizes:
-        total += np.arange(size)[size // 2 :].sum()
+        total += np.full(size, 3)[size // 2 :].sum()
     return total
 
 

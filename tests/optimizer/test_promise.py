@@ -249,9 +249,9 @@ STACK = """
 
 def test_a_recursion_takes_about_as_much_of_the_stack_for_each_level():
     plain, helper, both, plain_value, value = map(int, run_script(STACK).split())
-    heap_arrays = 4
-    assert max(helper, both) <= plain + 64 + 64 * heap_arrays + 64
-    assert value <= plain_value + 64 + 64 * heap_arrays + 64
+    stated = 128 + 128 * 4  # for a level that makes four arrays
+    assert max(helper, both) <= plain + stated
+    assert value <= plain_value + stated
 
 
 def test_a_function_that_calls_back_still_reuses_small_blocks():

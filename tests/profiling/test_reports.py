@@ -17,7 +17,7 @@ def spread(points):
     result = np.empty(len(points))
     for i in range(len(points)):
         offset = points[i] - points[0]
-        result[i] = np.sum(offset * offset)
+        result[i] = offset[0] + np.sum(offset * offset)
     return result
 
 

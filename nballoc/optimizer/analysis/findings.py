@@ -8,8 +8,8 @@ from nballoc.optimizer.analysis.calls import cells_called, is_opaque
 from nballoc.optimizer.analysis.escape import Allocation
 from nballoc.optimizer.analysis.placement import Placement, Plan
 from nballoc.optimizer.ir.function import Instruction, Location
-from nballoc.optimizer.markers import NOTE, Statement
-from nballoc.optimizer.reasons import REASONS, Reason
+from nballoc.optimizer.markers import NOTE, Remark, Statement
+from nballoc.optimizer.reasons import REASONS, Reason, Why
 
 _BY_STATEMENT = {
     Statement.YIELD: Reason.YIELDED,
@@ -26,6 +26,8 @@ class Finding(NamedTuple):
     line: int
     reason: Reason
     detail: int = 0  # the bytes of the array, or the line that lets it out
+    why: Why = Why.NONE  # it is not fused
+    culprit: int = 0  # the line that is to blame for that
 
 
 class Findings:
@@ -41,10 +43,7 @@ class Findings:
         parallel = {each[:2] for each in found if each.reason is Reason.PARALLEL}
         assigned = {each[:2] for each in found if each.reason is Reason.ASSIGNED}
         hidden = {(*at, why) for at in parallel for why in (Reason.PARALLEL, Reason.INSIDE)}
-        hidden |= {(*at, Reason.OVERLAP_COPY) for at in assigned}
-        variable = {each[:2] for each in found if each.reason in (Reason.VARIABLE, Reason.LARGE)}
-        hidden |= {(*at, Reason.ASSIGNED) for at in assigned - variable}
-        hidden |= {(*at, why) for at in assigned for why in (Reason.VARIABLE, Reason.LARGE)}
+        hidden |= {(*at, Reason.FUSED) for at in assigned}
         return [each for each in found if each[:3] not in hidden]
 
     def _in(self, name: str, caller: Location, is_apart: bool) -> Iterator[Finding]:
@@ -57,7 +56,7 @@ class Findings:
             if (each.globals or each.opcode == "call") and each.block in analysis.flow.normal:
                 place = each.location or caller
                 if fate := self._fate(self._plans[name], each):
-                    yield Finding(*place[:2], *((Reason.INSIDE, 0) if is_apart else fate))
+                    yield _finding(place, *((Reason.INSIDE, 0) if is_apart else fate))
                 for other in each.globals:
                     if other in self._plans and other not in runtime.COUNTING:
                         is_own = other == each.callee and not other.startswith("nballoc.")
@@ -69,6 +68,17 @@ class Findings:
         targets = (each.removeprefix(runtime.RECURSION) for each in cells_called(call))
         is_back = all(each in self._plans for each in targets)  # a recursion that is in sight
         return None if is_back else (Reason.OPAQUE, 0)
+
+
+def _finding(place: Location, reason: Reason, detail: int) -> Finding:
+    """For a temporary array, the lowering has remarked what it is for, or why it is not fused."""
+    filename, line, column = place
+    _, why, distance = Remark.in_column(column)
+    if reason not in (Reason.VARIABLE, Reason.LARGE):
+        return Finding(filename, line, reason, detail)
+    if isinstance(why.value, Reason):
+        return Finding(filename, line, why.value)
+    return Finding(filename, line, reason, detail, why, 0 if distance is None else line + distance)
 
 
 def _fate(plan: Plan, call: Instruction) -> tuple[Reason, int] | None:
@@ -106,9 +116,9 @@ def _fate_on_heap(allocation: Allocation) -> tuple[Reason, int]:
         return Reason.OBJECT, 0
     if escape is None:
         return Reason.RETURNED if allocation.is_returned else Reason.MIXED, 0
-    _, line, statement = escape.location or ("", 0, Statement.OTHER)
-    if statement in _BY_STATEMENT:
-        return _BY_STATEMENT[Statement(statement)], line
+    _, line, column = escape.location or ("", 0, 0)
+    if (statement := Remark.in_column(column).statement) in _BY_STATEMENT:
+        return _BY_STATEMENT[statement], line
     if allocation.is_address_leak:
         return Reason.ADDRESS, line
     return Reason.PASSED if escape.opcode == "call" else Reason.STORED, line

@@ -11,8 +11,9 @@ from numba import types
 from numba.core import dispatcher, ir, lowering
 
 from nballoc.compiler.language.llvm import WORD, call
-from nballoc.optimizer.markers import NOTE, Statement
-from nballoc.optimizer.reasons import REASONS, Reason
+from nballoc.optimizer.arrays.variables import is_parallel_loop
+from nballoc.optimizer.markers import NOTE, Remark, Statement
+from nballoc.optimizer.reasons import REASONS, Reason, Why
 
 _NUMBA, _NUMBA_TESTS = (os.path.join(numba.__path__[0], each) for each in ("", "tests"))
 _LONGEST_BLOCK = 2000
@@ -27,6 +28,7 @@ class Locating(lowering.BaseLower):
     """What any lowerer needs, so that its code can be analysed."""
 
     def init(self) -> None:
+        self.places: dict[int, Any] = {}  # by the id of a statement, where that is not its own line
         super().init()
         self.library.body = self.module
         self._locations = Locations(self.module, self.func_ir.loc.filename, self.func_ir.loc.line)
@@ -36,7 +38,7 @@ class Locating(lowering.BaseLower):
         self._end_long_block()
         outer = self._statement  # a parallel loop is lowered as further statements
         self._statement = outer or _kind_of(inst, self.fndesc.typemap)
-        self.mark(inst.loc, self._statement)
+        self.remark(inst, Why.NONE)
         super().lower_inst(inst)
         self._statement = outer
         if self.library.parallel_sites is not None:
@@ -50,8 +52,18 @@ class Locating(lowering.BaseLower):
             self.builder.position_at_end(following)
             self.library.has_split_blocks = True
 
-    def mark(self, loc: Any, kind: Statement = Statement.OTHER) -> None:
-        self._locations.mark(self.builder, loc.filename, loc.line or 0, kind)
+    def remark(self, statement: Any, why: Why, culprit: Any = None) -> None:
+        """Say, for the arrays that are made from here on in this statement, why they exist."""
+        place, other = (self._place_of(each or statement) for each in (statement, culprit))
+        is_near = culprit is not None and other.filename == place.filename
+        distance = (other.line or 0) - (place.line or 0) if is_near else None
+        self.mark(place, Remark(self._statement, why, distance))
+
+    def _place_of(self, statement: Any) -> Any:
+        return self.places.get(id(statement), statement.loc)
+
+    def mark(self, loc: Any, remark: Remark = Remark()) -> None:  # noqa: B008
+        self._locations.mark(self.builder, loc.filename, loc.line or 0, remark.column)
 
     def note(self, reason: Reason, number: Any) -> None:
         note = call(self.builder, NOTE, llvm.VoidType(), WORD(REASONS.index(reason)), number)
@@ -88,14 +100,14 @@ class Locations:
         name = quote(filename, errors="surrogatepass")  # llvmlite takes only valid Unicode
         return self._module.add_debug_info("DIFile", {"filename": name, "directory": ""})
 
-    def mark(self, builder: Any, filename: str, line: int, kind: Statement) -> None:
+    def mark(self, builder: Any, filename: str, line: int, column: int) -> None:
         """What Numba has inlined from its own files keeps the line before it."""
         if is_numbas(filename):
             filename, line = self._last
         self._last = filename, line
-        builder.debug_metadata = self._location(builder.function, filename, max(line, 1), kind)
+        builder.debug_metadata = self._location(builder.function, filename, max(line, 1), column)
 
-    def _new_location(self, function: Any, filename: str, line: int, kind: Statement) -> Any:
+    def _new_location(self, function: Any, filename: str, line: int, column: int) -> Any:
         add = self._module.add_debug_info
         if function not in self._subprograms:
             signature = add("DISubroutineType", {"types": self._module.add_metadata([])})
@@ -104,14 +116,14 @@ class Locations:
             function.set_metadata("dbg", self._subprograms[function])
         fields = {"scope": self._subprograms[function], "file": self._file(filename)}
         scope = add("DILexicalBlockFile", fields | {"discriminator": 0})
-        return add("DILocation", {"line": line, "column": int(kind), "scope": scope})
+        return add("DILocation", {"line": line, "column": column, "scope": scope})
 
 
 def _kind_of(statement: Any, typemap: Any) -> Statement:
     """How this statement would let an array out, for the reason that `explain` gives."""
     kinds = [typemap.get(variable.name) for variable in statement.list_vars()]
     kinds += [getattr(kind, "this", None) for kind in kinds]
-    if type(statement).__name__ == "Parfor":
+    if is_parallel_loop(statement):
         return Statement.PRANGE
     if isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Yield):
         return Statement.YIELD

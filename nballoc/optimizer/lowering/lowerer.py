@@ -1,147 +1,110 @@
-"""Numba's lowering, with the statements that `patterns.py` finds replaced."""
+"""Numba's lowering, in which `block.py` takes over the statements that have a plan."""
 
-import itertools
-import operator
-from functools import partial
 from typing import Any
 
-from numba import types
-from numba.core import ir, lowering
-from numba.np import arrayobj
+from numba.core import ir, ir_utils, lowering
+from numba.core.errors import new_error_context  # type: ignore[attr-defined]
+from numba.core.unsafe import eh
 from numba.parfors.parfor_lowering import ParforLower
 
 from nballoc.compiler import patches
-from nballoc.compiler.language.llvm import WORD
-from nballoc.optimizer.lowering import assignments, reductions
-from nballoc.optimizer.lowering.expressions import Expression
+from nballoc.optimizer.arrays.effects import Effects
+from nballoc.optimizer.arrays.helpers import Helpers
+from nballoc.optimizer.arrays.operations import Operation
+from nballoc.optimizer.arrays.variables import Variables, is_expression
+from nballoc.optimizer.lowering.assignments import marked_overlap
+from nballoc.optimizer.lowering.block import PlannedBlock
+from nballoc.optimizer.lowering.emitter import Typed
 from nballoc.optimizer.lowering.locations import Locating
-from nballoc.optimizer.lowering.patterns import Fusion, Patterns, index_of, is_expression
-from nballoc.optimizer.reasons import Reason
+from nballoc.optimizer.reasons import Why
 
 
 class _Fusing(ParforLower):
-    """A variable whose array or list is not made holds zeros, which Numba can delete as ever."""
-
     def init(self) -> None:
         super().init()
-        self._patterns = Patterns(self.blocks, self.fndesc.typemap)
-        self._body: list[Any] = []
-        self._deferred: dict[int, tuple[Fusion, Expression, Any]] = {}  # by id of the consumer
-        self._literals: dict[str, Any] = {}  # the items of each list that is not made
+        typemap, calltypes = self.fndesc.typemap, self.fndesc.calltypes
+        helpers = Helpers(self.context, typemap, calltypes)
+        self._bodies = {
+            id(block): self._with_helpers(block, helpers) for block in self.blocks.values()
+        }
+        self.places.update(helpers.places)
+        self._variables = Variables(list(self._bodies.values()), typemap, calltypes)
+        self._effects = Effects(self._variables)
+        self._planned: PlannedBlock | None = None
+        self._stand_ins: dict[str, Any] = {}  # for the values of variables
 
-    def pre_block(self, block: Any) -> None:
-        super().pre_block(block)
-        # Inside `try`, Numba runs on after an error until the block ends.
-        self._body = [] if hasattr(self.builder, "_in_try_block") else block.body
-        for statement in self._body:
-            if is_expression(statement, "call"):
-                lists = self._patterns.literal_lists(statement, self._body)
-                self._literals.update((each.target.name, None) for each in lists)
+    def _with_helpers(self, block: Any, helpers: Helpers) -> list[Any]:
+        if self._is_in_try(block):
+            return list(block.body)
+        made = {each.target.name for each in block.body if is_expression(each, "arrayexpr", "call")}
+        return [each for statement in block.body for each in helpers.expanded(statement, made)]
+
+    def _is_in_try(self, block: Any) -> bool:
+        """There, Numba runs on after an error until the block ends."""
+        calls = block.find_exprs("call")
+        callees = (
+            ir_utils.guard(ir_utils.get_definition, self.func_ir, each.func) for each in calls
+        )
+        return any(isinstance(c, ir.Global) and c.value is eh.exception_check for c in callees)
+
+    def lower_block(self, block: Any) -> None:
+        self.pre_block(block)
+        body, self._planned = self._bodies[id(block)], None
+        if not self._is_in_try(block):
+            self._planned = PlannedBlock(self, body, self._variables, self._effects)
+        for statement in body:
+            self.loc = statement.loc
+            with new_error_context('lowering "{inst}" at {loc}', inst=statement, loc=self.loc):
+                self.lower_inst(statement)
+        self.post_block(block)
 
     def lower_inst(self, inst: Any) -> None:
         with patches.OVERLAP_TEST.intercepting(self.builder, self._overlap):
-            if not isinstance(inst, ir.SetItem | ir.StaticSetItem):
-                super().lower_inst(inst)
-            elif id(inst) in self._deferred:
-                self._set_items(inst)
-            elif not self._patterns.stores_itself(inst, self._body):
-                super().lower_inst(inst)
+            if self._planned and id(inst) in self._variables.blocks:
+                self._planned.lower(inst, lambda: ParforLower.lower_inst(self, inst))
+                return
+            if hasattr(self.builder, "_in_try_block"):
+                self.remark(inst, Why.TRY)
+            super().lower_inst(inst)
 
     def lower_assign(self, ty: Any, inst: Any) -> Any:
-        if id(inst) in self._deferred:
-            return self._consume(ty, inst)
-        if self._body and self._patterns.is_plain_expression(inst):
-            source = Expression(self, partial(super().lower_assign, ty, inst))
-            if not source.may_wait or source.type != ty:
-                return self.context.cast(self.builder, source.as_numba_does(), source.type, ty)
-            source.begin()
-            fusion = self._patterns.fusion(inst, self._body)
-            if fusion is None:
-                array = source.materialize()
-                source.end()
-                return array
-            self._deferred[id(fusion.consumer)] = fusion, source, inst
-            self.note(Reason.FUSED if fusion.reduction else Reason.ASSIGNED, source.size)
-        elif inst.target.name in self._literals:
-            self._literals[inst.target.name] = [self._item(each, ty) for each in inst.value.items]
-        elif is_expression(inst, "call") and self._is_literal(inst.value.args[:1]):
-            return self._literal_array(ty, inst.value)
-        else:
-            return super().lower_assign(ty, inst)
-        return self.context.get_constant_null(ty)
+        value = self._planned.value_of(ty, inst) if self._planned else None
+        return super().lower_assign(ty, inst) if value is None else value
 
     def _overlap(self, emit: Any, start: Any, _: Any, other_start: Any, __: Any) -> Any:
-        return assignments.marked_overlap(self.builder, emit(), start, other_start)
+        return marked_overlap(self.builder, emit(), start, other_start)
 
-    def _consume(self, ty: Any, inst: Any) -> Any:
-        """A reduction, or an operation in place."""
-        fusion, source, producer = self._deferred.pop(id(inst))
-        as_numba_does = partial(super().lower_assign, ty, inst)
-        if fusion.reduction:  # the variable holds an array of no items
-            kind = self.fndesc.calltypes[inst.value].return_type
-            of_nothing = partial(self.lower_call, kind, inst.value)
-            result = reductions.reduce(self, fusion.reduction, source, kind, of_nothing)
-        else:
-            kind, result = self.typeof(inst.value.lhs.name), self.loadvar(inst.value.lhs.name)
-            unfused = partial(
-                self._with_array, source, producer, lambda: self.decref(ty, as_numba_does())
-            )
-            assignments.assign(self, source, (kind, result), inst.value.fn, unfused)
-            self.incref(kind, result)
-        return self.context.cast(self.builder, result, kind, ty)
+    def loadvar(self, name: str) -> Any:
+        return self._stand_ins[name] if name in self._stand_ins else super().loadvar(name)
 
-    def _set_items(self, inst: Any) -> None:
-        _, source, producer = self._deferred.pop(id(inst))
-        variables = inst.target, index_of(inst)
-        kinds = [self.typeof(each.name) for each in variables]
-        arguments = [self.loadvar(each.name) for each in variables]
-        if isinstance(kinds[1], types.EllipsisType):  # older Numbas read one only from a tuple
-            kinds[1] = types.Tuple([types.ellipsis])
-            arguments[1] = self.context.make_tuple(self.builder, kinds[1], arguments[1:])
-        signature = self.context.typing_context.resolve_function_type(operator.getitem, kinds, {})
-        casts = map(partial(self.context.cast, self.builder), arguments, kinds, signature.args)
-        view = self.context.get_function(operator.getitem, signature)(self.builder, list(casts))
-        unfused = partial(self._with_array, source, producer, partial(super().lower_inst, inst))
-        assignments.assign(self, source, (signature.return_type, view), None, unfused)
-        self.decref(signature.return_type, view)
+    # For `block.py`.
 
-    def _with_array(self, source: Expression, producer: Any, lower_consumer: Any) -> None:
-        """Make the array after all, and have its variable hold it while the consumer runs."""
-        location, name = self.builder.debug_metadata, producer.target.name
-        self.mark(producer.loc)
-        array = source.materialize()
-        source.end()
-        self.builder.debug_metadata = location
-        self.storevar(array, name)
-        lower_consumer()
-        if name in self._blk_local_varmap:  # `storevar` drops the reference of any other
-            self.decref(source.type, array)
-        self.storevar(self.context.get_constant_null(source.type), name)
+    def typed(self, variable: Any) -> Typed:
+        return Typed(self.loadvar(variable.name), self._variables.type(variable))
 
-    def _is_literal(self, variables: list[Any]) -> bool:
-        return any(self._literals.get(each.name) for each in variables)
+    def as_numba_does(self, operation: Operation, values: dict[str, Any] | None = None) -> Any:
+        """Emit a statement, with these values for some variables. Gives its result, if any."""
+        statement, self._stand_ins = operation.statement, values or {}
+        try:
+            if isinstance(statement, ir.Assign):
+                return super().lower_assign(self.typeof(statement.target.name), statement)
+            super().lower_inst(statement)
+            return None
+        finally:
+            self._stand_ins = {}
 
-    def _item(self, variable: Any, owner: Any) -> Any:
-        """An inner list, or a number as the list would hold it."""
-        if self._is_literal([variable]):
-            return self._literals[variable.name]
-        return self._cast_var(variable, owner.dtype), owner.dtype
+    def call_with_zeros(self, call: Any) -> Any:
+        """Numba's answer for an array without items."""
+        signature = self.fndesc.calltypes[call]
+        kinds = [signature.recvr, *signature.args] if signature.recvr else signature.args
+        emit = self.context.get_function(self.typeof(call.func.name), signature)
+        return emit(self.builder, list(map(self.context.get_constant_null, kinds)))
 
-    def _literal_array(self, kind: Any, expression: Any) -> Any:
-        context, builder = self.context, self.builder
-        result = self.fndesc.calltypes[expression].return_type
-        items, shape = self._literals[expression.args[0].name], []
-        while isinstance(items[0], list):
-            shape.append(len(items[0]))
-            items = list(itertools.chain.from_iterable(items))
-        shape.insert(0, len(self._literals[expression.args[0].name]))
-        array = arrayobj._empty_nd_impl(context, builder, result, [WORD(each) for each in shape])
-        for position, (value, item_type) in enumerate(items):
-            item = context.cast(builder, value, item_type, result.dtype)
-            arrayobj.store_item(
-                context, builder, result, item, builder.gep(array.data, [WORD(position)])
-            )
-        return context.cast(builder, array._getvalue(), result, kind)
+    def type_of_mean(self, array: Any) -> Any:
+        typing = self.context.typing_context
+        return typing.resolve_function_type(
+            typing.resolve_getattr(array, "mean"), (), {}
+        ).return_type
 
 
 def lowerer_for(given: type) -> type:

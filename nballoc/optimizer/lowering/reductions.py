@@ -1,89 +1,230 @@
-"""Reduce an array expression without making it. Each fold does Numba's operations, in its order."""
+"""Reduce a node without making its array. Each fold does Numba's operations, in its order."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.core import cgutils
 
 from nballoc.compiler.language.llvm import WORD
-from nballoc.optimizer.lowering.expressions import Expression
+from nballoc.optimizer.lowering.arrays import FEW, Arrays
+from nballoc.optimizer.lowering.emitter import FALSE, ONE, TRUE, ZERO, Emitter, Typed
+from nballoc.optimizer.lowering.loops import Loop, axes_in
+from nballoc.optimizer.lowering.nodes import Map, Node, Step, Stored, View
 
-_ALIASES = {"amin": "min", "amax": "max"}
-NAMES = {"sum", "prod", "mean", "min", "max", "argmin", "argmax", "any", "all", *_ALIASES}
-
-
-def reduce(
-    lowerer: Any, name: str, source: Expression, result: Any, of_nothing: Callable[[], Any]
-) -> Any:
-    """A value of the type `result`. `of_nothing` emits Numba's answer, or error, for no items."""
-    context, builder, name = lowerer.context, lowerer.builder, _ALIASES.get(name, name)
-    if name in ("any", "all", "sum", "prod"):
-        total = _fold(lowerer, source, result, int(name in ("all", "prod")), name)
-        source.end()
-        return total
-    answer = cgutils.alloca_once(builder, context.get_value_type(result))
-    with builder.if_else(cgutils.is_null(builder, source.size), likely=False) as (empty, filled):
-        with empty:
-            source.end()
-            builder.store(of_nothing(), answer)
-        with filled:
-            find = _mean if name == "mean" else _extreme
-            builder.store(context.cast(builder, *find(lowerer, name, source), result), answer)
-            source.end()
-    return builder.load(answer)
+_NEED_NO_ITEM = "sum", "prod", "any", "all", "count_nonzero"
 
 
-def _fold(lowerer: Any, source: Expression, kind: Any, start: int, name: str) -> Any:
-    context, builder, is_float = lowerer.context, lowerer.builder, isinstance(kind, types.Float)
-    combine = {
-        "sum": builder.fadd if is_float else builder.add,
-        "prod": builder.fmul if is_float else builder.mul,
-        "any": builder.or_,
-        "all": builder.and_,
-    }[name]
-    total = cgutils.alloca_once_value(builder, context.get_constant(kind, start))
+class Fold:
+    """The state of one reduction. `item` and `result` are types."""
 
-    def consume(_: Any, value: Any) -> None:
-        item = context.cast(builder, value, source.type.dtype, kind)
-        builder.store(combine(builder.load(total), item), total)
+    def __init__(self, emit: Emitter, name: str, item: Any, result: Any) -> None:
+        self._emit, self._name, self._item, self._result = emit, name, item, result
+        self._is_extreme, is_float = name.endswith(("min", "max")), isinstance(item, types.Float)
+        if name == "mean":
+            self._kind = item if isinstance(item, types.Float | types.Complex) else types.float64
+        else:
+            self._kind = item if self._is_extreme else result
+        flags = emit.context.fastmath.flags if emit.context.fastmath else set()
+        self._is_finite = bool(flags & {"fast", "ninf"})  # no comparison may see an infinity
+        self._is_exact = is_float and not ("fast" in flags or {"nnan", "ninf", "nsz"} <= flags)
+        if self._is_extreme:
+            self.is_ordered = self._is_exact or name.startswith("arg")
+        else:
+            is_inexact = isinstance(self._kind, types.Float | types.Complex)
+            self.is_ordered = is_inexact and not flags & {"fast", "reassoc"}
+        self._total = emit.cell(self._start())
+        self._count, self._position = emit.cell(ZERO), emit.cell(ZERO)
 
-    source.for_each(consume, is_ordered=is_float)
-    return builder.load(total)
+    def _start(self) -> Any:
+        kind, is_min = self._kind, self._name.endswith("min")
+        if not self._is_extreme:
+            start: Any = int(self._name in ("all", "prod"))
+        elif isinstance(kind, types.Float):
+            most = float(np.finfo(kind.name).max) if self._is_finite else np.inf
+            start = most if is_min else -most
+        else:
+            start = kind.maxval if is_min else kind.minval
+        return self._emit.constant(start, kind).value
 
+    def restart(self) -> None:
+        for cell, value in (
+            (self._total, self._start()),
+            (self._count, ZERO),
+            (self._position, ZERO),
+        ):
+            self._emit.builder.store(value, cell)
 
-def _mean(lowerer: Any, _: str, source: Expression) -> tuple[Any, Any]:
-    context, builder, item = lowerer.context, lowerer.builder, source.type.dtype
-    kind = item if isinstance(item, types.Float) else types.float64
-    total = context.cast(builder, _fold(lowerer, source, kind, 0, "sum"), kind, types.float64)
-    return builder.fdiv(total, builder.sitofp(source.size, total.type)), types.float64
+    def add(self, value: Any) -> None:
+        builder = self._emit.builder
+        total, seen = builder.load(self._total), builder.load(self._count)
+        if self._is_extreme:
+            self._compare(value, total, seen)
+        else:
+            builder.store(self.combined(total, value), self._total)
+        builder.store(builder.add(seen, ONE), self._count)
 
-
-def _extreme(lowerer: Any, name: str, source: Expression) -> tuple[Any, Any]:
-    """The first of the least or greatest items, or the first NaN; or else the position of that."""
-    context, builder, kind = lowerer.context, lowerer.builder, source.type.dtype
-    is_min, is_float = name.endswith("min"), isinstance(kind, types.Float)
-    # Under `fastmath` no comparison may see an infinity, so floats start from their first item.
-    start = 0 if is_float else kind.maxval if is_min else kind.minval
-    best = cgutils.alloca_once_value(builder, context.get_constant(kind, start))
-    position, count = (cgutils.alloca_once_value(builder, WORD(0)) for _ in range(2))
-
-    def consume(_: Any, value: Any) -> None:
-        so_far, seen = builder.load(best), builder.load(count)
-        is_first = cgutils.is_null(builder, seen) if is_float else cgutils.false_bit
-        compare = builder.icmp_signed if getattr(kind, "signed", False) else builder.icmp_unsigned
-        beats = (builder.fcmp_unordered if is_float else compare)(
-            "<" if is_min else ">", value, so_far
+    def combined(self, total: Any, value: Any) -> Any:
+        emit, builder, kind, item = (
+            self._emit,
+            self._emit.builder,
+            self._kind,
+            Typed(value, self._item),
         )
-        # A branch, since a select would make each item wait for the one before.
-        with builder.if_then(builder.or_(beats, is_first), likely=False):
-            is_number = builder.fcmp_ordered("==", so_far, so_far) if is_float else cgutils.true_bit
-            with builder.if_then(is_number):
-                builder.store(value, best)
-                builder.store(seen, position)
-        builder.store(builder.add(seen, WORD(1)), count)
+        if self._name == "count_nonzero":
+            item = Typed(emit.cast(item, types.boolean), types.boolean)
+        value, is_product = emit.cast(item, kind), self._name in ("prod", "all")
+        if isinstance(kind, types.Complex):
+            function = operator.mul if is_product else operator.add
+            return emit.apply(function, Typed(total, kind), Typed(value, kind)).value
+        if isinstance(kind, types.Float):
+            return (builder.fmul if is_product else builder.fadd)(total, value)
+        if isinstance(kind, types.Boolean):
+            return (builder.and_ if is_product else builder.or_)(total, value)
+        return (builder.mul if is_product else builder.add)(total, value)
 
-    source.for_each(consume, is_ordered=is_float or name.startswith("arg"))
-    if name.startswith("arg"):
-        return builder.load(position), types.intp
-    return builder.load(best), kind
+    def _compare(self, value: Any, best: Any, seen: Any) -> None:
+        """Keep the first of the least or greatest items, or the first NaN.
+
+        A select makes each item wait for the one before. A branch is better, unless the items
+        are so few that many of them are the best so far, or vectors can be used.
+        """
+        builder, sign = self._emit.builder, "<" if self._name.endswith("min") else ">"
+        if isinstance(self._kind, types.Float):
+            compare = builder.fcmp_ordered
+        else:
+            compare = builder.icmp_signed if self._kind.signed else builder.icmp_unsigned
+
+        def keep_if(flag: Any) -> None:
+            is_number = compare("==", best, best) if self._is_exact else TRUE
+            with builder.if_then(flag, likely=False), builder.if_then(is_number):
+                builder.store(value, self._total)
+                builder.store(seen, self._position)
+
+        for has_select in self._emit.cases(self._is_short if self.is_ordered else TRUE):
+            if has_select:
+                beats = compare(sign, value, best)
+                for cell, new in ((self._total, value), (self._position, seen)):
+                    builder.store(builder.select(beats, new, builder.load(cell)), cell)
+                if self._is_exact:
+                    keep_if(builder.fcmp_unordered("uno", value, value))
+            else:
+                keep_if((builder.fcmp_unordered if self._is_exact else compare)(sign, value, best))
+
+    def expect(self, count: Any) -> None:
+        """About so many items will come."""
+        self._is_short = self._emit.compare(count, "<=", WORD(FEW))
+
+    def count(self) -> Any:
+        return self._emit.builder.load(self._count)
+
+    def value(self) -> Any:
+        """If there has been an item."""
+        emit, builder = self._emit, self._emit.builder
+        found = Typed(builder.load(self._total), self._kind)
+        if self._name.startswith("arg"):
+            found = Typed(builder.load(self._position), types.intp)
+        elif self._name == "mean":
+            found = emit.apply(operator.truediv, found, Typed(self.count(), types.intp))
+        return emit.cast(found, self._result)
+
+    def answer(self, of_nothing: Callable[[], Any]) -> Any:
+        """`of_nothing` emits Numba's answer, or error, for no items."""
+        is_empty = (
+            FALSE if self._name in _NEED_NO_ITEM else self._emit.compare(self.count(), "==", ZERO)
+        )
+        return self._emit.choose(is_empty, of_nothing, self.value, likely=False)
+
+
+class Reductions:
+    def __init__(self, emit: Emitter, arrays: Arrays) -> None:
+        self._emit, self._arrays = emit, arrays
+
+    def run(
+        self, folds: list[Fold], nodes: list[Node], order: str, *, is_rare: bool = False
+    ) -> None:
+        """One pass for all these folds. The nodes must have one shape, and one mask or none."""
+        shape = nodes[0].shape
+        for fold in folds:
+            fold.expect(self._emit.multiply(*shape))
+        with self._arrays.hoisting([] if is_rare else nodes, shape) as stand_ins:
+            loop = Loop(self._emit, shape, axes_in(order, len(shape)), nodes, stand_ins)
+            loop.is_ordered, loop.is_rare = any(each.is_ordered for each in folds), is_rare
+            loop.run(lambda _, *items: list(map(Fold.add, folds, items)))
+
+    def spread(
+        self,
+        name: str,
+        node: Node,
+        order: str,
+        kinds: tuple[Any, Any],
+        of_nothing: Callable[[], Any],
+    ) -> Any:
+        """`var` or `std`. `kinds` are the types of the mean and of the result."""
+        emit, (mean_kind, result) = self._emit, kinds
+        first = Fold(emit, "mean", node.dtype, mean_kind)
+        self.run([first], [node], order)
+
+        def second_pass() -> Any:
+            mean = Typed(first.value(), mean_kind)
+
+            def square(item: Typed) -> Any:
+                deviation = emit.apply(operator.sub, item, mean)
+                return emit.cast(emit.apply(operator.mul, deviation, deviation), types.float64)
+
+            second = Fold(emit, "mean", types.float64, types.float64)
+            self.run([second], [Map(types.float64, node.shape, [node], square)], order)
+            found = Typed(second.value(), types.float64)
+            return emit.cast(
+                emit.apply(operator.pow, found, emit.constant(0.5)) if name == "std" else found,
+                result,
+            )
+
+        return emit.choose(
+            emit.compare(first.count(), "==", ZERO), of_nothing, second_pass, likely=False
+        )
+
+    def along(self, name: str, node: Node, axis: int, order: str, kind: Any) -> Any:
+        """The array, of the type `kind`, that is left of a reduction along one axis."""
+        emit, ndim = self._emit, len(node.shape)
+        shape = node.shape[:axis] + node.shape[axis + 1 :]
+        axes = axes_in(order, ndim)
+        if name.startswith("arg"):
+            axes = [*(each for each in axes if each != axis), axis]
+        with self._arrays.hoisting([node], node.shape) as stand_ins:
+            target = Stored(emit, Typed(self._arrays.allocate(kind, shape), kind))
+            target.shape[:] = shape
+            address = View(target.address, node.shape, lambda at: at[:axis] + at[axis + 1 :])
+            fold = Fold(emit, name, node.dtype, kind.dtype)
+            if axes[-1] == axis:
+                fold.expect(node.shape[axis])
+                self._each_row(
+                    fold, Loop(emit, node.shape, axes, [node], stand_ins), target, address
+                )
+            else:
+                self._across_rows(
+                    fold, Loop(emit, node.shape, axes, [node, address], stand_ins), target
+                )
+        return target.array.value
+
+    def _each_row(self, fold: Fold, loop: Loop, target: Stored, address: Node) -> None:
+        loop.is_ordered = fold.is_ordered
+        for indices in loop.rows():
+            fold.restart()
+            loop.along(indices, lambda _, item: fold.add(item))
+            target.store(self._emit, loop.first(address, indices), Step(ZERO), fold.value())
+
+    def _across_rows(self, fold: Fold, loop: Loop, target: Stored) -> None:
+        """Each sum keeps its order, and neighbouring sums share a vector."""
+        emit = self._emit
+        nbytes = emit.multiply(*target.shape, emit.item_size(target.dtype))
+        cgutils.memset(emit.builder, target.data, nbytes, 0)
+
+        def add(step: Step, item: Any, address: Any) -> None:
+            target.store(emit, address, step, fold.combined(target.load(emit, address, step), item))
+
+        loop.is_independent = True
+        for indices in loop.rows():
+            loop.along(indices, add)

@@ -12,6 +12,7 @@ from textwrap import indent
 import numpy as np
 
 from tests.optimizer.differential.expressions import LOCALS, Expressions
+from tests.optimizer.differential.graphs import Graph
 
 LOG_LENGTH = 32
 _DTYPES = ["float64"] * 5 + ["float32"] * 2 + ["complex128", "bool", "int8", "int32", "uint16"]
@@ -28,9 +29,14 @@ class Program:
 
 
 def generate(seed: int) -> Program:
-    """The time to compile grows with the length, so only every tenth program may have any."""
+    """The time to compile grows with the length, so only every tenth program may have any.
+
+    Two in five are runs of steps on whole arrays.
+    """
     chance = random.Random(seed)
     dtype = np.dtype(chance.choice(_DTYPES))
+    if seed % 5 in (0, 3):
+        return Program(_Statements(chance, dtype).with_graph(), dtype, chance.random() < 0.25)
     sources = (_Statements(chance, dtype).module() for _ in itertools.count())
     source = next(each for each in sources if len(each) <= _LONGEST or seed % 10 == 9)
     return Program(source, dtype, chance.random() < 0.25)
@@ -49,6 +55,15 @@ class _Statements(Expressions):
     def module(self) -> str:
         start = [f"{name} = {self.pick('a', 'b', 'a.copy()', 'np.ones(n, T)')}" for name in LOCALS]
         body = [self.block(0, 1), self.loop(), self.block(0, 1), self.record(), self.result()]
+        return self._module(start, body)
+
+    def with_graph(self) -> str:
+        steps = Graph(self, self.record).statements(self.chance.randint(3, 7))
+        start = ["u, result = a, m", *["fortran = m.T.copy().T"] * ("fortran" in steps)]
+        body = self.pick(steps, steps, _suite("for i in range(k % 3)", steps))
+        return self._module(start, [body, "return u, result"])
+
+    def _module(self, start: list[str], body: list[str]) -> str:
         main = _suite(
             f"@jit{self.pick(*_OPTIONS)}\ndef main(a, b, m, log, k)",
             "n, i, c = len(a), 0, T(k + 1)",
