@@ -4,7 +4,7 @@ from typing import Any
 
 from numba.core import ir
 
-from nballoc.optimizer.arrays.operations import Operation
+from nballoc.optimizer.arrays.operations import Operation, Role
 from nballoc.optimizer.arrays.plan import Plan
 from nballoc.optimizer.arrays.variables import GET_ITEM, NUMBER, SET_ITEM, is_expression
 
@@ -35,44 +35,44 @@ def donor_for(operation: Operation, plan: Plan) -> Any:
 
 
 def _first_name(variable: Any, plan: Plan) -> Any:
-    while (
-        maker := plan.graph.at(plan.graph.variables.definition(variable))
-    ) and maker.name == "alias":
-        variable = maker.inputs[0]
-    return variable
+    maker = plan.graph.at(plan.graph.variables.definition(variable))
+    return _first_name(maker.inputs[0], plan) if maker and maker.name == "alias" else variable
 
 
 def _dies(owner: Any, loop: Operation, plan: Plan) -> bool:
-    graph, variables = plan.graph, plan.graph.variables
-    names = {owner.name: True}  # with its views, and whether each has every item where it was
-    waiting = [owner]
-    for variable in waiting:  # which grows
-        made, readers = variables.definition(variable), graph.item_readers(variable)
-        is_here = variable.name in graph.deletions
-        if not made or not (
-            is_here or (variable is not owner and _is_passing(made, readers, plan))
+    """Whether the loop is the last to need an array, by any of its names and views."""
+    graph = plan.graph
+    family = [(owner, True)]  # with whether each has every item where the owner has it
+    for variable, is_same in family:  # which grows
+        if not _ends_here(variable, plan) and (
+            variable is owner or not _is_passing(variable, plan)
         ):
             return False
-        for statement in readers:
+        for statement in graph.item_readers(variable):
             reader, at = graph.at(statement), graph.position(statement)
             if at is not None and (plan.last_read(reader) if reader else at) > graph.place(loop):
                 return False
-            is_own = reader is loop or (reader and reader.name == "updated")
-            if not is_own and graph.effects.viewed_by(statement) == variable:
-                is_same = names[variable.name] and getattr(reader, "name", "") == "alias"
-                names[statement.target.name] = is_same
-                waiting.append(statement.target)
-            elif not (is_own or _keeps_nothing(statement, variable, plan)) or (
-                reader and not _is_in_step(reader, variable, loop, plan, names[variable.name])
-            ):
+            is_producer = reader is not None and reader.role is Role.PRODUCER
+            if not is_producer and graph.effects.viewed_by(statement) == variable:
+                family.append((statement.target, is_same and getattr(reader, "name", 0) == "alias"))
+                continue
+            if not (is_producer or _keeps_nothing(statement, variable, plan)):
+                return False
+            if reader and not _is_in_step(reader, variable, loop, plan, is_same):
                 return False
     return True
 
 
-def _is_passing(made: Any, readers: list[Any], plan: Plan) -> bool:
-    """Whether a view lives and dies in one other block."""
-    blocks = {plan.graph.variables.blocks[id(each)] for each in (made, *readers)}
-    return len(blocks) == 1 and plan.graph.position(made) is None
+def _ends_here(variable: Any, plan: Plan) -> bool:
+    return bool(plan.graph.variables.definition(variable)) and variable.name in plan.graph.deletions
+
+
+def _is_passing(view: Any, plan: Plan) -> bool:
+    """Whether it lives and dies in one other block."""
+    graph, made = plan.graph, plan.graph.variables.definition(view)
+    statements = [made, *graph.item_readers(view)] if made else []
+    blocks = {graph.variables.blocks[id(each)] for each in statements}
+    return len(blocks) == 1 and graph.position(made) is None
 
 
 def _keeps_nothing(statement: Any, variable: Any, plan: Plan) -> bool:

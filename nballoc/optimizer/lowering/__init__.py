@@ -8,7 +8,7 @@
     nodes.py        arrays whose items are computed when a loop asks for them
     loops.py        the loops, and what makes them vectorize
     arrays.py       makes an array, and the small ones that hold a broadcast part
-    reductions.py   the loops that reduce nodes
+    reductions.py   the loops that reduce nodes, with the arithmetic of `folds.py`
     assignments.py  the loops that write nodes into existing arrays
     literals.py     `np.array([...])` without its lists
 

@@ -20,11 +20,12 @@ from nballoc.optimizer.arrays.variables import Variables, is_expression, picks_c
 from nballoc.optimizer.lowering.arrays import Arrays, hollow, view_of
 from nballoc.optimizer.lowering.assignments import Assignments
 from nballoc.optimizer.lowering.emitter import TRUE, ZERO, Emitter, Typed
+from nballoc.optimizer.lowering.folds import Fold
 from nballoc.optimizer.lowering.literals import Literals
 from nballoc.optimizer.lowering.nodes import Node, Scalar, Stored
 from nballoc.optimizer.lowering.operands import Operands
 from nballoc.optimizer.lowering.producers import Producers
-from nballoc.optimizer.lowering.reductions import Fold, Reductions
+from nballoc.optimizer.lowering.reductions import Reductions
 from nballoc.optimizer.lowering.scalars import Scalars
 from nballoc.optimizer.reasons import Reason, Why
 
