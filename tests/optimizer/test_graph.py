@@ -133,6 +133,11 @@ def test_fusing_keeps_no_more_arrays_alive_than_numba():
     assert peak(nballoc.njit) <= peak(numba.njit) + 1000
 
 
+def test_long_chains_and_long_expressions_stay_within_pythons_stack():
+    steps = "d = a + b; " + f"d = d{' + b' * 25}; " * 20 + f"return d{' - a' * 150}"
+    assert allocations(compiled(steps), X, Y) <= 2
+
+
 def test_a_helper_keeps_its_own_options_and_globals():
     source = """
 SCALE, TABLE = 2.0, np.ones(3)

@@ -12,6 +12,7 @@ from nballoc.optimizer.arrays.operations import Operation, Role
 
 _SPARE = 16  # the loads and cheap operations that take about as long as a trip through memory
 _SLOW = 100
+DEEPEST = 80  # operations in a row. Emitting each takes a few frames of Python's stack
 
 _EXACT = {  # none of these rounds, so `fastmath` cannot change its result
     *(operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne),
@@ -35,6 +36,13 @@ def is_small_power(function: Any, operands: list[Any]) -> bool:
     """Numba turns such a power into products."""
     exponent = getattr(operands[-1], "value", None)
     return function is operator.pow and type(exponent) is int and 0 <= exponent <= 0x10000
+
+
+def depth_of(tree: Any) -> int:
+    depth, level = 0, [tree]
+    while level := [part for each in level if isinstance(each, tuple) for part in each[1]]:
+        depth += 1
+    return depth
 
 
 def is_slow(function: Any) -> bool:

@@ -11,7 +11,6 @@ computing an array again is known. A second walk, from the front, may then objec
 Each objection keeps one more array, and the two walks repeat until there is none.
 """
 
-import collections
 from typing import Any, NamedTuple
 
 from numba import types
@@ -129,7 +128,8 @@ class Plan:
         """Returns whether the decisions have to be made again."""
         before = len(self._objections), len(self.passes), len(list(self.graph))
         self.masks: dict[Operation, Any] = {}  # the variable that selects each one's items
-        self._lengths: dict[Operation, int] = collections.defaultdict(int)
+        self._lengths: dict[Operation, int] = {}
+        self._depths: dict[Operation, int] = {}
         self._held: dict[Operation, dict[str, Any]] = {}  # the arrays that each keeps alive
         self._allocations = [at for at, s in enumerate(self.graph.body) if self._allocates(s)]
         for operation in self.graph:
@@ -149,7 +149,11 @@ class Plan:
             if len(readers) > len(graph.item_readers(operation.result)):
                 return Kept(Why.LENGTH)
         length = (operation.role is Role.PRODUCER) + sum(self._lengths[each] for each in {*makers})
-        if length > _LONGEST_CHAIN:
+        depth = max((self._depths[each] for each in makers), default=0) + 2
+        depth += (
+            costs.depth_of(operation.statement.value.expr) if operation.name == "expression" else 0
+        )
+        if length > _LONGEST_CHAIN or (depth > costs.DEEPEST and makers):
             return Kept(Why.LONG)
         fused = [each.result for each in makers]
         stored = [v for v in operation.inputs + operation.in_memory if v not in fused]
@@ -162,7 +166,8 @@ class Plan:
             dead = [v for v in held.values() if min(graph.deletions.get(v.name, [at])) < at]
             if sum(not graph.effects.is_callers(each) for each in dead) > 1:
                 return Kept(Why.MEMORY, graph.body[at])
-        self._lengths[operation], self._held[operation] = length, held
+        self._lengths[operation], self._depths[operation] = length, depth
+        self._held[operation] = held
         return None
 
     def _allocates(self, statement: Any) -> bool:

@@ -40,7 +40,8 @@ class Scalars:
         kinds = {v.name: self._lowerer.typeof(v.name) for v in expression.arguments.values()}
         items = {name: getattr(kind, "dtype", kind) for name, kind in kinds.items()}
         tree = expression.statement.value.expr
-        if not calls_users_function(tree) and self._type_if_simple(tree, items):
+        is_usual = not calls_users_function(tree) and costs.depth_of(tree) <= costs.DEEPEST
+        if is_usual and self._type_if_simple(tree, items):
             return True
         own = {name: getattr(self._lowerer, name) for name in ("context", "builder", "typeof")}
         lower = self._emit.context.special_ops["arrayexpr"]
