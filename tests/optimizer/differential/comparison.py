@@ -3,6 +3,7 @@
 A source defines `main`. In it `jit` is the decorator under test, and `plain` is always Numba's.
 """
 
+import functools
 import gc
 import warnings
 from collections.abc import Callable
@@ -31,8 +32,16 @@ def define(source: str, jit: Callable) -> Callable:
     return namespace["main"]
 
 
+@functools.cache
+def _compile_first_broadcasts() -> None:
+    """Their errors name a line of Numba's own, and so would favour whoever compiles first."""
+    for model in ("python", "numpy"):
+        numba.njit("f8[::1](f8[::1])", error_model=model)(lambda a: -a)
+
+
 class Pair:
     def __init__(self, source: str) -> None:
+        _compile_first_broadcasts()
         self.plain, self.optimized = define(source, numba.njit), define(source, nballoc.njit)
 
     def numba_compiles(self, make_arguments: Callable[[], tuple]) -> bool:
