@@ -107,7 +107,8 @@ class Why(enum.Enum):
     )
     UNKNOWN = "the function that makes it has no fused form; write it with element-wise operations"
     HELPER = (
-        "the helper that makes it is long, has a branch or a loop, reads a global array, has "
+        "the helper that makes it is long, has a branch or a loop, reads a global array, calls "
+        "two helpers, has "
         "other options than its caller, or comes from Numba's disk cache"
     )
     TRY = "it is inside a `try` block; move it into a function of its own"

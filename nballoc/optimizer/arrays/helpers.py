@@ -100,7 +100,10 @@ def _straight_line(annotation: Any) -> list[Any]:
     body += block.body
     is_fit = all(_may_be_copied(each, annotation.typemap) for each in body[:-1])
     has_work = any(is_expression(each, "arrayexpr", "call") for each in body)
-    return body if is_fit and has_work else []
+    # With two helpers at each level, the copies would multiply and take long to compile.
+    calls = (each.value.func.name for each in body if is_expression(each, "call"))
+    helpers = sum(isinstance(annotation.typemap[name], types.Dispatcher) for name in calls)
+    return body if is_fit and has_work and helpers < 2 else []
 
 
 def _may_be_copied(statement: Any, typemap: Any) -> bool:
