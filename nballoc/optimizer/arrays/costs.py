@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from nballoc.optimizer.arrays.effects import calls_users_function, functions_in
+from nballoc.optimizer.arrays.effects import calls_users_function, functions_in, operations_in
 from nballoc.optimizer.arrays.graph import Graph
 from nballoc.optimizer.arrays.operations import Operation, Role
 
@@ -102,9 +102,4 @@ _ROUNDING = "updated", "outer", "arange"
 
 
 def _count_slow(tree: Any) -> int:
-    count, waiting = 0, [tree]
-    for each in waiting:  # which grows
-        if isinstance(each, tuple):
-            count += is_slow(each[0]) and not is_small_power(*each)
-            waiting += each[1]
-    return count
+    return sum(is_slow(each[0]) and not is_small_power(*each) for each in operations_in(tree))

@@ -16,6 +16,7 @@ from nballoc.optimizer.arrays.variables import (
     is_basic,
     is_expression,
     is_plain,
+    parts_of,
 )
 
 # The functions and methods that write no array, with the number of arguments before any `out`.
@@ -125,8 +126,7 @@ class Effects:
             module, name = self._variables.callee(value)
             return module == "numpy.random" or (module in ("numpy", "method") and name in _MAKING)
         if is_expression(statement, *GET_ITEM) and is_array(self._type(value.value)):
-            index = self._type(index_of(value))
-            parts = index if isinstance(index, types.BaseTuple) else [index]
+            parts = parts_of(self._type(index_of(value)))
             return any(is_array(part) and part.ndim for part in parts)
         return is_expression(statement, "arrayexpr", "binop")
 
@@ -171,18 +171,21 @@ class Effects:
         return _CALLERS if is_given else _ANY
 
 
+def operations_in(tree: Any) -> list[Any]:
+    """Each function in the tree of one of Numba's array expressions, with its operands."""
+    parts = [tree]
+    for each in parts:  # which grows
+        parts += each[1] if isinstance(each, tuple) else ()
+    return [each for each in parts if isinstance(each, tuple)]
+
+
 def functions_in(tree: Any) -> list[Any]:
-    """The operators and ufuncs in the tree of one of Numba's array expressions."""
-    found, waiting = [], [tree]
-    for each in waiting:  # which grows
-        if isinstance(each, tuple):
-            found.append(each[0])
-            waiting += each[1]
-    return found
+    return [function for function, _ in operations_in(tree)]
 
 
 def calls_users_function(tree: Any) -> bool:
     """Such as one from `@vectorize`."""
-    is_operator = (getattr(each, "__module__", "") == "_operator" for each in functions_in(tree))
-    is_numpys = (getattr(np, each.__name__, None) is each for each in functions_in(tree))
-    return not all(one or other for one, other in zip(is_operator, is_numpys, strict=True))
+    return not all(
+        getattr(each, "__module__", "") == "_operator" or getattr(np, each.__name__, None) is each
+        for each in functions_in(tree)
+    )

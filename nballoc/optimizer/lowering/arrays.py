@@ -19,10 +19,14 @@ from nballoc.optimizer.wishes import Wishes
 FEW = 16  # so few items are quickest in a frame slot of their own, which LLVM turns into registers
 
 
+def contiguous(kind: Any) -> Any:
+    """The type of a new array that can stand in for one of this type."""
+    return kind if kind.is_contig else kind.copy(layout="C")
+
+
 def hollow(emit: Emitter, kind: Any, shape: list[Any]) -> Any:
     """An array that has a shape and no items. Numba's code can ask for the first, and delete it."""
-    contiguous = kind if kind.is_contig else kind.copy(layout="C")
-    return build_array(emit.context, emit.builder, contiguous, ZERO, shape, ZERO)
+    return build_array(emit.context, emit.builder, contiguous(kind), ZERO, shape, ZERO)
 
 
 def view_of(emit: Emitter, array: Typed, index: Typed) -> Typed:

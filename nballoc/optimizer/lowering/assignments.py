@@ -16,7 +16,7 @@ from numba.np import arrayobj
 
 from nballoc.compiler import patches
 from nballoc.compiler.language.llvm import WORD, call
-from nballoc.optimizer.lowering.arrays import FEW, Arrays, hollow
+from nballoc.optimizer.lowering.arrays import FEW, Arrays, contiguous, hollow
 from nballoc.optimizer.lowering.emitter import FALSE, ONE, TRUE, ZERO, Emitter, Typed
 from nballoc.optimizer.lowering.nodes import Map, Masked, Node, Stored, all_of
 from nballoc.optimizer.markers import OVERLAP
@@ -57,7 +57,7 @@ class Assignments:
         if not is_stored:
             conditions += [emit.same(shape, target.shape), self._is_many(shape)]
         is_direct = emit.all(conditions)
-        kind = target.type if target.type.is_contig else target.type.copy(layout="C")
+        kind = contiguous(target.type)
         with arrays.hoisting([source], source.shape) as stand_ins:
             with arrays.purpose(Why.OVERLAP_COPY if is_stored else Why.ASSIGNED):
                 null = emit.context.get_constant_null(kind)
@@ -139,7 +139,7 @@ class Assignments:
 
     def _is_same_view(self, operand: Stored, target: Stored) -> Any:
         emit = self._emit
-        if (operand.dtype, len(operand.shape)) != (target.dtype, len(target.shape)):
+        if not self._are_kin(operand, target):
             return FALSE
         same = [emit.same(*([each.data, *each.shape, *each.strides] for each in (operand, target)))]
         if not target.type.is_contig:  # with odd strides, two indices could name one item

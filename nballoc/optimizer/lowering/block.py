@@ -17,7 +17,7 @@ from nballoc.optimizer.arrays.operations import SPREADS, Operation, Role, is_fil
 from nballoc.optimizer.arrays.passes import operands_of, order_of
 from nballoc.optimizer.arrays.plan import Kept, Plan
 from nballoc.optimizer.arrays.variables import Variables, is_expression, picks_column
-from nballoc.optimizer.lowering.arrays import Arrays, hollow, view_of
+from nballoc.optimizer.lowering.arrays import Arrays, contiguous, hollow, view_of
 from nballoc.optimizer.lowering.assignments import Assignments
 from nballoc.optimizer.lowering.emitter import TRUE, ZERO, Emitter, Typed
 from nballoc.optimizer.lowering.folds import Fold
@@ -213,7 +213,7 @@ class PlannedBlock:
         with self._arrays.purpose(Why.ASSIGNED):
             for variable in filter(self._operand.is_fused, operation.inputs):
                 kind, node = self._type(variable), self._operand(variable)
-                whole = kind if kind.is_contig else kind.copy(layout="C")
+                whole = contiguous(kind)
                 made[variable.name] = Typed(self._arrays.make(node, whole, is_rare=True), kind)
         result = self._lowerer.as_numba_does(operation, {k: v.value for k, v in made.items()})
         for each in made.values():
