@@ -9,7 +9,7 @@ from typing import Any
 
 from numba.core.codegen import JITCodeLibrary
 
-from nballoc.optimizer.analysis.escape import Analysis, analyse
+from nballoc.optimizer.analysis.escape import Analysis
 from nballoc.optimizer.analysis.findings import Finding, Findings
 from nballoc.optimizer.analysis.placement import Plan
 from nballoc.optimizer.analysis.runtime import ALLOCATE, RECURSION
@@ -17,15 +17,10 @@ from nballoc.optimizer.ir import native
 from nballoc.optimizer.ir.function import Location
 from nballoc.optimizer.ir.module import Module
 from nballoc.optimizer.markers import SOURCE_SUFFIX
-from nballoc.optimizer.rewriting.inlining import LARGEST_INLINED_FRAME, prepare_inlining
 from nballoc.optimizer.rewriting.markers import resolve_markers
-from nballoc.optimizer.rewriting.mathematics import keep_library_calls
-from nballoc.optimizer.rewriting.overlaps import answer_overlaps
-from nballoc.optimizer.rewriting.ownership import Ownership
+from nballoc.optimizer.rewriting.steps import TIDYING, carry_out, simplify
 from nballoc.optimizer.rewriting.versions import add_version, constants_for
 from nballoc.optimizer.wishes import Wishes
-
-_TIDYING = "instruction_combine", "simplify_cfg"
 
 
 class OptimizingLibrary(JITCodeLibrary):
@@ -73,7 +68,7 @@ class OptimizingLibrary(JITCodeLibrary):
     def _optimize(self, text: str) -> None:
         code = native.parse(text)
         joining = () if self.has_split_blocks else ("simplify_cfg",)
-        self._run(code, *joining, "dead_code_elimination", "sroa", *_TIDYING)
+        self._run(code, *joining, "dead_code_elimination", "sroa", *TIDYING)
         has_helpers = self._call_sources(code)
         module, analyses = self._simplify(self._linked(code.clone() if has_helpers else code))
         source = None
@@ -104,22 +99,13 @@ class OptimizingLibrary(JITCodeLibrary):
         return module
 
     def _simplify(self, module: Module) -> tuple[Module, dict[str, Analysis]]:
-        """Inline and simplify, and once more if that has answered a test for overlap."""
-        prepare_inlining(module, self._roots, self.wishes.is_hot)
-        for passes in ((), _TIDYING):
-            code = native.parse(module.text())
-            self._run(code, *passes)
-            module = native.model_of(code)
-            analyses = analyse(module, self._roots)
-            if passes or not sum(map(answer_overlaps, analyses.values())):
-                break
-        return module, analyses
+        return simplify(module, self._roots, self.wishes.is_hot, self._run)
 
     def _rewrite(self, module: Module, analyses: dict[str, Analysis]) -> Any:
         plans = {name: Plan(analysis) for name, analysis in analyses.items()}
         self.findings = Findings(plans).of(self._roots, self.definition)
         for name, plan in plans.items():
-            _carry_out(plan)
+            carry_out(plan)
             if name in self._roots and (constants := constants_for(plan, self.extents)):
                 add_version(plan.analysis.function, constants)
         code = native.parse(module.text_without_locations())
@@ -156,21 +142,6 @@ class OptimizingLibrary(JITCodeLibrary):
         for name in [each for each in module.functions if each.endswith(SOURCE_SUFFIX)]:
             module.declare_only(module.functions[name])
         return native.parse(self._simplify(module)[0].text_for_callers())
-
-
-def _carry_out(plan: Plan) -> None:
-    """A large frame stays the function's own, even under `forceinline`: a caller may recurse."""
-    function = plan.analysis.function
-    keep_library_calls(plan)
-    added = resolve_markers(function, plan.analysis.is_recursive)
-    if plan.webs:
-        ownership = Ownership(plan)
-        ownership.rewrite()
-        added += ownership.frame_bytes
-    for call in function.calls if added else ():
-        call.forget_tail()
-    if (added or plan.webs) and added + function.frame_bytes > LARGEST_INLINED_FRAME:
-        function.forbid_inlining()
 
 
 def _make_private(function: Any) -> None:
