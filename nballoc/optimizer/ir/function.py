@@ -151,6 +151,11 @@ class Instruction:
         arguments[position] = str(argument)
         self._text = f"{head}{', '.join(arguments)}){tail}"
 
+    def set_callee(self, name: str) -> None:
+        target = _TARGET.search(self._text)
+        assert target, self._text
+        self._text = f'{self._text[: target.start()]}@"{name}"({self._text[target.end() :]}'
+
     def add_attribute(self, attribute: str) -> None:
         """To a call."""
         head, arguments, tail = self._call_parts()

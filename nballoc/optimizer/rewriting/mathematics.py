@@ -9,7 +9,10 @@ from nballoc.optimizer.analysis import convention
 from nballoc.optimizer.analysis.flow import closure
 from nballoc.optimizer.analysis.placement import Plan
 from nballoc.optimizer.analysis.runtime import is_inexact
-from nballoc.optimizer.ir.function import Function
+from nballoc.optimizer.ir.function import Function, Instruction
+from nballoc.optimizer.ir.module import Module
+
+_POWERS = {"llvm.pow.f64": "pow", "llvm.pow.f32": "powf"}
 
 
 def freeze_casts(function: Function) -> None:
@@ -38,4 +41,14 @@ def keep_library_calls(plan: Plan) -> None:
     for call in calls:
         is_counted = any(each not in variable for each in call.uses)
         if not (is_counted or call.may_approximate) and any(v in revealed for v in call.uses):
-            call.add_attribute("nobuiltin")
+            _keep(call)
+
+
+def _keep(call: Instruction) -> None:
+    """An intrinsic loses its attributes when it is vectorized, so a power calls the C library."""
+    call.add_attribute("nobuiltin")
+    if name := _POWERS.get(call.callee):
+        kind = call.operands[0].type
+        Module.of(call.block.function).add(name, f"declare {kind} @{name}({kind}, {kind})")
+        call.set_callee(name)
+        call.add_attribute("readnone nounwind willreturn")

@@ -6,4 +6,6 @@ from tests.optimizer.differential.poison import PoisoningOwnership
 @pytest.fixture
 def poison(monkeypatch):
     """From the call of this on, the code that the optimizer compiles poisons its dead storage."""
-    return lambda: monkeypatch.setattr("nballoc.optimizer.library.Ownership", PoisoningOwnership)
+    return lambda: monkeypatch.setattr(
+        "nballoc.optimizer.rewriting.steps.Ownership", PoisoningOwnership
+    )
