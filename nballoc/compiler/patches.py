@@ -154,6 +154,11 @@ NEW_ARRAY = Patch("numba.np.arrayobj._empty_nd_impl", "context builder arrtype s
 OVERLAP_TEST = Patch(
     "numba.np.arrayobj.extents_may_overlap", "context builder a_start a_end b_start b_end"
 )
+DECLARE_CALLEE = Patch("numba.core.base.BaseContext.declare_function", "self module fndesc")
+ADVANCE_GENERATOR = Patch("numba.core.base.BaseContext.get_generator_impl", "self genty")
+PASS_ON_ERROR = Patch(
+    "numba.core.callconv.CPUCallConv.return_status_propagate", "self builder status"
+)
 
 
 # From the first `profile` on, which also wraps COMPILE_FOR_CALL.

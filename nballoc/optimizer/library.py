@@ -18,7 +18,7 @@ from nballoc.optimizer.ir.function import Location
 from nballoc.optimizer.ir.module import Module
 from nballoc.optimizer.markers import SOURCE_SUFFIX
 from nballoc.optimizer.rewriting.markers import resolve_markers
-from nballoc.optimizer.rewriting.steps import TIDYING, carry_out, simplify
+from nballoc.optimizer.rewriting.steps import TIDYING, carry_out, settle_objects, simplify
 from nballoc.optimizer.rewriting.versions import add_version, constants_for
 from nballoc.optimizer.wishes import Wishes
 
@@ -102,6 +102,7 @@ class OptimizingLibrary(JITCodeLibrary):
         return simplify(module, self._roots, self.wishes.is_hot, self._run)
 
     def _rewrite(self, module: Module, analyses: dict[str, Analysis]) -> Any:
+        module, analyses = settle_objects(module, analyses, self._roots, self._run)
         plans = {name: Plan(analysis) for name, analysis in analyses.items()}
         self.findings = Findings(plans).of(self._roots, self.definition)
         for name, plan in plans.items():
@@ -110,7 +111,7 @@ class OptimizingLibrary(JITCodeLibrary):
                 add_version(plan.analysis.function, constants)
         code = native.parse(module.text_without_locations())
         for name, plan in plans.items():
-            is_own = plan.webs or name.endswith(SOURCE_SUFFIX)
+            is_own = plan.analysis.function.is_edited or name.endswith(SOURCE_SUFFIX)
             if is_own and name not in self._roots and RECURSION + name not in module:
                 _make_private(code.get_function(name))
         self._run(code, "always_inliner", "sccp", "simplify_cfg")

@@ -10,12 +10,17 @@ _REUSED = "in one heap block that later iterations reuse"
 
 class Reason(enum.Enum):
     FUSED = _LOCAL, "it is fused into the loop that reads it, and is never made"
+    FOLDED = _LOCAL, "only its length, sum or extremes are needed, so this list is never made"
     SMALL = _LOCAL, "its {nbytes} live in registers or the stack frame"
     CONSTANT = BufferKind.CONSTANT, "it is never changed, so it lives once in read-only data"
     VARIABLE = (
         _TEMP,
         f"its size is known only at run time, so it lives in the stack frame if it fits, and else "
         f"{_REUSED}; a small constant size would keep it off the heap",
+    )
+    GROWING = (
+        _TEMP,
+        f"this list lives in the stack frame until it outgrows {{nbytes}}, and then {_REUSED}",
     )
     LARGE = _TEMP, f"its {{nbytes}} do not fit the stack frame, so it lives {_REUSED}"
     ASSIGNED = (
@@ -35,6 +40,15 @@ class Reason(enum.Enum):
         _OUT,
         "it is returned, or a view of it is; to avoid that, fill an array that the caller passes",
     )
+    UPDATED = (
+        _OUT,
+        "it may outlive the call, but takes the block of the array that it replaces, unless "
+        "something else refers to that or the shapes differ",
+    )
+    APPENDED = (
+        _OUT,
+        "it grows within its block, with an eighth to spare, unless something else refers to it",
+    )
     CARRIED_OUT = (
         _OUT,
         "it may be returned, so it is on the heap, but the iterations of its loop reuse the blocks",
@@ -42,7 +56,13 @@ class Reason(enum.Enum):
     STORED = _OUT, "{where} stores it, or a view of it, in memory that may outlive the call"
     YIELDED = _OUT, "{where} yields, and the generator keeps it; make it after the `yield`"
     RAISED = _OUT, "{where} puts it into an exception; pass numbers instead"
-    IN_FIELD = _OUT, "{where} stores it in a field of an object; copy into that field's array"
+    IN_FIELD = (
+        _OUT,
+        (
+            "{where} stores it in a field of an object that may outlive the call; "
+            "`field[:] = ...` needs no new array, if nobody needs the old values"
+        ),
+    )
     IN_CONTAINER = _OUT, "{where} stores it in a list or a dict; a row of one array would do"
     IN_PRANGE = _OUT, "the parallel loop on {where} shares it between threads"
     IN_OBJECT_MODE = _OUT, "{where} hands it to Python, in an object-mode block"
@@ -54,7 +74,20 @@ class Reason(enum.Enum):
     )
     OBJECT = (
         _OUT,
-        "this makes or resizes a list, a dict, a string or an object, which stay on the heap",
+        "this makes or resizes a string, a set, a typed list or dict, or a list on the heap",
+    )
+    OBJECT_RETURNED = (
+        _OUT,
+        "this list or object is returned; a caller under nballoc.njit may keep it off the heap",
+    )
+    OBJECT_KEPT = (
+        _OUT,
+        "{where} stores this list or object, or passes it to a function that may keep or resize it",
+    )
+    OBJECT_MIXED = (
+        _OUT,
+        "this list or object shares a variable with one that may outlive the call, or its function "
+        "may be recursive or has no room left in its frame",
     )
     INSIDE = _OUT, "a function that is compiled apart, such as a parallel one, allocates here"
     OPAQUE = (
@@ -116,6 +149,8 @@ class Why(enum.Enum):
     ASSIGNED = Reason.ASSIGNED
     OVERLAP_COPY = Reason.OVERLAP_COPY
     BROADCAST = Reason.BROADCAST
+    UPDATED = Reason.UPDATED
+    APPENDED = Reason.APPENDED
 
 
 WHYS = list(Why)

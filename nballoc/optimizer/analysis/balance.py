@@ -6,6 +6,9 @@ call, or drop one that it took in an earlier call. Those counts must stay.
 The proof runs backwards from each successful exit. A *balance* is what the rest of a path adds to
 the count of each value. Across a phi or a select it passes to the input that the path chose. So at
 the entry it is in terms of the arguments, and there it must be empty.
+
+The same proof serves a reference that is loaded from memory. Its balance must be zero where it is
+loaded, and that also on the paths that raise.
 """
 
 import collections
@@ -23,11 +26,12 @@ _Path = tuple[collections.Counter[str], dict[str, int]]  # a balance, and the ch
 
 
 def is_balanced(web: Web, flow: Flow) -> bool:
-    if not web.arguments or not (web.counts or web.returns):
+    if not (web.arguments or web.is_foreign) or not (web.counts or web.returns):
         return True
     steps = _steps(web, flow)
     seen: dict[Block, set[_Balance]] = collections.defaultdict(set)
-    waiting = [(block, _Balance()) for block in flow.successes]
+    ends = [block for block in flow.predecessors if not block.successors]
+    waiting = [(block, _Balance()) for block in (ends if web.is_foreign else flow.successes)]
     while waiting:
         block, balance = waiting.pop()
         if balance in seen[block]:
@@ -58,6 +62,9 @@ def _through(steps: list[Instruction], balance: _Balance, web: Web) -> list[_Bal
         return [balance]
     paths: list[_Path] = [(collections.Counter(dict(balance)), {})]
     for step in reversed(steps):
+        is_loaded = step.name and not (step.is_choice or step in web.sites)
+        if is_loaded and any(counts[step.name] for counts, _ in paths):
+            return []
         paths = [each for path in paths for each in _before(step, path)]
         if len(paths) > _MOST_BALANCES:
             return []
@@ -68,7 +75,8 @@ def _before(step: Instruction, path: _Path) -> Iterator[_Path]:
     """Selects that have one condition choose alike."""
     counts, taken = path
     if not step.name:  # a count, or the store of a result
-        counts[step.values[0]] += 1 if step.callee == INCREF else -1
+        for value in step.values if step.callee else step.values[:1]:
+            counts[value] += 1 if step.callee == INCREF else -1
     elif (change := counts.pop(step.name, 0)) and step.is_choice:
         condition = step.values[0] if step.opcode == "select" else step.name
         for at, choice in enumerate(step.choices):

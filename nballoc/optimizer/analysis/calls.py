@@ -65,8 +65,7 @@ def recursive_among(functions: list[Function]) -> set[str]:
 
 
 def may_raise(function: Function) -> bool:
-    exits = (each for each in function.instructions if each.opcode == "ret")
-    return any(each.values != ["0"] for each in exits)
+    return any(each.values != ["0"] for each in function.exits)
 
 
 def is_pure(function: Function) -> bool:

@@ -15,17 +15,21 @@ from functools import cached_property
 from nballoc.optimizer.analysis import convention, runtime
 from nballoc.optimizer.analysis.addresses import Trail
 from nballoc.optimizer.analysis.balance import is_balanced
+from nballoc.optimizer.analysis.borrowing import borrowed_webs
 from nballoc.optimizer.analysis.calls import recursive_among
 from nballoc.optimizer.analysis.flow import Flow
-from nballoc.optimizer.analysis.webs import Web, find_webs, origins
+from nballoc.optimizer.analysis.webs import Use, Web, find_webs, origins
 from nballoc.optimizer.ir.function import Function, Instruction
 from nballoc.optimizer.ir.module import Module
+from nballoc.optimizer.ir.slots import NO_ALIGNMENT
 from nballoc.optimizer.ir.syntax import INT, Operand
+
+_ALIGNMENTS = {runtime.ALLOCATE_LIST: Operand(INT, "16"), runtime.ALLOCATE_INSTANCE: NO_ALIGNMENT}
 
 
 @dataclass(eq=False)
 class Allocation:
-    """One call that makes an array."""
+    """One call that makes an array, a list or an instance."""
 
     call: Instruction
     web: Web
@@ -39,12 +43,12 @@ class Allocation:
         return self.call.operands[0].integer
 
     @property
-    def is_list(self) -> bool:
-        return self.call.callee == runtime.ALLOCATE_LIST
+    def is_object(self) -> bool:
+        return self.call.callee != runtime.ALLOCATE
 
     @property
     def alignment(self) -> Operand:
-        return Operand(INT, "16") if self.is_list else self.call.operands[1]
+        return _ALIGNMENTS.get(self.call.callee) or self.call.operands[1]
 
     @property
     def fields(self) -> list[str]:
@@ -60,7 +64,7 @@ class Analysis:
         self._callees = {c.callee: others[c.callee] for c in function.calls if c.callee in others}
         self._kept: dict[int, bool] = {}
         self._borrowed: dict[Web, bool] = {}
-        self.webs = find_webs(function, self.flow, self._callee_only_counts)
+        self.webs = find_webs(function, self.flow, self._use_by)
         self.origins = {
             v: sites for web in self.webs for v, sites in origins(web, function).items()
         }
@@ -87,7 +91,25 @@ class Analysis:
         if web.is_foreign or web.escapes or not self.flow.has_numba_convention:
             return False
         is_let_out = web.keeping_calls or any(a.escape for a in self.allocations if a.web is web)
-        return not (web.sites and is_let_out) and self._only_borrows(web)
+        return not (web.sites and (is_let_out or _needs_meminfo(web))) and self._only_borrows(web)
+
+    def keeps_addresses_inside(self, web: Web) -> bool:
+        return not Trail(self.function, web.addresses).leaks(self._callee_keeps_address)
+
+    @cached_property
+    def borrowed(self) -> list[Web]:
+        """The webs that come from memory, and whose counts can go."""
+        return borrowed_webs(self.webs, self.flow, self._drops)
+
+    @cached_property
+    def _drops(self) -> dict[Instruction, list[str]]:
+        """What may free a block, each with the references that it drops; "" stands for any."""
+        own = {value for web in self.webs if self.may_own(web) for value in web.values}
+        return {
+            each: dropped
+            for each in self.function.instructions
+            if (dropped := [value for value in self._dropped_by(each) if value not in own])
+        }
 
     def _only_borrows(self, web: Web) -> bool:
         """Whether no count on an argument can be meant to outlast the call.
@@ -105,13 +127,17 @@ class Analysis:
 
     # The summary.
 
-    def only_counts(self, position: int) -> bool:
-        """Then a caller may pass null in place of the reference."""
+    def use_of(self, position: int) -> Use:
+        """Where it only counts, a caller may pass null in place of the reference."""
         name = self.function.parameters[position]
         web = next((web for web in self.webs if name in web.values), None)
         if web is None:
-            return not self.function.users[name]
-        return web.is_only_counted and self._only_borrows(web)
+            return Use.KEEPS if self.function.users[name] else Use.COUNTS
+        if not (web.is_only_read and self._only_borrows(web)):
+            return Use.KEEPS
+        if web.is_only_counted:
+            return Use.COUNTS
+        return Use.READS if self.keeps_addresses_inside(web) else Use.KEEPS
 
     def keeps_address(self, position: int) -> bool:
         if position not in self._kept:
@@ -128,8 +154,8 @@ class Analysis:
     @cached_property
     def drops_foreign(self) -> bool:
         """Whether it may drop a reference that is neither an argument's nor to its own array."""
-        own = {count for web in self.webs if self.may_own(web) for count in web.counts}
-        return any(self._may_drop(call) for call in self.function.calls if call not in own)
+        borrowed = {value for web in self.borrowed for value in web.values}
+        return not all(map(borrowed.issuperset, self._drops.values()))
 
     # What a call may do.
 
@@ -139,15 +165,25 @@ class Analysis:
         callee = self._callees.get(call.callee)
         return callee.allocates if callee else not runtime.is_inert(call.callee)
 
-    def _may_drop(self, call: Instruction) -> bool:
-        name, callee = call.callee, self._callees.get(call.callee)
-        if callee and name not in runtime.COUNTING:
-            return callee.drops_foreign
-        return not (runtime.is_inert(name) or runtime.allocates(name))
+    def hides_drops(self, call: Instruction) -> bool:
+        callee = self._callees.get(call.callee)
+        return bool(callee and not runtime.is_routine(call.callee) and callee.drops_foreign)
 
-    def _callee_only_counts(self, name: str, position: int) -> bool | None:
+    def _dropped_by(self, instruction: Instruction) -> list[str]:
+        """An atomic instruction may be a lock, behind which another thread drops references."""
+        name, callee = instruction.callee, self._callees.get(instruction.callee)
+        if name in runtime.COUNTING:
+            return [] if name == runtime.INCREF else instruction.uses
+        if instruction.opcode != "call":
+            return [""] * instruction.is_atomic
+        if callee:
+            return [""] * self.hides_drops(instruction)
+        return [] if runtime.is_inert(name) or runtime.allocates(name) else [""]
+
+    def _use_by(self, name: str, position: int) -> Use:
         callee = self._callees.get(name)
-        return callee.only_counts(position) if callee and callee.flow.has_numba_convention else None
+        is_numbas = callee and callee.flow.has_numba_convention
+        return callee.use_of(position) if callee and is_numbas else Use.UNKNOWN
 
     def _callee_keeps_address(self, name: str, position: int) -> bool:
         callee = self._callees.get(name)
@@ -156,6 +192,13 @@ class Analysis:
             or position >= len(callee.function.parameters)
             or callee.keeps_address(position)
         )
+
+
+def _needs_meminfo(web: Web) -> bool:
+    """Whether a token would not do for its sites. `objects.py` may find a place for those."""
+    destructors = filter(None, map(runtime.destructor_of, web.sites))
+    is_read = web.has_other_lookups or web.reading_calls or web.resizes
+    return bool(is_read) or any(len(each.instructions) > 1 for each in destructors)
 
 
 def analyse(module: Module, roots: list[str]) -> dict[str, Analysis]:

@@ -19,6 +19,7 @@ _BY_STATEMENT = {
     Statement.PRANGE: Reason.IN_PRANGE,
     Statement.OBJECT_MODE: Reason.IN_OBJECT_MODE,
 }
+_NO_SITES = Reason.OBJECT, Reason.OPAQUE, Reason.INSIDE, Reason.OVERLAP_COPY
 
 
 class Finding(NamedTuple):
@@ -58,7 +59,7 @@ class Findings:
                 if fate := self._fate(self._plans[name], each):
                     yield _finding(place, *((Reason.INSIDE, 0) if is_apart else fate))
                 for other in each.globals:
-                    if other in self._plans and other not in runtime.COUNTING:
+                    if other in self._plans and not runtime.is_routine(other):
                         is_own = other == each.callee and not other.startswith("nballoc.")
                         yield from self._in(other, place, is_apart or not is_own)
 
@@ -74,10 +75,12 @@ def _finding(place: Location, reason: Reason, detail: int) -> Finding:
     """For a temporary array, the lowering has remarked what it is for, or why it is not fused."""
     filename, line, column = place
     _, why, distance = Remark.in_column(column)
-    if reason not in (Reason.VARIABLE, Reason.LARGE):
-        return Finding(filename, line, reason, detail)
+    is_temporary = reason in (Reason.VARIABLE, Reason.LARGE)
     if isinstance(why.value, Reason):
-        return Finding(filename, line, why.value)
+        is_meant = why.value.kind is reason.kind and (is_temporary or reason not in _NO_SITES)
+        return Finding(filename, line, *((why.value,) if is_meant else (reason, detail)))
+    if not is_temporary:
+        return Finding(filename, line, reason, detail)
     return Finding(filename, line, reason, detail, why, 0 if distance is None else line + distance)
 
 
@@ -101,6 +104,8 @@ def _fate(plan: Plan, call: Instruction) -> tuple[Reason, int] | None:
 
 def _fate_of_owned(placement: Placement) -> tuple[Reason, int]:
     nbytes = placement.allocation.nbytes
+    if placement.allocation.is_returned and placement.allocation.is_object:
+        return Reason.OBJECT_RETURNED, 0
     if placement.allocation.is_returned:
         return Reason.CARRIED_OUT if placement.is_in_loop else Reason.RETURNED, 0
     if placement.contents:
@@ -110,10 +115,18 @@ def _fate_of_owned(placement: Placement) -> tuple[Reason, int]:
     return Reason.LARGE if placement.needs_heap else Reason.SMALL, nbytes
 
 
+def _fate_of_object(allocation: Allocation) -> tuple[Reason, int]:
+    if allocation.is_returned:
+        return Reason.OBJECT_RETURNED, 0
+    if allocation.escape is None:
+        return Reason.OBJECT_MIXED, 0
+    return Reason.OBJECT_KEPT, (allocation.escape.location or Location("", 0, 0)).line
+
+
 def _fate_on_heap(allocation: Allocation) -> tuple[Reason, int]:
     escape = allocation.escape
-    if allocation.is_list:
-        return Reason.OBJECT, 0
+    if allocation.is_object:
+        return _fate_of_object(allocation)
     if escape is None:
         return Reason.RETURNED if allocation.is_returned else Reason.MIXED, 0
     _, line, column = escape.location or ("", 0, 0)

@@ -118,6 +118,11 @@ class Liveness:
             for block in closure(ends, lambda b: [] if b is home else flow.predecessors[b]):  # noqa: B023
                 self._at_end[block].add(value)
 
+    def after(self, instruction: Instruction) -> list[str]:
+        """For one that does not end its block."""
+        instructions = instruction.block.instructions
+        return self.before(instructions[instructions.index(instruction) + 1])
+
     def before(self, instruction: Instruction) -> list[str]:
         live = set(self._at_end[instruction.block])
         for each in reversed(instruction.block.instructions):

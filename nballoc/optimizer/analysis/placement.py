@@ -14,7 +14,7 @@ from nballoc.optimizer.analysis.usage import Usage
 from nballoc.optimizer.analysis.webs import Web
 from nballoc.optimizer.ir.function import Block, Instruction
 
-FRAME_BYTES = 16 << 10  # for all the arrays of one function
+FRAME_BYTES = 16 << 10  # for all the arrays and objects of one function
 RECURSIVE_FRAME_BYTES = 64
 LARGEST_FIXED = 4 << 10
 LARGEST_FLEXIBLE = 2 << 10  # for an array whose size is known only at run time
@@ -55,7 +55,8 @@ class Plan:
             for each in analysis.allocations
             if each.web in webs
         ]
-        self._share_frame(RECURSIVE_FRAME_BYTES if analysis.is_recursive else FRAME_BYTES)
+        budget = FRAME_BYTES - analysis.function.reserved_bytes
+        self._share_frame(RECURSIVE_FRAME_BYTES if analysis.is_recursive else budget)
         self._on_heap = {each.allocation.call: None for each in self.placements if each.needs_heap}
         self.safepoints = dict.fromkeys(self._find_safepoints())
         self.blocks_in_use = {at: self._blocks_at(at) for at in (*self._on_heap, *self.safepoints)}

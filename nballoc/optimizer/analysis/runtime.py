@@ -1,26 +1,31 @@
 """What is known of the functions that have no body, such as those of Numba's runtime."""
 
-from nballoc.optimizer.ir.function import Instruction
+from nballoc.optimizer.ir.function import Function, Instruction
 from nballoc.optimizer.ir.module import Module
-from nballoc.optimizer.markers import LINE_WORD, NOTE, OVERLAP, TILE, TILE_LENGTH
+from nballoc.optimizer.ir.slots import LARGE, PREFIX
+from nballoc.optimizer.markers import LINE_WORD, NOTE, OVERLAP, RELEASE, ROOM, TILE, TILE_LENGTH
 
 ALLOCATE = "NRT_MemInfo_alloc_aligned"  # every array comes from here
 ALLOCATE_LIST = "NRT_MemInfo_new_varsize_dtor"
+ALLOCATE_INSTANCE = "NRT_MemInfo_alloc_dtor"  # of a jitclass or a structref
 ALLOCATE_RAW = "NRT_Allocate"
+RESIZE_LIST = "NRT_MemInfo_varsize_realloc"
+SITES = (ALLOCATE, ALLOCATE_LIST, ALLOCATE_INSTANCE)
 INCREF, DECREF = "NRT_incref", "NRT_decref"
-COUNTING = (INCREF, DECREF)
+COUNTING = (INCREF, DECREF, RELEASE)
 RESHAPE = "numba_attempt_nocopy_reshape"
 RECURSION = ".numba.unresolved$"  # Numba calls through such a global what is still compiling
 
-_ALLOCATING = ("NRT_MemInfo_alloc", "NRT_MemInfo_new", "NRT_MemInfo_varsize_", ALLOCATE_RAW)
-_MAKING_OBJECTS = ("NRT_adapt_", "numba_list_new", "numba_dict_new", "numba_set_new")
-_RESIZING = (
-    *("numba_list_append", "numba_list_del", "numba_dict_insert", "numba_set_add"),
-    "NRT_Reallocate",
+_ALLOCATING = (
+    *("NRT_MemInfo_alloc", "NRT_MemInfo_new", "NRT_MemInfo_varsize_"),
+    *(ALLOCATE_RAW, "NRT_Reallocate"),
 )
+_MAKING_OBJECTS = ("NRT_adapt_", "numba_list_new", "numba_dict_new", "numba_set_new")
+_RESIZING = "numba_list_append", "numba_list_del", "numba_dict_insert", "numba_set_add"
 WITH_WORK_ARRAYS = "numba_ez_"  # these wrappers of LAPACK call `malloc`
 # Numba's wrappers of BLAS and LAPACK, and the like. They keep no pointer past the call.
 _BORROWING = ("llvm.", "numba_x", WITH_WORK_ARRAYS, "numba_raw_", RESHAPE)
+_ONLY_READING = "memcmp", "bcmp", "NRT_Free", NOTE, OVERLAP, ROOM
 _INEXACT = {
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "hypot"),
     *("asinh", "acosh", "atanh", "exp", "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p"),
@@ -44,14 +49,27 @@ _OTHERS = {
 
 
 def is_site(call: Instruction) -> bool:
-    """Whether this makes an array, or a list whose destructor has nothing to do.
+    """Whether this makes an array, or a list or an instance whose destructor only drops counts.
 
-    Such a list differs from an array only if it is resized, and that counts as an escape.
+    That leaves out typed lists and dicts, which are code in C.
     """
-    if call.callee != ALLOCATE_LIST:
+    destructor = destructor_of(call)
+    if destructor is None:
         return call.callee == ALLOCATE
-    destructor = Module.of(call.block.function).functions.get(call.globals[-1])
-    return destructor is not None and len(destructor.instructions) == 1
+    is_sized = call.callee == ALLOCATE_LIST or 0 < (call.operands[0].integer or 0) < LARGE
+    callees = (each.callee for each in destructor.calls)
+    return is_sized and all(each == DECREF or each.startswith("llvm.") for each in callees)
+
+
+def destructor_of(call: Instruction) -> Function | None:
+    if call.callee not in (ALLOCATE_LIST, ALLOCATE_INSTANCE):
+        return None
+    return Module.of(call.block.function).functions.get(call.globals[-1])
+
+
+def is_routine(name: str) -> bool:
+    """Whether it is a count, or one of the optimizer's own routines. Those have bodies."""
+    return name in COUNTING or name.startswith(PREFIX)
 
 
 def allocates(name: str) -> bool:
@@ -66,7 +84,7 @@ def resizes(name: str) -> bool:
 
 def borrows(name: str) -> bool:
     """`NRT_Free` seems to get an array's data where it frees the copy that may stand in for it."""
-    return name.startswith(_BORROWING) or name in ("memcmp", "bcmp", "NRT_Free", NOTE, OVERLAP)
+    return name.startswith(_BORROWING) or name in _ONLY_READING
 
 
 def is_inexact(name: str) -> bool:
@@ -84,9 +102,9 @@ def _is_among(stems: set[str], name: str) -> bool:
 
 
 def is_inert(name: str) -> bool:
-    """Whether it neither makes an array nor drops one."""
+    """Whether it neither makes an array, nor drops one, nor looks at a count."""
     is_listed = name.startswith(_RANDOM) or name in (INCREF, LINE_WORD, TILE, TILE_LENGTH)
-    return is_listed or borrows(name) or is_mathematical(name)
+    return is_listed or (borrows(name) and name != ROOM) or is_mathematical(name)
 
 
 def is_known(name: str) -> bool:

@@ -4,15 +4,26 @@ A web is a set of values that phis and selects join. Counting is all or nothing 
 a count on a phi cannot be told apart by where the value came from.
 """
 
+import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from nballoc.optimizer.analysis import convention
 from nballoc.optimizer.analysis.flow import Flow, closure
-from nballoc.optimizer.analysis.runtime import COUNTING, is_site
+from nballoc.optimizer.analysis.runtime import COUNTING, RESIZE_LIST, is_site
 from nballoc.optimizer.ir.function import Function, Instruction
 from nballoc.optimizer.ir.slots import DATA_OFFSET
 from nballoc.optimizer.ir.syntax import NOTHING
+from nballoc.optimizer.markers import ROOM
+
+
+class Use(enum.IntEnum):
+    """The most that a callee does with a reference."""
+
+    COUNTS = enum.auto()
+    READS = enum.auto()  # it finds the address in the MemInfo, and lets neither out
+    KEEPS = enum.auto()
+    UNKNOWN = enum.auto()  # it is not Numba's
 
 
 @dataclass(eq=False)
@@ -24,21 +35,33 @@ class Web:
     counts: list[Instruction] = field(default_factory=list)
     returns: list[Instruction] = field(default_factory=list)
     counting_calls: list[Instruction] = field(default_factory=list)  # they only count it
+    reading_calls: list[Instruction] = field(default_factory=list)
     keeping_calls: list[Instruction] = field(default_factory=list)  # they may keep it
-    tests: list[Instruction] = field(default_factory=list)
+    tests: list[Instruction] = field(default_factory=list)  # comparisons, and questions for room
+    resizes: list[Instruction] = field(default_factory=list)
     escapes: list[Instruction] = field(default_factory=list)  # every other use
     data: dict[Instruction, Instruction] = field(default_factory=dict)  # load -> its site
     fields: dict[str, Instruction] = field(default_factory=dict)  # what those load from -> the site
+    lookups: list[Instruction] = field(default_factory=list)  # of the address, in any MemInfo
+    addresses: list[str] = field(default_factory=list)  # all that lookups and resizes give
+    has_other_lookups: bool = False  # than in the very result of a site
 
     @property
     def is_only_counted(self) -> bool:
-        return not (self.returns or self.keeping_calls or self.tests or self.escapes)
+        return self.is_only_read and not (self.tests or self.lookups or self.reading_calls)
+
+    @property
+    def is_only_read(self) -> bool:
+        return self.stays_inside and not self.resizes
+
+    @property
+    def stays_inside(self) -> bool:
+        is_asked = any(each.callee == ROOM for each in self.tests)
+        return not (self.returns or self.keeping_calls or self.escapes or is_asked)
 
 
-def find_webs(
-    function: Function, flow: Flow, only_counts: Callable[[str, int], bool | None]
-) -> list[Web]:
-    """`only_counts(callee, position)` is None for a callee that is not Numba's."""
+def find_webs(function: Function, flow: Flow, use_by: Callable[[str, int], Use]) -> list[Web]:
+    """`use_by` takes a callee and the position of an argument."""
 
     def neighbours(value: str) -> Iterator[str]:
         definition = function.definitions[value]
@@ -48,7 +71,7 @@ def find_webs(
         yield from (each.name for each in function.users[value] if each.is_choice)
 
     seeds = [call.name for call in function.calls if is_site(call)]
-    seeds += [call.values[0] for call in function.calls if call.callee in COUNTING]
+    seeds += [each for call in function.calls if call.callee in COUNTING for each in call.uses]
     seeds += filter(convention.may_be_reference, function.parameters)
     webs, seen = [], set[str]()
     for seed in seeds:
@@ -58,7 +81,7 @@ def find_webs(
             for value in web.values:
                 _add_definition(web, function, flow, value)
             for user in dict.fromkeys(user for each in web.values for user in function.users[each]):
-                _add_use(web, function, flow, user, only_counts)
+                _add_use(web, function, flow, user, use_by)
             webs.append(web)
     return webs
 
@@ -76,49 +99,43 @@ def _add_definition(web: Web, function: Function, flow: Flow, value: str) -> Non
 
 
 def _add_use(
-    web: Web,
-    function: Function,
-    flow: Flow,
-    user: Instruction,
-    only_counts: Callable[[str, int], bool | None],
+    web: Web, function: Function, flow: Flow, user: Instruction, use_by: Callable[[str, int], Use]
 ) -> None:
     if user.is_choice:
         return
     if user.callee in COUNTING:
         web.counts.append(user)
-    elif user.opcode == "icmp":
+    elif user.opcode == "icmp" or (user.callee == ROOM and user.operands[3].integer):
         web.tests.append(user)
     elif user in flow.result_stores:
         web.returns.append(user)
+    elif user.callee == RESIZE_LIST:
+        web.resizes.append(user)
+        web.addresses.append(user.name)
     elif user.opcode == "call":
-        answers = {
-            only_counts(user.callee, at) for at, v in enumerate(user.values) if v in web.values
-        }
-        uses = (
-            web.escapes
-            if None in answers or not answers
-            else web.counting_calls
-            if all(answers)
-            else web.keeping_calls
-        )
-        uses.append(user)
-    elif not _add_data_loads(web, function, user):
+        uses = (use_by(user.callee, at) for at, v in enumerate(user.values) if v in web.values)
+        lists = web.counting_calls, web.reading_calls, web.keeping_calls, web.escapes
+        dict(zip(Use, lists, strict=True))[max(uses, default=Use.UNKNOWN)].append(user)
+    elif not _add_lookup(web, function, user):
         web.escapes.append(user)
 
 
-def _add_data_loads(web: Web, function: Function, start: Instruction) -> bool:
-    """Whether this finds the data pointer in a new MemInfo, and only to load it."""
-    site = (
-        function.definitions.get(start.values[1]) if start.constant_offset == DATA_OFFSET else None
-    )
-    if site is None or site not in web.sites:
+def _add_lookup(web: Web, function: Function, start: Instruction) -> bool:
+    """Whether this finds the data pointer in a MemInfo, and only to load it."""
+    if start.constant_offset != DATA_OFFSET:
         return False
     reached = closure([start], lambda i: function.users[i.name] if _is_field(i, start) else [])
     loads = [each for each in reached if not _is_field(each, start)]
     if any(each.opcode != "load" for each in loads):
         return False
-    web.data.update(dict.fromkeys(loads, site))
-    web.fields.update((each.name, site) for each in reached if _is_field(each, start))
+    web.lookups.append(start)
+    web.addresses += (each.name for each in loads)
+    site = function.definitions[start.values[1]]
+    if site is not None and site in web.sites:
+        web.data.update(dict.fromkeys(loads, site))
+        web.fields.update((each.name, site) for each in reached if _is_field(each, start))
+    else:
+        web.has_other_lookups = True
     return True
 
 

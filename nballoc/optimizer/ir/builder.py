@@ -6,6 +6,7 @@ from nballoc.optimizer.ir import syntax
 from nballoc.optimizer.ir.function import Function, Instruction
 from nballoc.optimizer.ir.module import Module
 from nballoc.optimizer.ir.syntax import BYTE, FLAG, POINTER, VOID, Operand, flag, word
+from nballoc.optimizer.markers import RELEASE
 
 
 class Builder:
@@ -92,6 +93,17 @@ class Builder:
             return self._result(kind, text)
         self._lines.append(f"  {text}")
         return Operand(VOID, "")
+
+    def call_like(self, model: Instruction, name: str, *arguments: Operand) -> None:
+        """A call without a result, on the line of source that another instruction has."""
+        self.call(VOID, name, *arguments)
+        self._lines[-1] += model.metadata
+
+    def release(self, *references: Operand) -> None:
+        """The marker, which the analyses still see."""
+        self.module.add(RELEASE, f"declare void @{RELEASE}(...)")
+        arguments = ", ".join(map(str, references))
+        self._lines.append(f"  call void (...) @{RELEASE}({arguments}) nomerge")
 
     def start_block(self, label: str) -> None:
         self._lines.append(f"{label}:")

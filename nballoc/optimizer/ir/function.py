@@ -21,6 +21,8 @@ _PLAIN = "nballoc.line"  # see `Module.text_for_callers`; it is nearer than a de
 _LOCATIONS = re.compile(rf", !dbg (!\d+)(?:(.*), !{_PLAIN} (!\d+))?|, !{_PLAIN} (!\d+)")
 _DEBUG_RECORD = re.compile(r"(?m)^ +(?:#dbg_|(?:tail )?call void @llvm\.dbg\.).*")
 _HEADER_END = re.compile(r"(?: #(\d+))?((?: ![\w.]+ !\d+)*) \{$")
+_RAISING = re.compile(r", !(?:numba_exception_output|ret_is_raise) !\d+")
+_EDITED = '"nballoc-edited"'
 _CHOICES = ("phi", "select", "freeze")
 
 
@@ -118,6 +120,10 @@ class Instruction:
         return None if size is None or index is None else size * index
 
     @property
+    def is_atomic(self) -> bool:
+        return self.opcode in ("atomicrmw", "cmpxchg", "fence") or self._rest.startswith("atomic ")
+
+    @property
     def cast_type(self) -> str:
         return self._rest.rpartition(" to ")[2]
 
@@ -171,6 +177,15 @@ class Instruction:
         rest = self._text[target.end() :]
         arguments, end = split(rest)
         return self._text[: target.end()], arguments, rest[end + 1 :]
+
+    @property
+    def metadata(self) -> str:
+        """To end another instruction with, so that it has the same location."""
+        found = _LOCATIONS.finditer(f", !{self._metadata}")
+        return "".join(each[0].replace(each[2] or "", "") for each in found)
+
+    def forget_raising(self) -> None:
+        self._text = _RAISING.sub("", self._text)
 
     def lines(self) -> list[str]:
         return [*self.lines_before, self._text, *self.lines_after]
@@ -244,6 +259,10 @@ class Function:
         return [each for each in self.instructions if each.opcode == "call"]
 
     @cached_property
+    def exits(self) -> list[Instruction]:
+        return [each for each in self.instructions if each.opcode == "ret"]
+
+    @cached_property
     def globals(self) -> list[str]:
         """The functions and variables that it names."""
         return [name.strip('"') for name in dict.fromkeys(GLOBAL.findall(self._body))]
@@ -271,11 +290,31 @@ class Function:
             for kind, *count in allocas
         )
 
+    @property
+    def reserved_bytes(self) -> int:
+        """The part of those that a `Builder` has added."""
+        allocas = (each for each in self.instructions if each.opcode == "alloca")
+        own = (each for each in allocas if each.name.startswith("%own"))
+        return sum(syntax.rough_size_of(each.operands[0].type) for each in own)
+
+    @property
+    def has_raising_marks(self) -> bool:
+        """Numba's pruning of counts takes a block with such a mark to drop no more references."""
+        return bool(_RAISING.search(self._body))
+
     def new_name(self) -> str:
         while (name := f"%own{self._names}") in self.definitions:
             self._names += 1
         self._names += 1
         return name
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether it is no longer the code that other modules have under its name."""
+        return _EDITED in self.attributes
+
+    def note_edit(self) -> None:
+        self.attributes = [*(each for each in self.attributes if each != _EDITED), _EDITED]
 
     def force_inlining(self) -> None:
         self._set_inlining("alwaysinline")

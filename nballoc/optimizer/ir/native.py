@@ -36,6 +36,15 @@ def globals_in(variable: Any) -> list[str]:
     return [syntax.bare(each[0]) for each in syntax.GLOBAL.finditer(str(variable))]
 
 
+def call_variants(code: Any, callees: list[Any], suffix: str) -> bool:
+    """Call a function's variant instead, where a callee defines one. Returns whether any does."""
+    offered = {f.name for each in callees for f in each.functions if not f.is_declaration}
+    called = [f for f in code.functions if f.is_declaration and f.name + suffix in offered]
+    for function in called:
+        function.name += suffix
+    return bool(called)
+
+
 def run_passes(code: Any, machine: Any, *passes: str) -> None:
     """Run those of these passes that llvmlite has, or else all of -O2 but unrolling and vectors."""
     options = binding.create_pipeline_tuning_options(speed_level=2)

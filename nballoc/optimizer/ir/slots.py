@@ -17,13 +17,15 @@ from nballoc.compiler.building.caching import source_digest
 from nballoc.compiler.runtime.meminfo import MEMINFO_FIELDS
 from nballoc.optimizer.ir.builder import Builder
 from nballoc.optimizer.ir.function import Function
-from nballoc.optimizer.ir.syntax import POINTER, VOID, WORD, Operand, flag, word
+from nballoc.optimizer.ir.syntax import INT, POINTER, VOID, WORD, Operand, flag, word
 
 LARGE = 64 << 10  # a smaller block stays in its slot until the function ends
 SLOT_BYTES, CELL_BYTES = 32, 8
 DATA_OFFSET = 8 * MEMINFO_FIELDS.index("data")
 
-_PREFIX = f"nballoc.{source_digest('optimizer')}"  # a cached caller may hold another version's
+NO_ALIGNMENT = Operand(INT, "0")  # it asks for the block of an instance, not of an array
+
+PREFIX = f"nballoc.{source_digest('optimizer')}"  # a cached caller may hold another version's
 _SLOT, _PAIR = "{ i8*, i64, i64, i1 }", "{ i8*, i8* }"
 _TABLE = "i64* %most, i8* %table, i8* %live"
 
@@ -48,7 +50,7 @@ def _return_pair(reference: str, data: str) -> str:
 
 
 _MARK = f"""
-define linkonce_odr void @{_PREFIX}.mark(i8* %table, i8* %live) noinline cold optsize {{
+define linkonce_odr void @{PREFIX}.mark(i8* %table, i8* %live) noinline cold optsize {{
 start:
   %counts = bitcast i8* %live to i64*
   %count = load i64, i64* %counts
@@ -92,9 +94,9 @@ done:
 
 # Frees the blocks not in use whose `end` is above `%floor`, but returns one that ends at `%wanted`.
 _SWEEP = f"""
-define linkonce_odr i8* @{_PREFIX}.sweep({_TABLE}, i64 %floor, i64 %wanted) noinline optsize {{
+define linkonce_odr i8* @{PREFIX}.sweep({_TABLE}, i64 %floor, i64 %wanted) noinline optsize {{
 start:
-  call void @{_PREFIX}.mark(i8* %table, i8* %live)
+  call void @{PREFIX}.mark(i8* %table, i8* %live)
   %counts = bitcast i8* %live to i64*
   %count = load i64, i64* %counts
   br label %slot
@@ -133,7 +135,7 @@ done:
 
 # Puts a block for `%size` bytes into a slot that is not in use. Gives it and its data, or nulls.
 _REFILL = f"""
-define linkonce_odr {_PAIR} @{_PREFIX}.refill(
+define linkonce_odr {_PAIR} @{PREFIX}.refill(
     {_TABLE}, i64 %i, i64 %size, i32 %align, i1 %rounds, i64 %slack) noinline optsize {{
 start:
 {_fields("%i")}
@@ -153,13 +155,22 @@ start:
   store i64 0, i64* %end.at
   %before = load i64, i64* %most
   %any = icmp ugt i64 %before, {LARGE + 1}
-  br i1 %any, label %sweep, label %allocate
+  br i1 %any, label %sweep, label %choose
 sweep:
-  %spare = call i8* @{_PREFIX}.sweep({_TABLE}, i64 {LARGE + 1}, i64 %end)
+  %spare = call i8* @{PREFIX}.sweep({_TABLE}, i64 {LARGE + 1}, i64 %end)
   %none = icmp eq i8* %spare, null
-  br i1 %none, label %allocate, label %fill
+  br i1 %none, label %choose, label %fill
+choose:
+  %is.instance = icmp eq i32 %align, {NO_ALIGNMENT.value}
+  br i1 %is.instance, label %instance, label %array
+instance:
+  %new.instance = call i8* @NRT_MemInfo_alloc_dtor(i64 %room, i8* null)
+  br label %allocate
+array:
+  %new.array = call i8* @NRT_MemInfo_alloc_aligned(i64 %room, i32 %align)
+  br label %allocate
 allocate:
-  %new = call i8* @NRT_MemInfo_alloc_aligned(i64 %room, i32 %align)
+  %new = phi i8* [%new.instance, %instance], [%new.array, %array]
   %failed = icmp eq i8* %new, null
   br i1 %failed, label %fail, label %fill
 fill:
@@ -178,21 +189,21 @@ fail:
 }}"""
 
 _TIDY = f"""
-define internal void @{_PREFIX}.tidy({_TABLE}, i64 %floor) alwaysinline {{
+define internal void @{PREFIX}.tidy({_TABLE}, i64 %floor) alwaysinline {{
 start:
   %highest = load i64, i64* %most
   %any = icmp ugt i64 %highest, %floor
   %rarely = call i1 @llvm.expect.i1(i1 %any, i1 false)
   br i1 %rarely, label %sweep, label %done
 sweep:
-  %nothing = call i8* @{_PREFIX}.sweep({_TABLE}, i64 %floor, i64 0)
+  %nothing = call i8* @{PREFIX}.sweep({_TABLE}, i64 %floor, i64 0)
   br label %done
 done:
   ret void
 }}"""
 
 _OBTAIN = f"""
-define internal {_PAIR} @{_PREFIX}.obtain(
+define internal {_PAIR} @{PREFIX}.obtain(
     {_TABLE}, i64 %i, i64 %size, i32 %align, i1 %rounds, i64 %slack,
     i1 %repeats, i8* %token, i8* %frame, i64 %frame.end) alwaysinline {{
 start:
@@ -214,7 +225,7 @@ reuse:
 {_data_of("%held")}
   br label %done
 refill:
-  %pair = call {_PAIR} @{_PREFIX}.refill(
+  %pair = call {_PAIR} @{PREFIX}.refill(
       {_TABLE}, i64 %i, i64 %size, i32 %align, i1 %rounds, i64 %slack)
   %new = extractvalue {_PAIR} %pair, 0
   %new.data = extractvalue {_PAIR} %pair, 1
@@ -226,13 +237,14 @@ done:
 }}"""
 
 _ROUTINES = {
-    f"{_PREFIX}.mark": _MARK,
-    f"{_PREFIX}.sweep": _SWEEP,
-    f"{_PREFIX}.refill": _REFILL,
-    f"{_PREFIX}.tidy": _TIDY,
-    f"{_PREFIX}.obtain": _OBTAIN,
+    f"{PREFIX}.mark": _MARK,
+    f"{PREFIX}.sweep": _SWEEP,
+    f"{PREFIX}.refill": _REFILL,
+    f"{PREFIX}.tidy": _TIDY,
+    f"{PREFIX}.obtain": _OBTAIN,
     "NRT_decref": "declare void @NRT_decref(i8*)",
     "NRT_MemInfo_alloc_aligned": "declare i8* @NRT_MemInfo_alloc_aligned(i64, i32)",
+    "NRT_MemInfo_alloc_dtor": "declare i8* @NRT_MemInfo_alloc_dtor(i64, i8*)",
     "llvm.expect.i1": "declare i1 @llvm.expect.i1(i1, i1)",
     "llvm.ctlz.i64": "declare i64 @llvm.ctlz.i64(i64, i1)",
 }
@@ -262,7 +274,7 @@ class Table:
 
     def tidy(self, builder: Builder, live: Collection[int], floor: int) -> None:
         """Free the blocks above `floor` that no live cell names."""
-        builder.call(VOID, f"{_PREFIX}.tidy", *self._arguments(live), word(floor))
+        builder.call(VOID, f"{PREFIX}.tidy", *self._arguments(live), word(floor))
 
     def obtain(
         self,
@@ -286,7 +298,7 @@ class Table:
         token, address, room = frame
         heap = slot, *request, flag(rounds), word(slack), flag(repeats)
         arguments = *self._arguments(live), *heap, token, address, word(room + 1 if room else 0)
-        pair = builder.call(_PAIR, f"{_PREFIX}.obtain", *arguments)
+        pair = builder.call(_PAIR, f"{PREFIX}.obtain", *arguments)
         return builder.field(pair, 0), builder.field(pair, 1)
 
     def _arguments(self, live: Collection[int]) -> tuple[Operand, ...]:

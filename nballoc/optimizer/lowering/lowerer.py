@@ -1,5 +1,6 @@
 """Numba's lowering, in which `block.py` takes over the statements that have a plan."""
 
+from functools import partial
 from typing import Any
 
 from numba.core import ir, ir_utils, lowering
@@ -8,7 +9,6 @@ from numba.core.unsafe import eh
 from numba.parfors.parfor_lowering import ParforLower
 
 from nballoc.compiler import patches
-from nballoc.optimizer.arrays.effects import Effects
 from nballoc.optimizer.arrays.helpers import Helpers
 from nballoc.optimizer.arrays.operations import Operation
 from nballoc.optimizer.arrays.variables import Variables, is_expression
@@ -16,10 +16,19 @@ from nballoc.optimizer.lowering.assignments import marked_overlap
 from nballoc.optimizer.lowering.block import PlannedBlock
 from nballoc.optimizer.lowering.emitter import Typed
 from nballoc.optimizer.lowering.locations import Locating
+from nballoc.optimizer.objects.appending import Appending
+from nballoc.optimizer.objects.comprehensions import Comprehensions
+from nballoc.optimizer.objects.fields import FieldEffects
+from nballoc.optimizer.objects.generators import ForPython, Generating
+from nballoc.optimizer.objects.methods import Methods
+from nballoc.optimizer.objects.releasing import Releasing
+from nballoc.optimizer.objects.updates import UpdatingBlock
 from nballoc.optimizer.reasons import Why
 
 
 class _Fusing(ParforLower):
+    GeneratorLower = Generating
+
     def init(self) -> None:
         super().init()
         typemap, calltypes = self.fndesc.typemap, self.fndesc.calltypes
@@ -28,8 +37,15 @@ class _Fusing(ParforLower):
             id(block): self._with_helpers(block, helpers) for block in self.blocks.values()
         }
         self.places.update(helpers.places)
-        self._variables = Variables(list(self._bodies.values()), typemap, calltypes)
-        self._effects = Effects(self._variables)
+        self._variables = variables = Variables(list(self._bodies.values()), typemap, calltypes)
+        self._effects = FieldEffects(variables)
+        bodies = {label: self._bodies[id(block)] for label, block in self.blocks.items()}
+        tries = {label for label, block in self.blocks.items() if self._is_in_try(block)}
+        self.releasing = Releasing(self, bodies, tries, variables)
+        self._lists = Comprehensions(self, variables, self.releasing.holdings)
+        self._may_fold = not (tries or self.generator_info)
+        self._methods = Methods(self)
+        vars(self.library).setdefault("methods", {})
         self._planned: PlannedBlock | None = None
         self._stand_ins: dict[str, Any] = {}  # for the values of variables
 
@@ -49,17 +65,21 @@ class _Fusing(ParforLower):
 
     def lower_block(self, block: Any) -> None:
         self.pre_block(block)
-        body, self._planned = self._bodies[id(block)], None
+        self._body = body = self._bodies[id(block)]
+        self._planned = None
         if not self._is_in_try(block):
-            self._planned = PlannedBlock(self, body, self._variables, self._effects)
+            self._planned = UpdatingBlock(self, body, self._variables, self._effects)
         for statement in body:
             self.loc = statement.loc
             with new_error_context('lowering "{inst}" at {loc}', inst=statement, loc=self.loc):
-                self.lower_inst(statement)
+                self.releasing.lower(statement, partial(self.lower_inst, statement))
         self.post_block(block)
 
     def lower_inst(self, inst: Any) -> None:
-        with patches.OVERLAP_TEST.intercepting(self.builder, self._overlap):
+        with (
+            patches.OVERLAP_TEST.intercepting(self.builder, self._overlap),
+            patches.DECLARE_CALLEE.during(self._methods.declare),
+        ):
             if self._planned and id(inst) in self._variables.blocks:
                 self._planned.lower(inst, lambda: ParforLower.lower_inst(self, inst))
                 return
@@ -68,8 +88,18 @@ class _Fusing(ParforLower):
             super().lower_inst(inst)
 
     def lower_assign(self, ty: Any, inst: Any) -> Any:
-        value = self._planned.value_of(ty, inst) if self._planned else None
+        value = self._lists.value_of(ty, inst) if self._may_fold else None
+        if value is None and self._planned and id(inst) in self._variables.blocks:
+            appending = Appending(self, self._variables, self._body, inst)
+            value = appending.value(self.releasing.holdings.before(inst))
+        if value is None and self._planned:
+            value = self._planned.value_of(ty, inst)
         return super().lower_assign(ty, inst) if value is None else value
+
+    def create_cpython_wrapper(self, release_gil: bool = False) -> None:
+        if self.genlower:
+            self.genlower.gendesc = ForPython(self.genlower.gendesc)
+        super().create_cpython_wrapper(release_gil)
 
     def _overlap(self, emit: Any, start: Any, _: Any, other_start: Any, __: Any) -> Any:
         return marked_overlap(self.builder, emit(), start, other_start)
@@ -83,8 +113,11 @@ class _Fusing(ParforLower):
         return Typed(self.loadvar(variable.name), self._variables.type(variable))
 
     def as_numba_does(self, operation: Operation, values: dict[str, Any] | None = None) -> Any:
+        return self.with_stand_ins(operation.statement, values or {})
+
+    def with_stand_ins(self, statement: Any, values: dict[str, Any]) -> Any:
         """Emit a statement, with these values for some variables. Gives its result, if any."""
-        statement, self._stand_ins = operation.statement, values or {}
+        self._stand_ins = values
         try:
             if isinstance(statement, ir.Assign):
                 return super().lower_assign(self.typeof(statement.target.name), statement)

@@ -1,4 +1,4 @@
-"""Have LLVM inline the callees that make or take arrays, so that one function sees it all."""
+"""Have LLVM inline the callees that deal in arrays or objects, so that one function sees it all."""
 
 import collections
 from collections.abc import Iterator
@@ -8,7 +8,8 @@ from nballoc.optimizer.analysis.calls import recursive_among
 from nballoc.optimizer.analysis.flow import Flow
 from nballoc.optimizer.ir.function import Function
 from nballoc.optimizer.ir.module import Module
-from nballoc.optimizer.markers import SOURCE_SUFFIX
+from nballoc.optimizer.markers import RELEASE, SOURCE_SUFFIX
+from nballoc.optimizer.rewriting.counts import spare_arguments
 from nballoc.optimizer.rewriting.mathematics import freeze_casts
 from nballoc.optimizer.rewriting.reshapes import isolate_reshapes
 
@@ -44,13 +45,15 @@ def prepare_inlining(module: Module, roots: list[str], is_hot: bool) -> None:
         isolate_reshapes(function)
         freeze_casts(function)
         for call in function.calls:
-            if call.callee == runtime.ALLOCATE:  # merged, two would lose their lines and sizes
+            if call.callee in runtime.SITES:  # merged, two would lose their lines and sizes
                 call.add_attribute("nomerge")
+    if any(RELEASE in each.globals for each in functions):
+        spare_arguments(module, [each for each in functions if each.name not in roots])
     if recursive_among(functions):
         _keep_frames_apart(functions)
     else:
         hot = {each.name for each in module.callees_first(in_loops)}
-        _choose([each for each in functions if each.name not in roots], calls, hot)
+        _choose(functions, roots, calls, hot)
 
 
 def _is_message(function: Function, is_cold: bool = False) -> bool:
@@ -61,6 +64,11 @@ def _is_message(function: Function, is_cold: bool = False) -> bool:
     return is_cold and not convention.takes_array(function)
 
 
+def _takes_reference(function: Function) -> bool:
+    pointers = (each.value for each in function.arguments if each.is_pointer)
+    return any(map(convention.may_be_reference, pointers))
+
+
 def _keep_frames_apart(functions: list[Function]) -> None:
     """An optimized callee has the frames of all that it has inlined, which Numba's would not."""
     for function in functions:
@@ -68,15 +76,20 @@ def _keep_frames_apart(functions: list[Function]) -> None:
             function.forbid_inlining()
 
 
-def _choose(functions: list[Function], calls: collections.Counter[str], hot: set[str]) -> None:
+def _choose(
+    functions: list[Function], roots: list[str], calls: collections.Counter[str], hot: set[str]
+) -> None:
     sizes: dict[str, int] = {}  # of those that are inlined, with what they inline
-    allocating = {runtime.ALLOCATE}
-    for function in functions:
-        if any(call.callee in allocating for call in function.calls):
+    sites = {call for each in functions for call in each.calls if runtime.is_site(call)}
+    has_objects = any(each.callee != runtime.ALLOCATE for each in sites)
+    takes = _takes_reference if has_objects else convention.takes_array
+    allocating: set[str] = set()
+    for function in (each for each in functions if each.name not in roots):
+        if any(call in sites or call.callee in allocating for call in function.calls):
             allocating.add(function.name)
         size = len(function.instructions) + sum(sizes.get(c.callee, 0) for c in function.calls)
         budget = _BUDGET_IF_IT_ALLOCATES if function.name in allocating else _BUDGET
-        is_wanted = function.name in allocating or convention.takes_array(function)
+        is_wanted = function.name in allocating or takes(function)
         is_possible = convention.is_followed_by(function) and "noinline" not in function.attributes
         copies = calls[function.name]
         is_cold = function.name.endswith(SOURCE_SUFFIX) and function.name not in hot

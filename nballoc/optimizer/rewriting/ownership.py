@@ -8,12 +8,12 @@ import itertools
 from functools import cached_property
 
 from nballoc.optimizer.analysis.placement import ALIGNMENT, Placement, Plan
-from nballoc.optimizer.analysis.runtime import DECREF, INCREF
-from nballoc.optimizer.analysis.webs import Web
+from nballoc.optimizer.ir import meminfos
 from nballoc.optimizer.ir.builder import Builder
 from nballoc.optimizer.ir.function import Instruction
 from nballoc.optimizer.ir.slots import LARGE, Table
-from nballoc.optimizer.ir.syntax import NULL, POINTER, VOID, Operand, flag, word
+from nballoc.optimizer.ir.syntax import NULL, POINTER, Operand, flag, word
+from nballoc.optimizer.rewriting.counts import stop_counting
 
 # LLVM may do anything with a program that branches on bytes of the frame that were never written.
 # It can tell that only at constant offsets, so the first bytes are zeroed on entry.
@@ -27,7 +27,6 @@ class Ownership:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._analysis, self._function = plan, plan.analysis, plan.analysis.function
         self._entry = Builder.at_entry(self._function)
-        self._exits = [each for each in self._function.instructions if each.opcode == "ret"]
         self._first_tokens = {each: (at + 1) << 16 for at, each in enumerate(plan.placements)}
         self._frames = {each: self._reserve(each) for each in plan.placements if each.room}
         on_heap = [each for each in plan.placements if each.needs_heap]
@@ -49,23 +48,7 @@ class Ownership:
         for placement in self._plan.placements:
             self._place(placement)
         for web in self._plan.webs:
-            self._stop_counting(web)
-
-    # References.
-
-    def _stop_counting(self, web: Web) -> None:
-        for count in web.counts:
-            count.remove()
-        for store in web.returns:  # the caller gets a reference of its own
-            Builder.before(store).call(VOID, INCREF, store.operands[0])
-        for call in web.counting_calls if web.sites else ():
-            for position in (at for at, value in enumerate(call.values) if value in web.values):
-                call.set_argument(position, NULL)
-        # The caller's reference may be one that this function drops, in a list or a field.
-        for argument in web.arguments if self._analysis.drops_foreign else ():
-            self._entry.call(VOID, INCREF, Operand(POINTER, argument))
-            for exit_ in self._exits:
-                Builder.before(exit_).call(VOID, DECREF, Operand(POINTER, argument))
+            stop_counting(web, self._analysis, meminfos.release)
 
     # Storage.
 
@@ -147,5 +130,5 @@ class Ownership:
         floor = (_KEPT_IN_RECURSION if self._analysis.is_recursive else LARGE) + 1
         for point in self._plan.safepoints:
             table.tidy(Builder.before(point), self._live_cells(point), floor)
-        for exit_ in self._exits:  # also after an exception
+        for exit_ in self._function.exits:  # also after an exception
             table.tidy(Builder.before(exit_), [], 0)

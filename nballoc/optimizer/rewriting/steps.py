@@ -3,16 +3,21 @@
 from collections.abc import Callable
 
 from nballoc.optimizer.analysis.escape import Analysis, analyse
+from nballoc.optimizer.analysis.objects import homes_in
 from nballoc.optimizer.analysis.placement import Plan
 from nballoc.optimizer.ir import native
 from nballoc.optimizer.ir.module import Module
+from nballoc.optimizer.rewriting.counts import remove_counts
 from nballoc.optimizer.rewriting.inlining import LARGEST_INLINED_FRAME, prepare_inlining
 from nballoc.optimizer.rewriting.markers import resolve_markers
 from nballoc.optimizer.rewriting.mathematics import keep_library_calls
+from nballoc.optimizer.rewriting.objects import move_in
 from nballoc.optimizer.rewriting.overlaps import answer_overlaps
 from nballoc.optimizer.rewriting.ownership import Ownership
+from nballoc.optimizer.rewriting.pruning import settle_counts
 
 TIDYING = "instruction_combine", "simplify_cfg"
+_DEEPEST_OBJECTS = 3
 
 
 def simplify(
@@ -30,16 +35,38 @@ def simplify(
     return module, analyses
 
 
+def settle_objects(
+    module: Module, analyses: dict[str, Analysis], roots: list[str], run_passes: Callable[..., None]
+) -> tuple[Module, dict[str, Analysis]]:
+    """Once an object is in registers, the next round can follow what its fields refer to."""
+    for _ in range(_DEEPEST_OBJECTS):
+        homes = {each.function: found for each in analyses.values() if (found := homes_in(each))}
+        if not homes:
+            break
+        for function, own in homes.items():
+            move_in(function, own)
+        code = native.parse(module.text())
+        run_passes(code)
+        module = native.model_of(code)
+        analyses = analyse(module, roots)
+    return module, analyses
+
+
 def carry_out(plan: Plan) -> None:
     """A large frame stays the function's own, even under `forceinline`: a caller may recurse."""
-    function = plan.analysis.function
+    function, borrowed = plan.analysis.function, plan.analysis.borrowed
     keep_library_calls(plan)
-    added = resolve_markers(function, plan.analysis.is_recursive)
+    added = 0
     if plan.webs:
         ownership = Ownership(plan)
         ownership.rewrite()
         added += ownership.frame_bytes
+    for web in borrowed:
+        remove_counts(web)
+        function.note_edit()
+    added += resolve_markers(function, plan.analysis.is_recursive)
+    settle_counts(plan.analysis, {value for web in plan.webs + borrowed for value in web.values})
     for call in function.calls if added else ():
         call.forget_tail()
-    if (added or plan.webs) and added + function.frame_bytes > LARGEST_INLINED_FRAME:
+    if (added or function.is_edited) and added + function.frame_bytes > LARGEST_INLINED_FRAME:
         function.forbid_inlining()

@@ -1,0 +1,133 @@
+"""Lower a plain method once more, from its typed code, for an optimized caller to inline.
+
+The copy means what the method means. It has the types and the frozen globals of the method's own
+compilation, and is made only if both functions have the same options for arithmetic. The class and
+its compiled methods stay as they are. A function that takes an instance counts as a method.
+"""
+
+import copy
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from numba import types
+from numba.core import compiler, ir, ir_utils
+from numba.core.codegen import JITCodeLibrary
+from numba.extending import is_jitted
+
+from nballoc.optimizer.arrays.helpers import _may_be_copied, _options
+from nballoc.optimizer.arrays.variables import is_expression, is_parallel_loop
+from nballoc.optimizer.ir import native
+from nballoc.optimizer.lowering.locations import is_numbas
+from nballoc.optimizer.markers import SOURCE_SUFFIX
+from nballoc.optimizer.objects.fields import INSTANCE
+
+_TEXT = types.UnicodeType | types.StringLiteral
+
+
+class _Source(JITCodeLibrary):
+    """It only offers one function to be linked, and never becomes machine code."""
+
+    parallel_sites = None
+
+    def __init__(self, caller: Any, name: str) -> None:
+        super().__init__(caller.codegen, name)
+        self.wishes, self.methods = caller.wishes, caller.methods
+
+    def add_ir_module(self, ir_module: Any) -> None:
+        code = native.parse(str(ir_module))
+        native.run_passes(code, self._codegen._tm)
+        code = native.parse(native.model_of(code).text_for_callers())
+        code.get_function(self.name).name += SOURCE_SUFFIX
+        shared = [each._get_module_for_linking() for each in dict.fromkeys(self._linking_libraries)]
+        native.call_variants(code, shared, SOURCE_SUFFIX)
+        for each in shared:
+            code.link_in(each, preserve=True)
+        for function in code.functions:
+            if not function.is_declaration and function.linkage.name == "external":
+                function.linkage = "linkonce_odr"
+        self._shared_module = code
+
+    def _ensure_finalized(self) -> None:
+        """It needs no more than it has."""
+
+
+class Methods:
+    """Those that one function calls. Its library keeps their copies, for its other callees too."""
+
+    def __init__(self, lowerer: Any) -> None:
+        self._lowerer = lowerer
+
+    def declare(self, declare: Any, context: Any, module: Any, description: Any) -> Any:
+        """In place of Numba's declaration of a callee."""
+        is_own = module is self._lowerer.module and any(
+            isinstance(each, INSTANCE) for each in description.argtypes
+        )
+        method = self._results.get(description.mangled_name) if is_own else None
+        if method is None or not self._may_copy(method):
+            return declare(context, module, description)
+        self._lowerer.library.add_linking_library(self._source_of(method))
+        renamed = copy.copy(description)
+        renamed.mangled_name += SOURCE_SUFFIX
+        return declare(context, module, renamed)
+
+    @cached_property
+    def _results(self) -> dict[str, Any]:
+        kinds = {*self._lowerer.fndesc.typemap.values()}
+        found = (each for kind in kinds for each in self._dispatchers_of(kind) if is_jitted(each))
+        usual = (each for each in found if each._compiler.pipeline_class is compiler.Compiler)
+        return {r.fndesc.mangled_name: r for each in usual for r in each.overloads.values()}
+
+    def _dispatchers_of(self, kind: Any) -> Iterator[Any]:
+        """A structref's methods are overloads."""
+        if type(kind) is types.Dispatcher:
+            yield kind.dispatcher
+        elif isinstance(kind, types.ClassInstanceType):
+            yield from kind.jit_methods.values()
+            yield from (each for both in kind.jit_props.values() for each in both.values())
+        elif isinstance(kind, types.BoundFunction) and isinstance(kind.this, types.StructRef):
+            typing, overload = self._lowerer.context.typing_context, kind.template._overload_func
+            for template in typing.resolve_value_type(overload).templates:
+                yield from (each for each, _ in template._impl_cache.values())
+
+    def _may_copy(self, method: Any) -> bool:
+        """One from Numba's disk cache has no typed code, and an optimized one offers a source."""
+        annotation = method.type_annotation
+        if not hasattr(annotation, "blocks") or hasattr(method.library, "findings"):
+            return False
+        statements = (each for block in annotation.blocks.values() for each in block.body)
+        return (
+            not (method.objectmode or is_numbas(annotation.filename))
+            and _options(method.target_context) == _options(self._lowerer.context)
+            and all(_is_repeatable(each, annotation.typemap) for each in statements)
+        )
+
+    def _source_of(self, method: Any) -> _Source:
+        caller, description = self._lowerer, method.fndesc
+        sources, name = caller.library.methods, description.mangled_name
+        if name not in sources:
+            source, blocks = _Source(caller.library, name), method.type_annotation.blocks
+            identity = method.type_annotation.func_id
+            code = ir.FunctionIR(
+                blocks,
+                False,
+                identity,
+                ir.Loc(identity.filename, identity.firstlineno),
+                ir_utils.build_definitions(blocks),
+                identity.arg_count,
+                identity.arg_names,
+            )
+            with method.target_context.push_code_library(source):
+                type(caller)(method.target_context, source, description, code).lower()
+            sources[name] = source
+        return sources[name]
+
+
+def _is_repeatable(statement: Any, typemap: Any) -> bool:
+    """Whether it gets the same code whenever it is lowered."""
+    if not isinstance(statement, ir.Assign):
+        return not is_parallel_loop(statement)
+    is_constant = isinstance(typemap[statement.target.name], types.ClassType | _TEXT)
+    callee = typemap[statement.value.func.name] if is_expression(statement, "call") else None
+    is_known = is_constant and not is_expression(statement, "call", "getattr")
+    return is_known or isinstance(callee, types.ClassType) or _may_be_copied(statement, typemap)
