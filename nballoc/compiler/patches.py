@@ -156,6 +156,9 @@ OVERLAP_TEST = Patch(
 )
 DECLARE_CALLEE = Patch("numba.core.base.BaseContext.declare_function", "self module fndesc")
 ADVANCE_GENERATOR = Patch("numba.core.base.BaseContext.get_generator_impl", "self genty")
+BUILD_EXCEPTION = Patch(
+    "numba.core.pythonapi.PythonAPI.build_dynamic_excinfo_struct", "self struct_gv exc_args"
+)
 PASS_ON_ERROR = Patch(
     "numba.core.callconv.CPUCallConv.return_status_propagate", "self builder status"
 )

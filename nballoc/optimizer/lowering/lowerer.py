@@ -18,6 +18,7 @@ from nballoc.optimizer.lowering.emitter import Typed
 from nballoc.optimizer.lowering.locations import Locating
 from nballoc.optimizer.objects.appending import Appending
 from nballoc.optimizer.objects.comprehensions import Comprehensions
+from nballoc.optimizer.objects.exceptions import freeing_pythons_objects
 from nballoc.optimizer.objects.fields import FieldEffects
 from nballoc.optimizer.objects.generators import ForPython, Generating
 from nballoc.optimizer.objects.methods import Methods
@@ -99,7 +100,8 @@ class _Fusing(ParforLower):
     def create_cpython_wrapper(self, release_gil: bool = False) -> None:
         if self.genlower:
             self.genlower.gendesc = ForPython(self.genlower.gendesc)
-        super().create_cpython_wrapper(release_gil)
+        with freeing_pythons_objects():
+            super().create_cpython_wrapper(release_gil)
 
     def _overlap(self, emit: Any, start: Any, _: Any, other_start: Any, __: Any) -> Any:
         return marked_overlap(self.builder, emit(), start, other_start)

@@ -1,4 +1,4 @@
-"""Free an exception that has arguments from run time, if compiled code catches it.
+"""Free an exception that has arguments from run time, whoever catches it.
 
 Numba puts such an exception into two blocks: its description, and the arguments, with a count on
 each reference. Python frees all that when it gets the exception, and an `except` in compiled code
@@ -6,13 +6,15 @@ does not. It cannot know the arguments' types. So an optimized `raise` lists the
 the description, and says how many there are in a field that Numba only tests for being positive.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from llvmlite import ir as llvm
 from numba import types
 from numba.core import callconv, cgutils
 
-from nballoc.compiler.language.llvm import POINTER, WORD
+from nballoc.compiler import patches
+from nballoc.compiler.language.llvm import POINTER, WORD, call
 
 _LISTED = 1 << 30  # plus the number of references
 _REFERENCE = types.MemInfoPointer(types.byte)
@@ -57,6 +59,23 @@ def forget_if_caught(context: Any, builder: Any, status: Any) -> None:
     is_caught = builder.and_(context.call_conv.check_try_status(builder).in_try, status.is_user_exc)
     with builder.if_then(is_caught):
         builder.call(_forget(context, builder.module), [status.excinfoptr])
+
+
+def freeing_pythons_objects() -> AbstractContextManager[None]:
+    """For Python's wrapper. It boxes the arguments, packs them, and forgets to drop either."""
+
+    def build_and_drop(build: Any, api: Any, pickled: Any, arguments: Any) -> Any:
+        exception = build(api, pickled, arguments)
+        with cgutils.for_range(api.builder, api.tuple_size(arguments)) as loop:
+            api.decref(call(api.builder, "PyTuple_GetItem", api.pyobj, arguments, loop.index))
+        api.decref(arguments)
+        api.decref(pickled)
+        return exception
+
+    convention = callconv.CPUCallConv
+    sources = convention.unpack_dynamic_exception, convention.emit_unwrap_dynamic_exception_fn
+    is_mended = any("decref" in each.__code__.co_names for each in sources)  # by a later Numba
+    return nullcontext() if is_mended else patches.BUILD_EXCEPTION.during(build_and_drop)
 
 
 def _forget(context: Any, module: Any) -> Any:

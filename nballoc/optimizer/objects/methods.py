@@ -13,6 +13,7 @@ from typing import Any
 from numba import types
 from numba.core import compiler, ir, ir_utils
 from numba.core.codegen import JITCodeLibrary
+from numba.core.unsafe import eh
 from numba.extending import is_jitted
 
 from nballoc.optimizer.arrays.helpers import _may_be_copied, _options
@@ -22,6 +23,8 @@ from nballoc.optimizer.lowering.locations import is_numbas
 from nballoc.optimizer.markers import SOURCE_SUFFIX
 from nballoc.optimizer.objects.fields import INSTANCE
 
+_CLASSES = types.ClassType | types.ExceptionClass | types.EnumClass | types.TypeRef
+_OF_TRY = eh.mark_try_block, eh.end_try_block, eh.exception_check, eh.exception_match
 _TEXT = types.UnicodeType | types.StringLiteral
 
 
@@ -127,7 +130,11 @@ def _is_repeatable(statement: Any, typemap: Any) -> bool:
     """Whether it gets the same code whenever it is lowered."""
     if not isinstance(statement, ir.Assign):
         return not is_parallel_loop(statement)
-    is_constant = isinstance(typemap[statement.target.name], types.ClassType | _TEXT)
-    callee = typemap[statement.value.func.name] if is_expression(statement, "call") else None
-    is_known = is_constant and not is_expression(statement, "call", "getattr")
-    return is_known or isinstance(callee, types.ClassType) or _may_be_copied(statement, typemap)
+    value, kind = statement.value, typemap[statement.target.name]
+    if is_expression(statement, "call"):
+        callee = typemap[value.func.name]
+        is_try = getattr(callee, "typing_key", None) in _OF_TRY
+        is_known = isinstance(callee, _CLASSES) or is_try
+    else:
+        is_known = isinstance(value, ir.Global | ir.FreeVar) and isinstance(kind, _CLASSES | _TEXT)
+    return is_known or _may_be_copied(statement, typemap)

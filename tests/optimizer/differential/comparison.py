@@ -12,22 +12,16 @@ from contextlib import contextmanager
 import numba
 import numpy as np
 from numba.core.runtime import _nrt_python, rtsys
-from numba.experimental import jitclass
 from numba.typed import Dict, List
 
 import nballoc
+from tests.optimizer.differential import classes
 
-NAMES = {"np": np, "numba": numba, "plain": numba.njit, "List": List, "Dict": Dict}
-
-
-@jitclass([("field", numba.float64[:])])
-class Box:
-    def __init__(self, field):
-        self.field = field
+NAMES = {"np": np, "numba": numba, "plain": numba.njit, "List": List, "Dict": Dict} | classes.NAMES
 
 
 def define(source: str, jit: Callable) -> Callable:
-    namespace = NAMES | {"__name__": "program", "jit": jit, "Box": Box}
+    namespace = NAMES | {"__name__": "program", "jit": jit}
     exec(compile(source, "<program>", "exec"), namespace)
     return namespace["main"]
 
@@ -52,8 +46,11 @@ class Pair:
             return False
         return True
 
-    def check(self, make_arguments: Callable[[], tuple]) -> None:
-        """`make_arguments` gives equal, fresh arguments every time."""
+    def check(self, make_arguments: Callable[[], tuple], *, may_leak: bool = True) -> None:
+        """`make_arguments` gives equal, fresh arguments every time.
+
+        With `may_leak`, for plain helpers that make what they return, Numba's leak is the bound.
+        """
         __tracebackhide__ = True
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", numba.NumbaWarning)
@@ -66,7 +63,7 @@ class Pair:
             if expected.get(what) != actual.get(what)
         ]
         # Numba leaks after an error, even a caught one. Otherwise its own count is zero.
-        if not 0 <= leak <= plain_leak:
+        if not 0 <= leak <= plain_leak * may_leak:
             faults.append(f"blocks leaked: Numba has {plain_leak}, nballoc has {leak}")
         assert not faults, "\n".join([*faults, f"with {make_arguments}"])
 
@@ -104,12 +101,13 @@ def _counting():
 
 
 def _call(function, arguments) -> dict[str, object]:
-    seen, values = {}, dict(_leaves("arguments", arguments))
+    seen, values = {}, {}
     try:
         result = function(*arguments)
         values |= _leaves("result", list(result) if hasattr(result, "__next__") else result)
     except Exception as error:
         seen["error"] = type(error), str(error)
+    values = dict(_leaves("arguments", arguments)) | values
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     for name, value in values.items():
         seen[f"{name} type"] = type(value), np.asarray(value).dtype
@@ -128,6 +126,9 @@ def _leaves(name: str, value):
     if isinstance(value, tuple | list | List):
         for at, item in enumerate(value):
             yield from _leaves(f"{name}[{at}]", item)
+    elif hasattr(value, "_numba_type_"):
+        for field in value._numba_type_.struct:
+            yield from _leaves(f"{name}.{field}", getattr(value, field))
     elif value is not None:
         yield name, value
 

@@ -6,6 +6,7 @@
 import pytest
 
 from nballoc.optimizer.analysis.usage import Usage
+from tests.optimizer.differential import objects
 from tests.optimizer.differential.arguments import calls
 from tests.optimizer.differential.comparison import Pair
 from tests.optimizer.differential.programs import generate
@@ -37,6 +38,17 @@ def test_a_generated_program_behaves_as_under_numba(number, poison):
     if number % 4 != 3:
         poison()
     compare(number)
+
+
+def test_a_program_with_objects_behaves_as_under_numba_and_leaks_nothing(number, poison):
+    if number % 2:
+        poison()
+    print(source := objects.source_of(number))
+    pair = Pair(source)
+    for call in objects.calls():
+        if not pair.numba_compiles(call):
+            pytest.skip("Numba itself cannot compile this program")
+        pair.check(call, may_leak=False)
 
 
 def test_it_catches_an_analysis_that_looks_only_at_references(poison, monkeypatch):
