@@ -12,9 +12,9 @@ loaded, and that also on the paths that raise.
 """
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from nballoc.optimizer.analysis.flow import Flow
+from nballoc.optimizer.analysis.flow import Flow, Liveness
 from nballoc.optimizer.analysis.runtime import INCREF
 from nballoc.optimizer.analysis.webs import Web
 from nballoc.optimizer.ir.function import Block, Instruction
@@ -30,11 +30,11 @@ def is_balanced(web: Web, flow: Flow) -> bool:
         return True
     steps = _steps(web, flow)
     seen: dict[Block, set[_Balance]] = collections.defaultdict(set)
-    ends = [block for block in flow.predecessors if not block.successors]
-    waiting = [(block, _Balance()) for block in (ends if web.is_foreign else flow.successes)]
+    region, ends = _region(web, flow, steps)
+    waiting = [(block, _Balance()) for block in ends]
     while waiting:
         block, balance = waiting.pop()
-        if balance in seen[block]:
+        if balance in seen[block] or not (balance or block in region):
             continue
         seen[block].add(balance)
         phis = [each for each in steps.get(block, ()) if each.opcode == "phi"]
@@ -46,6 +46,16 @@ def is_balanced(web: Web, flow: Flow) -> bool:
                 return False
             waiting += [(b, _across(phis, b, at_start, web)) for b in flow.predecessors[block]]
     return True
+
+
+def _region(
+    web: Web, flow: Flow, steps: Iterable[Block]
+) -> tuple[Collection[Block], Iterable[Block]]:
+    """The blocks outside which the balance is empty, and those at whose end it may start so."""
+    if not web.is_foreign:
+        return flow.predecessors, flow.successes
+    region = {*steps, *Liveness(flow, web.values).blocks}
+    return region, [b for b in region if not (b.successors and region.issuperset(b.successors))]
 
 
 def _steps(web: Web, flow: Flow) -> dict[Block, list[Instruction]]:

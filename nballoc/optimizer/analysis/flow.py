@@ -106,7 +106,7 @@ class Liveness:
     def __init__(self, flow: Flow, values: Iterable[str]) -> None:
         function = flow.function
         self._rank = {value: rank for rank, value in enumerate(dict.fromkeys(values))}
-        self._at_end: dict[Block, set[str]] = {block: set() for block in function.blocks.values()}
+        self._at_end: dict[Block, set[str]] = {}
         for value in self._rank:
             definition = function.definitions[value]
             home, ends = definition.block if definition else function.entry, []
@@ -116,7 +116,12 @@ class Liveness:
                 elif user.block is not home:
                     ends += flow.predecessors[user.block]
             for block in closure(ends, lambda b: [] if b is home else flow.predecessors[b]):  # noqa: B023
-                self._at_end[block].add(value)
+                self._at_end.setdefault(block, set()).add(value)
+
+    @property
+    def blocks(self) -> Iterable[Block]:
+        """Those at whose end any is live."""
+        return self._at_end
 
     def after(self, instruction: Instruction) -> list[str]:
         """For one that does not end its block."""
@@ -124,7 +129,7 @@ class Liveness:
         return self.before(instructions[instructions.index(instruction) + 1])
 
     def before(self, instruction: Instruction) -> list[str]:
-        live = set(self._at_end[instruction.block])
+        live = set(self._at_end.get(instruction.block, ()))
         for each in reversed(instruction.block.instructions):
             live.discard(each.name)
             live.update(each.uses)

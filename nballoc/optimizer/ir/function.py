@@ -297,7 +297,7 @@ class Function:
         own = (each for each in allocas if each.name.startswith("%own"))
         return sum(syntax.rough_size_of(each.operands[0].type) for each in own)
 
-    @property
+    @cached_property
     def has_raising_marks(self) -> bool:
         """Numba's pruning of counts takes a block with such a mark to drop no more references."""
         return bool(_RAISING.search(self._body))

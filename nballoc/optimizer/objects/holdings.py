@@ -14,11 +14,9 @@ from nballoc.optimizer.arrays.variables import Variables, is_expression, is_para
 
 
 class Holdings:
-    """For the variables that `is_wanted`. An error in a block of `tries` leaves it halfway."""
+    """For the variables that `is_wanted`."""
 
-    def __init__(
-        self, bodies: dict[int, list[Any]], tries: set[int], is_wanted: Callable[[str], bool]
-    ) -> None:
+    def __init__(self, bodies: dict[int, list[Any]], is_wanted: Callable[[str], bool]) -> None:
         statements = (each for body in bodies.values() for each in body)
         self._deleted = {each.value for each in statements if isinstance(each, ir.Del)}
         self._is_wanted = is_wanted
@@ -27,8 +25,6 @@ class Holdings:
         while waiting:
             waiting.remove(label := min(waiting))
             held = self._through(bodies[label], at_start[label])
-            if label in tries:
-                held = held.union(*map(self.before, bodies[label]))
             for target in bodies[label][-1].get_targets():
                 if target not in at_start or not held <= at_start[target]:
                     at_start[target] = held | at_start.get(target, held)
@@ -36,6 +32,10 @@ class Holdings:
 
     def before(self, statement: Any) -> frozenset[str]:
         return self._before.get(id(statement), frozenset())
+
+    def stranded(self, body: list[Any], handler: list[Any]) -> frozenset[str]:
+        """Those whose `del` an error may skip, as it jumps from a block to its handler."""
+        return frozenset().union(*map(self.before, body)) - self.before(handler[0])
 
     def during(self, statement: Any) -> frozenset[str]:
         """A parallel loop assigns some variables before it can raise."""

@@ -1,5 +1,6 @@
 """The part of the lowerer that leaves nothing behind, however a function or a generator ends."""
 
+import collections
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from typing import Any
@@ -31,7 +32,12 @@ class Releasing:
         self._ended = set(filter(self.consumer.has_duty, kinds))
         wanted = self._counted | self._ended
         self._has_state = any(wanted & each for each in states)
-        self.holdings = Holdings(bodies, tries, wanted.__contains__)
+        self.holdings = Holdings(bodies, wanted.__contains__)
+        self._in_try = {id(each) for label in tries for each in bodies[label]}
+        self._stranded = collections.defaultdict[int, set[str]](set)  # by a handler's statement
+        for body in (bodies[label] for label in tries if isinstance(bodies[label][-1], ir.Branch)):
+            handler = bodies[body[-1].truebr]
+            self._stranded[id(handler[0])] |= self.holdings.stranded(body, handler)
 
     def lower(self, statement: Any, as_usual: Callable[[], None]) -> None:
         builder, held = self._lowerer.builder, self.holdings.during(statement)
@@ -41,7 +47,8 @@ class Releasing:
             as_usual()
         current, is_dynamic = builder.block, isinstance(statement, ir.DynamicRaise)
         instances = exits.new_instances() if self._is_construction(statement) else []
-        if (held or instances or self._has_state) and (status := exits.join()):
+        is_needed = (held or instances or self._has_state) and id(statement) not in self._in_try
+        if is_needed and (status := exits.join()):
             if is_dynamic:
                 self._list_arguments(statement)
             errors.release(builder, instances)
@@ -52,10 +59,14 @@ class Releasing:
             builder.position_at_end(current)
 
     def _drop_before(self, statement: Any, held: frozenset[str]) -> None:
+        if stranded := self._stranded.get(id(statement)):
+            self._end_generators(stranded, held)
+            for name in sorted(stranded):
+                self._lowerer.delvar(name)
         if isinstance(statement, ir.Del):
             self._end_generators([statement.value], held - {statement.value})
-        elif isinstance(statement, ir.Return):  # a caught error may have skipped some `del`s
-            self._drop_all(held if self._points else held - {statement.value.name})
+        elif isinstance(statement, ir.Return) and self._points:  # whose value goes nowhere
+            self._drop_all(held)
         elif isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Yield):
             point, yielded = self._points[statement.value.index], statement.value.value.name
             self._drop_all(point.weak_live_vars - {yielded}, point.live_vars)

@@ -38,8 +38,10 @@ def _remove_marks(function: Function) -> None:
     module = Module.of(function)
     for each in function.instructions:
         each.forget_raising()
+    callees = {each.callee for each in function.calls} - {"", *COUNTING}
+    marked = {name for name in callees if _may_bring_marks(module, name)}
     for call in function.calls:
-        if call.callee not in ("", *COUNTING) and _may_bring_marks(module, call.callee):
+        if call.callee in marked:
             call.add_attribute("noinline")
 
 
