@@ -17,8 +17,9 @@ import pytest
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "allocations(count=None, peak=None): fail if the test makes more arrays than count, "
-        'or if they hold more than peak, such as "1 MiB", at once (nballoc)',
+        "allocations(count=None, peak=None, objects=None): fail if the test makes more arrays "
+        'than count, if they hold more than peak, such as "1 MiB", at once, or if its compiled '
+        "code makes more lists, sets, dicts, strings and instances than objects (nballoc)",
     )
 
 

@@ -1,4 +1,4 @@
-"""Run a Python program, and report the lines that allocate arrays, in compiled code too.
+"""Run a Python program, and report the lines that make arrays and objects, in compiled code too.
 
 The report goes to standard error, and the exit status is the program's.
 """

@@ -4,6 +4,8 @@ They bypass the trampoline, so this stands in for the `malloc` and `free` of Num
 request is an array's if it comes from the one place where the runtime allocates arrays. Its block
 starts with a header, which leaves the address that Numba sees 8 bytes past a multiple of 16.
 `malloc` gives such an address only for a few bytes, if ever, and the header tells those apart.
+
+Objects are not served. A profile is told of them, and they too are known by where they come from.
 """
 
 import functools
@@ -12,7 +14,7 @@ from contextlib import suppress
 import numpy as np
 
 from nballoc import system
-from nballoc.compiler.decorators import routine
+from nballoc.compiler.decorators import kernel, routine
 from nballoc.compiler.language.addresses import call_pointer, global_record, words_at
 from nballoc.compiler.language.intrinsics import SCRAMBLE
 from nballoc.compiler.patches import set_runtime_function
@@ -20,6 +22,7 @@ from nballoc.compiler.runtime import memory_system, trampoline
 from nballoc.compiler.runtime.memory_system import (
     FREE,
     MALLOC,
+    MEMINFO_BYTES,
     OVERHEAD,
     OWN_FUNCTIONS,
     return_address,
@@ -35,13 +38,15 @@ from nballoc.kernels.tables import ARRAY, block_at, heap_at, row_of
 from nballoc.units import INT64_MAX
 
 _HEADER = 24  # the heap, the handle, and a word that is made from the address
-_FIELDS = ("malloc", "free", "array_caller", "last_caller", "last_request")
+_OBJECT_CALLERS = ["string_caller", "instance_caller", "list_caller"]
+_FIELDS = ("malloc", "free", "array_caller", *_OBJECT_CALLERS, "last_caller", "last_request")
 _STATE, _state = global_record("nballoc.early", np.dtype([(name, "i8") for name in _FIELDS]))
 
 
 @routine
 def _probe(nbytes: int) -> int:
-    _state().last_caller, _state().last_request = return_address(), nbytes
+    if nbytes != MEMINFO_BYTES:
+        _state().last_caller, _state().last_request = return_address(), nbytes
     return call_pointer(_state().malloc, nbytes, 0, 0)
 
 
@@ -65,9 +70,16 @@ def _from_target(nbytes: int) -> int:
     return start + _HEADER
 
 
+@kernel
+def _makes_objects(caller: int) -> bool:
+    return caller in (_state().string_caller, _state().instance_caller, _state().list_caller)
+
+
 @routine
 def _malloc(nbytes: int) -> int:
     if return_address() != _state().array_caller or not 0 <= nbytes <= INT64_MAX - _HEADER:
+        if observer().object_made != 0 and _makes_objects(return_address()):
+            tell(observer().object_made, 0, 0)
         return call_pointer(_state().malloc, nbytes, 0, 0)
     address = _from_target(nbytes)
     if address != 0:
@@ -102,11 +114,13 @@ def reach_early_code() -> bool:
         system.barrier()  # the runtime's loads of these pointers do not acquire
         try:
             set_runtime_function(table, MALLOC, probe)
-            callers = _callers()
+            of_arrays, of_bytes, *of_objects = _callers()
         finally:
             set_runtime_function(table, MALLOC, OWN_FUNCTIONS[MALLOC])
-        if len(set(callers)) == 2:
-            _STATE["array_caller"] = callers[0]
+        if of_arrays not in (of_bytes, *of_objects):
+            _STATE["array_caller"] = of_arrays
+            if of_bytes not in of_objects:
+                _STATE[_OBJECT_CALLERS] = tuple(of_objects)
             set_runtime_function(table, FREE, free)
             system.barrier()
             set_runtime_function(table, MALLOC, malloc)
@@ -114,11 +128,16 @@ def reach_early_code() -> bool:
     return False
 
 
+def misses_objects() -> bool:
+    """After `reach_early_code`: whether some compiled code makes its objects out of sight."""
+    return trampoline.HAS_EARLY_CODE and not _STATE["list_caller"].item()
+
+
 def _callers() -> list[int]:
-    """Where the runtime calls `malloc` from, for an array and for something else."""
+    """Where the runtime calls `malloc` from, for each request of the probe."""
     for _ in range(1000):  # another thread may allocate in between
         requests = memory_system.probe(trampoline.SWITCH[trampoline.ORIGINAL])
         found = [(nbytes, *_STATE.item()[-2:]) for nbytes in requests]
         if all(nbytes == request for nbytes, _, request in found):
             return [caller for _, caller, _ in found]
-    return []
+    raise LookupError("Numba's runtime asks for other sizes")

@@ -1,4 +1,4 @@
-"""The routines of a running profile, through which the hooks tell it of the arrays they serve."""
+"""The routines of a running profile, through which the hooks tell it of what they serve."""
 
 import numpy as np
 
@@ -6,8 +6,8 @@ from nballoc.compiler.decorators import kernel
 from nballoc.compiler.language.addresses import call_pointer, global_record
 from nballoc.compiler.language.intrinsics import unlikely
 
-# The first two take an address and a byte count, and the last an address. 0 is none.
-_FIELDS = ("numpy_made", "numba_made", "gone")
+# The first two take an address and a byte count, the third an address, the last nothing. 0 is none.
+_FIELDS = ("numpy_made", "numba_made", "gone", "object_made")
 OBSERVER, observer = global_record("nballoc.observer", np.dtype([(name, "i8") for name in _FIELDS]))
 
 

@@ -22,7 +22,8 @@ from nballoc.kernels.spin_lock import LOCK, acquire, release
 from nballoc.profiling.table import TABLE, clear, find, make_room, put, remove, table_at
 from nballoc.system import free, realloc
 
-ACCOUNT = np.dtype([(name, "i8") for name in ("count", "nbytes", "live", "at_peak", "peak_number")])
+_FIGURES = ("count", "nbytes", "at_peak", "live", "objects")  # in the order of a ProfileLine
+ACCOUNT = np.dtype([(name, "i8") for name in (*_FIGURES, "peak_number")])
 _FIELDS = ("next", "accounts", "room", "live", "peak", "peak_number", "is_incomplete")
 # It starts with the table of its live arrays: address -> (bytes, line).
 COUNTERS = np.dtype([(name, "i8") for name in (*(f"_{n}" for n in TABLE.names or ()), *_FIELDS)])
@@ -74,6 +75,21 @@ def count(address: int, nbytes: int, line: int) -> None:
             account.nbytes += nbytes
             if nbytes != 0:  # arrays of no bytes may share an address
                 put(arrays, address, nbytes, line)
+        else:
+            counters.is_incomplete = 1
+        at = counters.next
+    release(_running().lock)
+
+
+@kernel
+def count_object(line: int) -> None:
+    """An object has been made. Its bytes and its end are not followed."""
+    acquire(_running().lock)
+    at = _running().first
+    while at != 0:
+        counters = _counters_at(at)
+        if line < counters.room or _add_accounts(counters, line):
+            _accounts_at(counters.accounts, counters.room)[line].objects += 1
         else:
             counters.is_incomplete = 1
         at = counters.next

@@ -10,7 +10,7 @@ from nballoc.profiling.profile import profile
 
 def register(shell: Any) -> None:
     def nballoc(line: str, cell: str) -> Any:
-        """Run the cell, and show which lines allocate arrays, inside compiled functions too."""
+        """Run the cell, and show which lines make arrays and objects, in compiled code too."""
         __tracebackhide__ = True
         if line.partition("#")[0].strip():
             errors = importlib.import_module("IPython.core.error")

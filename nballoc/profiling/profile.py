@@ -1,4 +1,4 @@
-"""`profile`: count the arrays that a block makes, by line."""
+"""`profile`: count the arrays and the objects that a block makes, by line."""
 
 import collections
 import ctypes
@@ -19,6 +19,7 @@ from nballoc.profiling.report import QUESTIONS, Question, Report, build_report, 
 from nballoc.profiling.verdicts import Verdicts
 
 _running: set["Profile"] = set()
+_FIGURES = ("count", "nbytes", "peak_bytes", "live_bytes", "objects")
 _ROWS, _ROWS_OF_A_PAGE = 10, 50  # for each question
 
 
@@ -34,7 +35,7 @@ class Profile:
 
     @property
     def lines(self) -> tuple[ProfileLine, ...]:
-        """Those with the most allocations come first."""
+        """Those with the most arrays come first, and then those with the most objects."""
         return self._read().lines
 
     @property
@@ -55,10 +56,13 @@ class Profile:
         """Made inside the block, and still alive at its end."""
         return sum(line.live_bytes for line in self.lines)
 
+    @property
+    def objects(self) -> int:
+        """The lists, sets, dicts, strings, jitclass and structref instances of compiled code."""
+        return sum(line.objects for line in self.lines)
+
     def to_json(self, path: str | os.PathLike[str]) -> None:
-        totals = {
-            name: getattr(self, name) for name in ("count", "nbytes", "peak_bytes", "live_bytes")
-        }
+        totals = {name: getattr(self, name) for name in _FIGURES}
         lines = list(map(dataclasses.asdict, self.lines))
         with replacing(path) as file:
             file.write(
@@ -92,22 +96,21 @@ class Profile:
         if self._final is not None:
             return self._final
         totals: dict[tuple[str, int, str, bool], list[int]] = collections.defaultdict(
-            lambda: [0] * 4
+            lambda: [0] * len(_FIGURES)
         )
         origins, callers = collections.defaultdict(list), set()
-        for number, (count, nbytes, live, at_peak, _) in self._accounts():
+        for number, (*figures, _) in self._accounts():
             place = places.place_of(number)
             key = *place[:3], number % 3 != places.PYTHON
-            totals[key] = [
-                sum(pair) for pair in zip(totals[key], (count, nbytes, at_peak, live), strict=True)
-            ]
+            totals[key] = [sum(pair) for pair in zip(totals[key], figures, strict=True)]
             if place.origin:
                 origins[key].append(place.origin)
             elif number % 3 == places.UNMARKED:
                 callers.add(key)
         lines = {key: ProfileLine(*key, *figures) for key, figures in totals.items()}
         ordered = sorted(
-            lines.values(), key=lambda each: (-each.count, -each.nbytes, each.filename, each.line)
+            lines.values(),
+            key=lambda each: (-each.count, -each.nbytes, -each.objects, each.filename, each.line),
         )
         by_line = {lines[key]: each for key, each in origins.items()}
         return Reading(tuple(ordered), by_line, {lines[key] for key in callers})
@@ -119,11 +122,8 @@ class Profile:
             room, copy = number, (ctypes.c_int64 * (words * number))()
             number = counters.copy_accounts(self._address, ctypes.addressof(copy), room)
             if number <= room:
-                return (
-                    (at, copy[words * at : words * (at + 1)])
-                    for at in range(number)
-                    if copy[words * at]
-                )
+                accounts = (copy[words * at : words * (at + 1)] for at in range(number))
+                return ((at, account) for at, account in enumerate(accounts) if any(account))
 
     def _note_foreign_handler(self) -> None:
         what = "NumPy's arrays, because another library has set its allocation handler"
@@ -150,7 +150,7 @@ class Profile:
         counters.stop(self._address)
         self._note_foreign_handler()
         if self._counters[-1]:
-            self._unwatched += ("some arrays, because there was no memory left to count them",)
+            self._unwatched += ("some allocations, because there was no memory left to count them",)
         self._final = self._read()
         counters.discard(self._address)
         if _running == {self}:
@@ -165,6 +165,9 @@ def profile() -> Iterator[Profile]:
 
     Counts and bytes are exact. Each belongs to the innermost line outside NumPy, Numba and
     nballoc, inside compiled functions too. Profiles nest, and work inside `use`.
+
+    The lists, sets, dicts, strings and instances that compiled code makes are counted apart, as
+    `objects`.
     """
     result = Profile()
     with undoing(result._end):

@@ -18,6 +18,8 @@ class ProfileLine:
     """Its share of the moment at which the whole profile had its peak."""
     live_bytes: int
     """Still alive at the end."""
+    objects: int = 0
+    """The lists, sets, dicts, strings and instances that compiled code has put on the heap."""
 
 
 class Reading(NamedTuple):

@@ -16,10 +16,15 @@ from nballoc.profiling.verdicts import Verdict, Verdicts
 from nballoc.units import format_bytes
 
 _NOT_COUNTED = (
-    "Only arrays are counted: not typed lists, dicts or strings, nor the arrays of explicit calls "
-    "such as pool.empty and arena.empty."
+    "Objects are the lists, sets, dicts, strings and instances that compiled code makes. The bytes "
+    "are those of arrays alone, not typed lists, dicts or strings. The arrays of explicit calls "
+    "such as pool.empty and arena.empty are not counted."
 )
 _NOT_SPLIT = Verdict("The compiled code that this line calls could not be split into lines.")
+_FROM_PYTHON = Verdict(
+    "This line makes them from Python, passes a list or a set that Numba has to copy, or calls "
+    "compiled code that could not be split into lines."
+)
 _NO_CALLER = Verdict("Compiled code that could not be split into lines, on a thread of its own.")
 _LONGEST = 160
 
@@ -27,18 +32,20 @@ _LONGEST = 160
 class Question(NamedTuple):
     title: str
     field: str  # of a ProfileLine
+    noun: str = ""  # what it counts, if not bytes
 
     def value(self, line: ProfileLine) -> int:
         return getattr(line, self.field)
 
     def figure(self, value: int) -> str:
-        return counted(value, "array") if self.field == "count" else format_bytes(value)
+        return counted(value, self.noun) if self.noun else format_bytes(value)
 
 
-OFTEN = Question("Allocates most often", "count")
+OFTEN = Question("Allocates most often", "count", "array")
+OBJECTS = Question("Makes objects most often", "objects", "object")
 AT_PEAK = Question("Holds the memory at the peak", "peak_bytes")
 ALIVE = Question("Still alive at the end", "live_bytes")
-QUESTIONS = OFTEN, AT_PEAK, ALIVE
+QUESTIONS = OFTEN, OBJECTS, AT_PEAK, ALIVE
 
 
 class Row(NamedTuple):
@@ -74,9 +81,14 @@ def build_report(
     def verdict(line: ProfileLine) -> Verdict | None:
         if not line.compiled:
             return None
-        if line in reading.callers:
-            return _NOT_SPLIT if line.line else _NO_CALLER
-        return verdicts.of(line, reading.origins[line])
+        if line not in reading.callers:
+            return verdicts.of(line, reading.origins[line])
+        if not line.line:
+            return _NO_CALLER
+        return _NOT_SPLIT if line.count else _FROM_PYTHON
+
+    def applies(question: Question) -> bool:
+        return any(map((OBJECTS if question is OBJECTS else OFTEN).value, reading.lines))
 
     def section(question: Question) -> Section:
         lines = sorted(filter(question.value, reading.lines), key=question.value, reverse=True)
@@ -88,24 +100,27 @@ def build_report(
         summary_of(reading.lines),
         _totals(reading.lines),
         [f"Not watched, so missing from these figures: {what}." for what in unwatched],
-        list(map(section, questions)) if reading.lines else [],
+        list(map(section, filter(applies, questions))),
         [*_note_on_callers(reading.callers), _NOT_COUNTED],
     )
 
 
 def summary_of(lines: Sequence[ProfileLine]) -> str:
-    _, in_all, at_peak, alive = _totals(lines).values()
+    _, in_all, at_peak, alive, *_ = _totals(lines).values()
     arrays = OFTEN.figure(sum(map(OFTEN.value, lines)))
-    return f"{arrays}, {in_all} in all, {at_peak} at the peak, {alive} still alive"
+    summary = f"{arrays}, {in_all} in all, {at_peak} at the peak, {alive} still alive"
+    objects = sum(map(OBJECTS.value, lines))
+    return f"{summary}; {OBJECTS.figure(objects)}" if objects else summary
 
 
 def _totals(lines: Sequence[ProfileLine]) -> dict[str, str]:
+    objects = sum(line.objects for line in lines)
     return {
         "arrays": f"{sum(line.count for line in lines):,}",
         "in all": format_bytes(sum(line.nbytes for line in lines)),
         "at the peak": format_bytes(sum(line.peak_bytes for line in lines)),
         "still alive": format_bytes(sum(line.live_bytes for line in lines)),
-    }
+    } | ({"objects": f"{objects:,}"} if objects else {})
 
 
 def _row(question: Question, line: ProfileLine, total: int, verdict: Verdict | None) -> Row:

@@ -4,10 +4,11 @@ from nballoc.display import markup
 from nballoc.display.markup import escape
 from nballoc.display.style import BOUND_COLOR, PAINTS, counted
 from nballoc.kinds import BufferKind
-from nballoc.profiling.report import ALIVE, AT_PEAK, OFTEN, Report, Row, Section
+from nballoc.profiling.report import ALIVE, AT_PEAK, OBJECTS, OFTEN, Report, Row, Section
 
 _COLORS = {
     OFTEN: PAINTS[BufferKind.TEMP].color,
+    OBJECTS: PAINTS[BufferKind.THREAD_LOCAL].color,
     AT_PEAK: PAINTS[BufferKind.PARAMETER].color,
     ALIVE: PAINTS[BufferKind.LIVE_OUT].color,
 }

@@ -1,4 +1,4 @@
-"""Say whether `nballoc.njit` would remove the arrays of a compiled line."""
+"""Say whether `nballoc.njit` would remove the arrays and the objects of a compiled line."""
 
 import warnings
 from collections.abc import Sequence
@@ -22,6 +22,7 @@ _PROMISES = {
     Reason.VARIABLE: f"would remove it at sizes up to {format_bytes(LARGEST_FLEXIBLE)}.",
     Reason.ASSIGNED: "would remove it, unless the two sides overlap or differ in shape.",
 }
+_STAYING = (Reason.OVERLAP_COPY, Reason.BROADCAST)  # temporary, and yet without a promise
 _RETURNED = "it is returned (a caller compiled with nballoc.njit may remove it)"
 
 
@@ -48,7 +49,7 @@ class Verdicts:
             return Verdict(f"It is compiled with nballoc.njit already{why}.")
         if not all(each):
             return Verdict("Whether nballoc.njit would remove it could not be worked out.")
-        return _verdict_on(findings, line.nbytes / line.count)
+        return _verdict_on(findings, line)
 
     def _on_line(self, line: ProfileLine, origin: Origin) -> list[Finding]:
         if origin not in self._known and self.may_compile:
@@ -57,15 +58,15 @@ class Verdicts:
         return [found for found in self._known.get(origin, ()) if found[:2] == place]
 
 
-def _verdict_on(findings: Sequence[Finding], mean_bytes: float) -> Verdict:
-    """For the arrays of one line of plain Numba code."""
-    left = _remaining(findings)
+def _verdict_on(findings: Sequence[Finding], line: ProfileLine) -> Verdict:
+    """For all that one line of plain Numba code makes."""
+    left = [found for found in _remaining(findings) if not _is_temporary_object(found, line)]
     kept = [found for found in left if found.reason not in _PROMISES]
     if not left:
         return Verdict("nballoc.njit would remove it.", True)
     if not kept:
         reasons = {found.reason for found in left}
-        if Reason.VARIABLE in reasons and mean_bytes > LARGEST_FLEXIBLE:
+        if Reason.VARIABLE in reasons and line.nbytes > line.count * LARGEST_FLEXIBLE:
             reasons.add(Reason.LARGE)
         worst = next(reason for reason in _PROMISES if reason in reasons)
         return Verdict(f"nballoc.njit {_PROMISES[worst]}", worst is not Reason.LARGE)
@@ -77,6 +78,12 @@ def _verdict_on(findings: Sequence[Finding], mean_bytes: float) -> Verdict:
 
 def _remaining(findings: Sequence[Finding]) -> list[Finding]:
     return [found for found in findings if found.reason.kind not in _GONE]
+
+
+def _is_temporary_object(finding: Finding, line: ProfileLine) -> bool:
+    """It starts in the frame, so it is no object on the heap, even if it outgrows its room."""
+    may_be_array = line.count > 0 and finding.reason in (*_PROMISES, *_STAYING)
+    return finding.reason.kind is BufferKind.TEMP and not may_be_array
 
 
 def _analyse(origin: Origin) -> list[Finding]:

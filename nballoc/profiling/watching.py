@@ -16,18 +16,19 @@ from nballoc.compiler.decorators import routine, routine_address
 from nballoc.compiler.extending import compilations
 from nballoc.compiler.language.addresses import call_pointer, global_record
 from nballoc.compiler.language.llvm import define_symbol
-from nballoc.compiler.runtime import numpy_handler
+from nballoc.compiler.runtime import numpy_handler, object_trampoline
 from nballoc.compiler.runtime.trampoline import switch
-from nballoc.hooks import numba_hook
-from nballoc.hooks.early_code import reach_early_code
+from nballoc.hooks import early_code, numba_hook
 from nballoc.hooks.observer import OBSERVER
 from nballoc.kernels.tables import failure_at, meminfo_from
 from nballoc.optimizer.markers import LINE_WORD
 from nballoc.profiling import counters, places
-from nballoc.profiling.counters import count, forget
+from nballoc.profiling.counters import count, count_object, forget
 from nballoc.profiling.places import IGNORED, PYTHON, UNMARKED, python_line
 from nballoc.profiling.twins import substitution
 from nballoc.system import forks
+
+SOME_OBJECTS = "some of the objects that compiled code makes"  # unwatched, though no array is
 
 _NAMES = ("malloc", "calloc", "realloc", "free")
 _NUMPY, _numpy = global_record("nballoc.numpy", np.dtype([(name, "i8") for name in _NAMES]))
@@ -72,6 +73,24 @@ def _numba_allocate(nbytes: int, alignment: numba_hook.Alignment) -> int:
         meminfo = meminfo_from(address)
         meminfo.dtor = routine_address(_numba_gone)
         count(meminfo.data, nbytes, line or python_line(UNMARKED))
+    return address
+
+
+@routine
+def _object_made() -> None:
+    line = failure_at(system.thread_record()).line
+    if line != IGNORED:
+        count_object(line or python_line(UNMARKED))
+
+
+@routine
+def _new_object(nbytes: int, destructor: int, make: int) -> int:
+    thread = failure_at(system.thread_record())
+    line, thread.line = thread.line, IGNORED  # as for an array
+    address = call_pointer(make, nbytes, destructor, 0)
+    thread.line = line
+    if address != 0:
+        _object_made()
     return address
 
 
@@ -132,28 +151,37 @@ def prepare() -> tuple[str, ...]:
     """Do all that is slow or can fail. Returns what cannot be watched. Hold `preparing`."""
     prepare_process()
     numpy_handler.unhooked(numba.typeof)(_NUMPY)  # that imports `numpy.ma`, which makes arrays
-    link(*_WATCHERS, _numba_made, _numba_allocate, counters.start, counters.stop, counters.discard)
+    link(*_WATCHERS, _numba_made, _numba_allocate, _new_object)
+    link(counters.start, counters.stop, counters.discard)
     define_symbol(LINE_WORD, _enter_line.link())
     _enter_line(_enter_line(IGNORED))  # so that Python's way to call it is ready too
     forks.guard_kernels(counters.before_fork, counters.after_fork, counters.after_fork)
     _NUMPY[0] = tuple(numpy_handler.default_functions())
     compilations.register(compilations.LOCK, _CompilerWatcher())
+    return _out_of_reach()
+
+
+def _out_of_reach() -> tuple[str, ...]:
     if not holds(Assumption.REDIRECTION):
         return (f"compiled code, because {Assumption.REDIRECTION.value}",)
-    return (
-        () if reach_early_code() else ("the functions that were compiled before `import nballoc`",)
-    )
+    if not early_code.reach_early_code():
+        return ("the functions that were compiled before `import nballoc`",)
+    if early_code.misses_objects() or not object_trampoline.IS_IN_PLACE:
+        return (SOME_OBJECTS,)
+    return ()
 
 
 def begin() -> None:
     substitution.begin(lambda *place: places.number_for(places.Place(*place)))
-    OBSERVER[0] = _numpy_made.link(), _numba_made.link(), _gone.link()
+    OBSERVER[0] = _numpy_made.link(), _numba_made.link(), _gone.link(), _object_made.link()
     patches.set_numpy_functions([each.link() for each in _WATCHERS])
     numba_hook.intercept(_numba_allocate.link())
+    object_trampoline.watch(_new_object.link())
 
 
 def end() -> None:
+    object_trampoline.watch(0)
     numba_hook.intercept(0)
     patches.set_numpy_functions(_NUMPY.item())
-    OBSERVER[0] = 0, 0, 0
+    OBSERVER[0] = 0, 0, 0, 0
     substitution.end()

@@ -47,13 +47,15 @@ def test_compiled_code_on_a_late_thread_gets_its_verdict(tmp_path):
 import numba, threading
 @numba.njit
 def norm(x):
-    return np.sum(x * x)
+    total = np.sum(x * x)
+    return [total]
 threading.Thread(target=lambda: (threading.main_thread().join(), norm(kept))).start()
 """
     result = profile(tmp_path, code, "program.py")
     assert result.returncode == 0
     assert "program.py:8 in norm (compiled)" in result.stderr
     assert "nballoc.njit would remove it." in result.stderr
+    assert "1 object  program.py:9 in norm (compiled)" in result.stderr
 
 
 def test_ctrl_c_during_the_verdicts_keeps_the_figures(tmp_path):

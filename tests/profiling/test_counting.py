@@ -196,6 +196,7 @@ def test_recursion_generators_methods_and_gufuncs():
         "yield np.empty(i, np.int16)": (3, 6),
         "return np.empty(5, np.int32)": (1, 20),
         "vectorized(sizes, out)": (3, 48),
+        "down(4), list(rows(3)), Maker().make()": (0, 0),  # only an object
     }
 
 
@@ -281,7 +282,7 @@ def test_code_from_before_the_import_and_from_the_cache(tmp_path):
     (tmp_path / "user.py").write_text(EARLY)
     for hits in (0, 1):
         result = python("-W", "error", "user.py", cwd=tmp_path)
-        expected = f"True 500000 capped 0 False {hits} [(6, 72), (21, 40)] 0\n"
+        expected = f"True 500000 capped 0 False {hits} [(6, 72), (21, 40), (14, 0)] 0\n"
         assert (result.stdout, result.stderr) == (expected, "")
 
 

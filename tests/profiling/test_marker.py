@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 
 TESTS = """
 import sys, unittest
-import numpy as np, pytest
+import numba, numpy as np, pytest
 from pytest import mark
 
 @pytest.fixture
@@ -33,6 +33,26 @@ def test_count():
 @mark.allocations(peak="1 KiB")
 def test_peak():
     np.empty(129)
+
+@numba.njit
+def pair(n):
+    return [n, n]
+
+@mark.allocations(count=0, peak=0)
+def test_objects_are_not_arrays():
+    pair(1)
+
+@mark.allocations(objects=1)
+def test_arrays_are_not_objects():
+    pair(1), np.empty(1), [1, 2]
+
+@mark.allocations(objects=0)
+@mark.allocations(count=0, objects=5)
+def test_objects():
+    pair(1)
+
+@mark.allocations(objects=-1)
+def test_negative_objects(): pass
 
 @mark.allocations(count=0)
 def test_own_failure():
@@ -107,6 +127,8 @@ def test_no_profile_is_left_running():
 FAILURES = {
     "count": ["made 2 arrays, and may make 1.", "in test_count", "for _ in range(2): np.empty(3)"],
     "peak": ["held 1,032 bytes (1 KiB)", "may hold 1,024 bytes", "np.empty(129)"],
+    "objects": ["made 1 object, and may make 0.", "in pair (compiled)", "return [n, n]"],
+    "negative_objects": ["objects must not be negative"],
     "own_failure": ["KeyError"],
     "inherits": ["made 1 array, and may make 0."],
     "outer_marker": ["made 2 arrays, and may make 1."],
@@ -115,7 +137,7 @@ FAILURES = {
     "class_markers": ["may make 0.", "may hold 8 bytes"],
     "mistake_in_second_marker": ["no bound 'cuont'"],
     "unwatched": ["cannot be checked", "the moon"],
-    "no_bound": ["pytest.mark.allocations: it needs count, peak or both"],
+    "no_bound": ["pytest.mark.allocations: it needs count, peak or objects"],
     "positional": ["must be named"],
     "unknown": ["no bound 'peek'"],
     "negative": ["count must not be negative"],
@@ -129,7 +151,7 @@ def failures(tmp_path_factory):
     folder = tmp_path_factory.mktemp("marker")
     (folder / "test_it.py").write_text(TESTS)
     result = run_pytest(folder, "--junitxml=out.xml")
-    assert " 5 passed, 1 skipped in" in result.stdout, result.stdout + result.stderr
+    assert " 7 passed, 1 skipped in" in result.stdout, result.stdout + result.stderr
     cases = ElementTree.parse(folder / "out.xml").findall(".//testcase[failure]")
     return {case.get("name").removeprefix("test_"): case.find("failure").text for case in cases}
 

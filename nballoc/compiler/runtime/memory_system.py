@@ -15,12 +15,14 @@ from numba.core.runtime import _nrt_python
 from numba.extending import intrinsic
 
 from nballoc.compiler.language.llvm import POINTER, WORD, call, lowered
+from nballoc.compiler.runtime.object_trampoline import INSTANCE, LIST, STRING
 
 _Word = ctypes.c_int64
 _NAMES = ("PyMem_RawMalloc", "PyMem_RawRealloc", "PyMem_RawFree")
 OWN_FUNCTIONS = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _NAMES]
 MALLOC, FREE = 0, 2
-OVERHEAD = 48 + 2 * 32  # what Numba adds to an array's bytes: a MemInfo, and room to align
+MEMINFO_BYTES = 48
+OVERHEAD = MEMINFO_BYTES + 2 * 32  # what Numba adds to an array's bytes, with room to align
 
 
 def find_table(writable_parts: Callable[[int], Iterator[range]]) -> Any:
@@ -36,12 +38,22 @@ def find_table(writable_parts: Callable[[int], Iterator[range]]) -> Any:
 
 
 def probe(allocate_array: int) -> Iterator[int]:
-    """Have the runtime ask for an array, and then for other things. Yields each expected size."""
+    """Have the runtime ask for an array, for bare bytes, and then for each kind of object.
+
+    Yields each expected size. A list also asks for a MemInfo alone, which is not among them.
+    """
     helpers = _nrt_python.c_helpers
-    for function, nbytes in ((allocate_array, 8 + OVERHEAD), (helpers["MemInfo_alloc"], 8 + 48)):
-        meminfo = ctypes.PYFUNCTYPE(_Word, _Word, _Word)(function)(8, 32)
-        yield nbytes
-        ctypes.PYFUNCTYPE(None, _Word)(helpers["MemInfo_release"])(meminfo)
+    release = helpers["MemInfo_release"]
+    for make, alignment, free, overhead in (
+        (allocate_array, 32, release, OVERHEAD),
+        (helpers["Allocate"], 0, helpers["Free"], 0),
+        (helpers[STRING], 0, release, MEMINFO_BYTES),
+        (helpers[INSTANCE], 0, release, MEMINFO_BYTES),
+        (helpers[LIST], 0, release, 0),
+    ):
+        block = ctypes.PYFUNCTYPE(_Word, _Word, _Word)(make)(8, alignment)
+        yield 8 + overhead
+        ctypes.PYFUNCTYPE(None, _Word)(free)(block)
 
 
 @intrinsic

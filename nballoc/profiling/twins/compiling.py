@@ -1,6 +1,6 @@
 """Compile the twin of a function, and make sure that it is the program that it stands in for.
 
-If there is no twin, the original runs, and its arrays are counted at the line that calls it.
+If there is no twin, the original runs, and what it makes is counted at the line that calls it.
 """
 
 import warnings
@@ -16,7 +16,7 @@ from nballoc.compiler.extending.locks import compiler_lock
 from nballoc.optimizer.markers import SOURCE_SUFFIX
 from nballoc.optimizer.pipeline import Request, is_internal
 from nballoc.profiling.twins.listings import Listing, listing_of
-from nballoc.profiling.twins.marks import makes_arrays, marking
+from nballoc.profiling.twins.marks import allocates, marking
 from nballoc.profiling.twins.pickles import histories, with_pickles_of
 from nballoc.profiling.twins.sources import copy_of
 
@@ -57,7 +57,7 @@ def twin_of(dispatcher: Any, result: Any, number_for: Numbering) -> Any:
     with compiler_lock, warnings.catch_warnings(action="ignore"):
         if result.library not in _twins:
             _twins[result.library] = None  # for a recursion
-            if not result.objectmode and makes_arrays(result.library):
+            if not result.objectmode and allocates(result.library):
                 _twins[result.library] = _try_twin(dispatcher, result, number_for)
     return known_twin(result)
 

@@ -9,6 +9,7 @@ from typing import Any
 from llvmlite import ir
 
 from nballoc.compiler.language.llvm import WORD, call
+from nballoc.compiler.runtime import object_trampoline
 from nballoc.optimizer.analysis.runtime import ALLOCATE
 from nballoc.optimizer.lowering.locations import is_numbas
 from nballoc.optimizer.markers import LINE_WORD
@@ -21,10 +22,13 @@ TwinOf = Callable[
 # A mark touches nothing that the function can see, and LLVM is to inline as if it were not there.
 # Otherwise `fastmath` would round differently: it fuses a callee's product with its caller's sum.
 _UNOBTRUSIVE = ("inaccessiblememonly", "nounwind", "willreturn", '"call-inline-cost"="0"')
+_COUNTED = {ALLOCATE, *object_trampoline.SYMBOLS}
+_CONSTRUCTORS = ("ctor", "impl")  # Numba's names, for a jitclass and for a structref
 
 
-def makes_arrays(library: Any) -> bool:
-    return any(each.name == ALLOCATE for each in library._get_module_for_linking().functions)
+def allocates(library: Any) -> bool:
+    """Whether it may make an array or an object."""
+    return any(each.name in _COUNTED for each in library._get_module_for_linking().functions)
 
 
 def marking(lowerer: type, number_for: Numbering, twin_of: TwinOf) -> type:
@@ -50,7 +54,7 @@ def marking(lowerer: type, number_for: Numbering, twin_of: TwinOf) -> type:
 
         def post_lower(self) -> None:
             del self.builder.call
-            libraries = list(filter(makes_arrays, dict.fromkeys(self.library._linking_libraries)))
+            libraries = list(filter(allocates, dict.fromkeys(self.library._linking_libraries)))
             names = {
                 f.name
                 for each in libraries
@@ -58,10 +62,11 @@ def marking(lowerer: type, number_for: Numbering, twin_of: TwinOf) -> type:
                 if not f.is_declaration
             }
             marked = [pair for pair in self._calls if _may_allocate(pair[0], names)]
-            _mark(
-                self.builder.function,
-                [(each, number_for(at.filename, at.line)) for each, at in marked],
-            )
+            if not _is_constructor(self.func_ir.func_id.func):
+                _mark(
+                    self.builder.function,
+                    [(each, number_for(at.filename, at.line)) for each, at in marked],
+                )
             for original, twin in filter(None, map(twin_of, libraries)):
                 _redirect(self.module, [each for each, _ in marked], original, twin)
                 self.library.add_linking_library(twin.library)
@@ -70,11 +75,18 @@ def marking(lowerer: type, number_for: Numbering, twin_of: TwinOf) -> type:
     return Marking
 
 
+def _is_constructor(function: Any) -> bool:
+    """Numba makes these from text. They have no lines, so their caller's line stands."""
+    code = function.__code__
+    is_text = code.co_filename == "<string>" and "__name__" not in function.__globals__
+    return is_text and code.co_name in _CONSTRUCTORS
+
+
 def _may_allocate(instruction: Any, names: set[str]) -> bool:
     callee = instruction.callee
     if not isinstance(callee, ir.Function):
         return True
-    return callee.name == ALLOCATE or (callee.name in names and not callee.name.startswith("NRT_"))
+    return callee.name in _COUNTED or (callee.name in names and not callee.name.startswith("NRT_"))
 
 
 def _mark(function: Any, calls: list[tuple[Any, int]]) -> None:
