@@ -146,8 +146,9 @@ def unsplit(n):
     return len([n]) + len(List.empty_list(numba.int64)) + len("a" * n) + len(np.ones(n))
 
 make(1)
-import nballoc
+import nballoc, sys
 
+assert "nballoc.compiler.runtime.object_trampoline" in sys.modules  # before more is compiled
 with nballoc.profile() as profile:
     make(1000)
     unsplit.ctypes(1000)
