@@ -84,8 +84,8 @@ class Patch:
 # When nballoc is imported.
 
 
-def redirect_numbas_arrays(helper: str, jump: int) -> None:
-    """Compiled code gets its arrays through a jump, which leads to Numba's own routine for now.
+def redirect_numbas_helper(helper: str, jump: int) -> None:
+    """Compiled code gets arrays and objects through jumps, which lead to Numba's routines for now.
 
     Numba registers its helpers when it first compiles, which may be before or after this.
     """

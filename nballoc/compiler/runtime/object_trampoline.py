@@ -50,7 +50,7 @@ def _redirect() -> bool:
             _add_jump(module, helper)
         engine = new_engine(binding.parse_assembly(str(module)))
         for helper in _HELPERS:
-            patches.redirect_numbas_arrays(helper, engine.get_function_address(helper))
+            patches.redirect_numbas_helper(helper, engine.get_function_address(helper))
         return True
     return False
 

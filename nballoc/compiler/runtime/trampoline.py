@@ -56,7 +56,7 @@ def _redirect() -> None:
     helpers = _nrt_python.c_helpers
     SWITCH[DESTINATION] = SWITCH[SERVER] = SWITCH[ORIGINAL] = helpers[_HELPER]
     SWITCH[COUNT] = helpers["MemInfo_alloc_safe_aligned_external"]
-    patches.redirect_numbas_arrays(_HELPER, _compile_jump())
+    patches.redirect_numbas_helper(_HELPER, _compile_jump())
 
 
 with suppress(KeyError, AttributeError, RuntimeError):  # `is_in_place` will tell
