@@ -1,5 +1,6 @@
 """Numba's lowering, in which `block.py` takes over the statements that have a plan."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from nballoc.optimizer.objects.comprehensions import Comprehensions
 from nballoc.optimizer.objects.exceptions import freeing_pythons_objects
 from nballoc.optimizer.objects.fields import FieldEffects
 from nballoc.optimizer.objects.generators import ForPython, Generating
+from nballoc.optimizer.objects.lists import append
 from nballoc.optimizer.objects.methods import Methods
 from nballoc.optimizer.objects.releasing import Releasing
 from nballoc.optimizer.objects.updates import UpdatingBlock
@@ -45,7 +47,6 @@ class _Fusing(ParforLower):
         self.releasing = Releasing(self, bodies, tries, variables)
         self._lists = Comprehensions(self, variables, self.releasing.holdings)
         self._may_fold = not (tries or self.generator_info)
-        self._methods = Methods(self)
         vars(self.library).setdefault("methods", {})
         self._planned: PlannedBlock | None = None
         self._stand_ins: dict[str, Any] = {}  # for the values of variables
@@ -64,6 +65,10 @@ class _Fusing(ParforLower):
         )
         return any(isinstance(c, ir.Global) and c.value is eh.exception_check for c in callees)
 
+    def lower_function_body(self) -> Any:
+        with patches.DECLARE_CALLEE.during(Methods(self).declare):
+            return super().lower_function_body()
+
     def lower_block(self, block: Any) -> None:
         self.pre_block(block)
         self._body = body = self._bodies[id(block)]
@@ -77,10 +82,7 @@ class _Fusing(ParforLower):
         self.post_block(block)
 
     def lower_inst(self, inst: Any) -> None:
-        with (
-            patches.OVERLAP_TEST.intercepting(self.builder, self._overlap),
-            patches.DECLARE_CALLEE.during(self._methods.declare),
-        ):
+        with patches.OVERLAP_TEST.intercepting(self.builder, self._overlap):
             if self._planned and id(inst) in self._variables.blocks:
                 self._planned.lower(inst, lambda: ParforLower.lower_inst(self, inst))
                 return
@@ -89,13 +91,19 @@ class _Fusing(ParforLower):
             super().lower_inst(inst)
 
     def lower_assign(self, ty: Any, inst: Any) -> Any:
-        value = self._lists.value_of(ty, inst) if self._may_fold else None
-        if value is None and self._planned and id(inst) in self._variables.blocks:
-            appending = Appending(self, self._variables, self._body, inst)
-            value = appending.value(self.releasing.holdings.before(inst))
-        if value is None and self._planned:
-            value = self._planned.value_of(ty, inst)
+        values = self._values_of(ty, inst) if id(inst) in self._variables.blocks else ()
+        value = next((each for each in values if each is not None), None)
         return super().lower_assign(ty, inst) if value is None else value
+
+    def _values_of(self, kind: Any, statement: Any) -> Iterator[Any]:
+        """Each way to lower an assignment gives None, and emits nothing, if it does not apply."""
+        if self._may_fold:
+            yield self._lists.value_of(kind, statement)
+        yield append(self, self._variables, statement)
+        if self._planned:
+            held = self.releasing.holdings.before(statement)
+            yield Appending(self, self._variables, self._body, statement).value(held)
+            yield self._planned.value_of(kind, statement)
 
     def create_cpython_wrapper(self, release_gil: bool = False) -> None:
         if self.genlower:

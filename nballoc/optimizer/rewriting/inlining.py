@@ -1,6 +1,7 @@
 """Have LLVM inline the callees that deal in arrays or objects, so that one function sees it all."""
 
 import collections
+import itertools
 from collections.abc import Iterator
 
 from nballoc.optimizer.analysis import convention, runtime
@@ -8,6 +9,7 @@ from nballoc.optimizer.analysis.calls import recursive_among
 from nballoc.optimizer.analysis.flow import Flow
 from nballoc.optimizer.ir.function import Function
 from nballoc.optimizer.ir.module import Module
+from nballoc.optimizer.ir.syntax import NULL
 from nballoc.optimizer.markers import RELEASE, SOURCE_SUFFIX
 from nballoc.optimizer.rewriting.counts import spare_arguments
 from nballoc.optimizer.rewriting.mathematics import freeze_casts
@@ -65,8 +67,10 @@ def _is_message(function: Function, is_cold: bool = False) -> bool:
 
 
 def _takes_reference(function: Function) -> bool:
-    pointers = (each.value for each in function.arguments if each.is_pointer)
-    return any(map(convention.may_be_reference, pointers))
+    """A string starts with a pointer too, but its length comes next."""
+    pairs = itertools.pairwise([*function.arguments, NULL])
+    firsts = (a.value for a, b in pairs if a.is_pointer and (b.is_pointer or b.value[-2:] != ".1"))
+    return any(map(convention.may_be_reference, firsts))
 
 
 def _keep_frames_apart(functions: list[Function]) -> None:

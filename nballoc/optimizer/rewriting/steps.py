@@ -46,7 +46,8 @@ def settle_objects(
         for function, own in homes.items():
             move_in(function, own)
         code = native.parse(module.text())
-        run_passes(code)
+        has_fields = any(len(h.destructor.instructions) > 1 for own in homes.values() for h in own)
+        run_passes(code, *(() if has_fields else ("always_inliner", "sroa", "simplify_cfg")))
         module = native.model_of(code)
         analyses = analyse(module, roots)
     return module, analyses

@@ -52,8 +52,9 @@ def test_a_program_with_objects_behaves_as_under_numba_and_leaks_nothing(number,
 
 
 def test_it_catches_an_analysis_that_looks_only_at_references(poison, monkeypatch):
-    """Such a one takes an array for dead on a path that is certain to raise."""
+    """Such a one takes an array for dead on a raising path that drops nothing, as plain code's."""
     poison()
+    monkeypatch.setattr("nballoc.optimizer.objects.errors.release", lambda *_: None)
     monkeypatch.setattr(Usage, "_add_holders", lambda *_: None)
     with pytest.raises(AssertionError, match="bits: Numba has"):
         compare(467)
