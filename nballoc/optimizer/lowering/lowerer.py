@@ -47,7 +47,6 @@ class _Fusing(ParforLower):
         self.releasing = Releasing(self, bodies, tries, variables)
         self._lists = Comprehensions(self, variables, self.releasing.holdings)
         self._may_fold = not (tries or self.generator_info)
-        vars(self.library).setdefault("methods", {})
         self._planned: PlannedBlock | None = None
         self._stand_ins: dict[str, Any] = {}  # for the values of variables
 

@@ -8,7 +8,7 @@ it are about to let go. Otherwise all rows go into a new block with an eighth to
 from typing import Any
 
 from numba import types
-from numba.core import cgutils, ir
+from numba.core import cgutils
 from numba.np import arrayobj
 
 from nballoc.compiler.language.llvm import POINTER, WORD
@@ -18,7 +18,7 @@ from nballoc.optimizer.lowering.emitter import ZERO, Emitter, Typed
 from nballoc.optimizer.lowering.nodes import Stored
 from nballoc.optimizer.objects import fields
 from nballoc.optimizer.objects.errors import references_in
-from nballoc.optimizer.objects.holdings import copied_by, copies_from
+from nballoc.optimizer.objects.holdings import Sequel, copies_from, sequel_of
 from nballoc.optimizer.reasons import Why
 
 _SPARE_SHIFT, _LEAST_SPARE = 3, 128  # a block has an eighth to spare, and so many bytes
@@ -38,7 +38,8 @@ class Appending:
         first = self._first_operand() if is_expression(self._statement, "call") else None
         if first is None:
             return None
-        self._dying, self._store = self._what_follows(held)
+        sequel = sequel_of(self._statement, self._body)
+        self._dying, self._store = sorted(held.intersection(sequel.dying)), self._store_in(sequel)
         is_carried = first.name in copies_from(self._statement.target.name, self._variables)
         is_field = self._store and fields.reads_field(
             self._variables.definition(first), self._variables
@@ -66,24 +67,12 @@ class Appending:
             return None
         return first if kind == variables.type(first).copy(layout="C") else None
 
-    def _what_follows(self, held: frozenset[str]) -> tuple[list[str], Any]:
-        """The variables that die before anything can happen, and a store into a field."""
-        start = next(at for at, each in enumerate(self._body) if each is self._statement) + 1
-        dying, read, results = [], set[str](), {self._statement.target.name}
-        for statement in self._body[start:]:
-            if isinstance(statement, ir.Del):
-                dying += [statement.value] * (
-                    statement.value in held and statement.value not in read
-                )
-            elif source := copied_by(statement):
-                read.update((source.name, statement.target.name))
-                results.update([statement.target.name] * (source.name in results))
-            else:
-                break
-        value = getattr(statement, "value", None)
-        is_stored = fields.stores_in_field(statement, value, self._variables)
-        is_direct = is_stored and value.name in results and statement.target.name not in read
-        return [each for each in dying if each not in results], statement if is_direct else None
+    def _store_in(self, sequel: Sequel) -> Any:
+        store = sequel.statement
+        value: Any = getattr(store, "value", None)
+        is_stored = fields.stores_in_field(store, value, self._variables)
+        is_direct = is_stored and store.target.name not in sequel.touched
+        return store if is_direct and value.name in sequel.results else None
 
     # Code.
 

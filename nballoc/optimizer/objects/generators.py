@@ -66,9 +66,9 @@ class Generating(generators.GeneratorLower):
         generator = builder.bitcast(function.args[0], self.context.get_value_type(self.gentype))
         for index, point in self.geninfo.yield_points.items():
             with builder.if_then(stopped_at(builder, generator, [index])):
-                state = [self._saved(builder, generator, name) for name in sorted(point.live_vars)]
-                self.lower.releasing.consumer.end(builder, state, [], generator)
-                for each in state * 2:
+                state = {n: self._saved(builder, generator, n) for n in sorted(point.live_vars)}
+                self.lower.releasing.consumer.end(builder, state, {}, generator)
+                for each in [*state.values()] * 2:
                     self.context.nrt.decref(builder, each.type, each.value)
         finish(builder, generator)
         builder.ret_void()

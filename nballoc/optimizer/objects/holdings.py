@@ -5,7 +5,7 @@ At any other time it is null.
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba.core import ir
 
@@ -74,6 +74,32 @@ def copies_from(name: str, variables: Variables) -> Iterable[str]:
         return [each.target.name for each in variables.readers[source] if copied_by(each)]
 
     return closure([name], targets)
+
+
+class Sequel(NamedTuple):
+    """What follows an assignment, as long as that is only copies and deletions."""
+
+    dying: list[str]  # the variables that lose their earlier values, which nothing has copied
+    results: set[str]  # those that have the assigned value
+    touched: set[str]  # by the copies
+    statement: Any  # the first of another kind
+
+
+def sequel_of(assignment: Any, body: list[Any]) -> Sequel:
+    start = next(at for at, each in enumerate(body) if each is assignment) + 1
+    dying, results, touched = [assignment.target.name], {assignment.target.name}, set[str]()
+    for statement in body[start:]:
+        if source := copied_by(statement):
+            touched.add(source.name)
+        elif not isinstance(statement, ir.Del):
+            break
+        name = statement.target.name if source else statement.value
+        if name not in touched and name not in dying:
+            dying.append(name)
+        if source:
+            touched.add(name)
+            (results.add if source.name in results else results.discard)(name)
+    return Sequel(dying, results, touched, statement)
 
 
 def after_deletions(body: list[Any], statement: Any) -> tuple[list[str], Any]:

@@ -20,7 +20,7 @@ _LEAST_ITEMS, _GROWTH_SHIFT = 8, 2  # as in Numba's
 def append(lowerer: Any, variables: Variables, statement: Any) -> Any:
     """None if the statement is of another kind."""
     call, context, builder = statement.value, lowerer.context, lowerer.builder
-    method = lowerer.typeof(call.func.name) if is_expression(statement, "call") else None
+    method: Any = lowerer.typeof(call.func.name) if is_expression(statement, "call") else None
     if getattr(method, "typing_key", None) != "list.append" or len(call.args) != 1:
         return None
     signature = variables.calltypes[call]

@@ -22,6 +22,7 @@ from nballoc.optimizer.ir import native
 from nballoc.optimizer.lowering.locations import is_numbas
 from nballoc.optimizer.markers import SOURCE_SUFFIX
 from nballoc.optimizer.objects.fields import INSTANCE
+from nballoc.optimizer.rewriting.steps import simplify
 
 _CLASSES = types.ClassType | types.ExceptionClass | types.EnumClass | types.TypeRef
 _OF_TRY = eh.mark_try_block, eh.end_try_block, eh.exception_check, eh.exception_match
@@ -33,33 +34,41 @@ class _Source(JITCodeLibrary):
 
     parallel_sites = None
 
-    def __init__(self, caller: Any, name: str) -> None:
+    def __init__(self, caller: Any, name: str, others: dict[str, "_Source"]) -> None:
         super().__init__(caller.codegen, name)
-        self.wishes, self.methods = caller.wishes, caller.methods
+        self.wishes, self.others = caller.wishes, others
 
     def add_ir_module(self, ir_module: Any) -> None:
         code = native.parse(str(ir_module))
-        native.run_passes(code, self._codegen._tm)
-        code = native.parse(native.model_of(code).text_for_callers())
-        code.get_function(self.name).name += SOURCE_SUFFIX
         shared = [each._get_module_for_linking() for each in dict.fromkeys(self._linking_libraries)]
         native.call_variants(code, shared, SOURCE_SUFFIX)
-        for each in shared:
-            code.link_in(each, preserve=True)
+        module, _ = simplify(native.model_of(_linked(code, shared)), [self.name], False, self._run)
+        code = _linked(native.parse(module.text_for_callers()), shared)  # some bodies were left out
+        code.get_function(self.name).name += SOURCE_SUFFIX
         for function in code.functions:
             if not function.is_declaration and function.linkage.name == "external":
                 function.linkage = "linkonce_odr"
         self._shared_module = code
 
+    def _run(self, code: Any, *passes: str) -> None:
+        native.run_passes(code, self._codegen._tm, *passes)
+
     def _ensure_finalized(self) -> None:
         """It needs no more than it has."""
 
 
+def _linked(code: Any, callees: list[Any]) -> Any:
+    for each in callees:
+        code.link_in(each, preserve=True)
+    return code
+
+
 class Methods:
-    """Those that one function calls. Its library keeps their copies, for its other callees too."""
+    """Those that one function calls. Their copies share the copies of the methods below."""
 
     def __init__(self, lowerer: Any) -> None:
         self._lowerer = lowerer
+        self._sources: dict[str, _Source] = getattr(lowerer.library, "others", {})
 
     def declare(self, declare: Any, context: Any, module: Any, description: Any) -> Any:
         """In place of Numba's declaration of a callee."""
@@ -107,9 +116,9 @@ class Methods:
 
     def _source_of(self, method: Any) -> _Source:
         caller, description = self._lowerer, method.fndesc
-        sources, name = caller.library.methods, description.mangled_name
+        sources, name = self._sources, description.mangled_name
         if name not in sources:
-            source, blocks = _Source(caller.library, name), method.type_annotation.blocks
+            source, blocks = _Source(caller.library, name, sources), method.type_annotation.blocks
             identity = method.type_annotation.func_id
             code = ir.FunctionIR(
                 blocks,

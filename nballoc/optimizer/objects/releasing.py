@@ -13,6 +13,7 @@ from nballoc.optimizer.arrays.variables import Variables, is_expression
 from nballoc.optimizer.lowering.emitter import Typed
 from nballoc.optimizer.objects import errors, exceptions
 from nballoc.optimizer.objects.consumers import Consumer
+from nballoc.optimizer.objects.duties import Duties
 from nballoc.optimizer.objects.generators import finish
 from nballoc.optimizer.objects.holdings import Holdings
 
@@ -24,7 +25,7 @@ class Releasing:
         self._lowerer, self._context, self._has_try = lowerer, lowerer.context, bool(tries)
         self._points = lowerer.generator_info.yield_points if lowerer.generator_info else {}
         states = [each.live_vars for each in self._points.values()]
-        self.consumer = Consumer(lowerer, variables, states)
+        self.consumer = Consumer(lowerer, Duties(variables, states))
         kinds = {name: lowerer.typeof(name) for name in variables.writers}
         self._counted = {
             name for name in kinds if errors.has_references(self._context, kinds[name])
@@ -86,8 +87,8 @@ class Releasing:
             others = self._values(self._ended.intersection(living))
             self.consumer.end(self._lowerer.builder, ending, others, self._own_generator())
 
-    def _values(self, names: Iterable[str]) -> list[Typed]:
-        return [Typed(self._lowerer.loadvar(n), self._lowerer.typeof(n)) for n in sorted(names)]
+    def _values(self, names: Iterable[str]) -> dict[str, Typed]:
+        return {n: Typed(self._lowerer.loadvar(n), self._lowerer.typeof(n)) for n in sorted(names)}
 
     def _own_generator(self) -> Any:
         lowerer = self._lowerer
@@ -103,6 +104,7 @@ class Releasing:
         return patches.PASS_ON_ERROR.intercepting(self._lowerer.builder, forget_first)
 
     def _list_arguments(self, statement: Any) -> None:
-        values = self._values(each.name for each in statement.exc_args if isinstance(each, ir.Var))
+        names = [each.name for each in statement.exc_args if isinstance(each, ir.Var)]
+        values = map(self._values(names).__getitem__, names)
         if references := errors.references_in(self._context, self._lowerer.builder, values):
             exceptions.list_references(self._context, self._lowerer.builder, references)

@@ -19,7 +19,7 @@ from nballoc.optimizer.lowering.block import PlannedBlock
 from nballoc.optimizer.lowering.emitter import ONE, ZERO, Typed
 from nballoc.optimizer.lowering.nodes import Node, Stored
 from nballoc.optimizer.objects import fields
-from nballoc.optimizer.objects.holdings import after_deletions, copied_by, copies_from
+from nballoc.optimizer.objects.holdings import after_deletions, copied_by, copies_from, sequel_of
 from nballoc.optimizer.reasons import Why
 
 _COMPUTED = "expression", "where", "clip", "updated"
@@ -106,7 +106,7 @@ class UpdatingBlock(PlannedBlock):
                 if is_fit
                 else None
             )
-        dying, _ = after_deletions(self._graph.body, operation.statement)
+        dying = sequel_of(operation.statement, self._graph.body).dying
         names = copies_from(operation.result.name, self._variables)
         for variable in operation.inputs:
             is_rebound = variable.name in names and variable.name in dying

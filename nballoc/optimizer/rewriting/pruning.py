@@ -5,7 +5,7 @@ look into calls. And it takes a block that Numba has marked as raising to be fol
 all. Numba's own code is safe from both, because each error leads to a return at once.
 """
 
-from nballoc.optimizer.analysis.escape import Analysis
+from nballoc.optimizer.analysis.placement import Plan
 from nballoc.optimizer.analysis.runtime import COUNTING
 from nballoc.optimizer.ir import meminfos
 from nballoc.optimizer.ir.builder import Builder
@@ -14,8 +14,10 @@ from nballoc.optimizer.ir.module import Module
 from nballoc.optimizer.markers import RELEASE, ROOM
 
 
-def settle_counts(analysis: Analysis, uncounted: set[str]) -> None:
-    function = analysis.function
+def settle_counts(plan: Plan) -> None:
+    analysis, function = plan.analysis, plan.analysis.function
+    owned = {value for web in plan.webs for value in web.values}
+    uncounted = owned.union(*(web.values for web in analysis.borrowed))
     counts = (each for each in function.calls if each.callee in COUNTING)
     is_counting = any(not uncounted.issuperset(each.uses) for each in counts)
     for call in function.calls:
@@ -24,7 +26,7 @@ def settle_counts(analysis: Analysis, uncounted: set[str]) -> None:
             for reference in (each for each in call.operands if each.value in call.uses):
                 if reference.value not in uncounted:
                     meminfos.release(builder, reference)
-        elif call.callee == ROOM and call.values[0] not in uncounted:
+        elif call.callee == ROOM and call.values[0] not in owned:
             meminfos.barrier(builder)
             call.become(meminfos.room(builder, *call.operands[:3]))
         elif is_counting and analysis.hides_drops(call):

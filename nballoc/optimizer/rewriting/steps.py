@@ -66,7 +66,7 @@ def carry_out(plan: Plan) -> None:
         remove_counts(web)
         function.note_edit()
     added += resolve_markers(function, plan.analysis.is_recursive)
-    settle_counts(plan.analysis, {value for web in plan.webs + borrowed for value in web.values})
+    settle_counts(plan)
     for call in function.calls if added else ():
         call.forget_tail()
     if (added or function.is_edited) and added + function.frame_bytes > LARGEST_INLINED_FRAME:
