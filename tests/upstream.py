@@ -23,10 +23,8 @@ OPTIMIZER_SUITES = [
     *(f"numba.tests.test_{name}" for name in ("nrt", "generators", "exceptions", "try_except")),
     *(f"numba.tests.test_{name}" for name in ("array_exprs", "array_reductions", "array_methods")),
     *(f"numba.tests.test_{name}" for name in ("dyn_array", "fancy_indexing", "parfors")),
-    *(
-        f"numba.tests.test_{name}"
-        for name in ("lists", "jitclasses", "struct_ref", "comprehension")
-    ),
+    *(f"numba.tests.test_{name}" for name in ("lists", "comprehension")),
+    *(f"numba.tests.test_{name}" for name in ("jitclasses", "struct_ref")),
     "quantecon",
     "numbagg",
 ]

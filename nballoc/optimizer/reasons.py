@@ -58,10 +58,8 @@ class Reason(enum.Enum):
     RAISED = _OUT, "{where} puts it into an exception; pass numbers instead"
     IN_FIELD = (
         _OUT,
-        (
-            "{where} stores it in a field of an object that may outlive the call; "
-            "`field[:] = ...` needs no new array, if nobody needs the old values"
-        ),
+        "{where} stores it in a field of an object that may outlive the call; an element-wise "
+        "expression that is assigned to the field directly would reuse the field's block",
     )
     IN_CONTAINER = _OUT, "{where} stores it in a list or a dict; a row of one array would do"
     IN_PRANGE = _OUT, "the parallel loop on {where} shares it between threads"

@@ -17,12 +17,16 @@ from nballoc.units import format_bytes
 _GONE = (BufferKind.THREAD_LOCAL, BufferKind.CONSTANT)
 # These leave the heap under a condition. The one that promises least comes first.
 _PROMISES = {
+    Reason.UPDATED: "would reuse the block of the array that it replaces, if that is not shared.",
+    Reason.APPENDED: "would let it grow in its block, if that is not shared.",
     Reason.CARRIED_OUT: "would reuse its memory from one iteration to the next.",
     Reason.LARGE: "would only reuse its memory in a loop, as it is too large for the stack.",
     Reason.VARIABLE: f"would remove it at sizes up to {format_bytes(LARGEST_FLEXIBLE)}.",
     Reason.ASSIGNED: "would remove it, unless the two sides overlap or differ in shape.",
 }
+_OF_METHODS = (Reason.UPDATED, Reason.APPENDED)
 _STAYING = (Reason.OVERLAP_COPY, Reason.BROADCAST)  # temporary, and yet without a promise
+_RETURNS = (Reason.RETURNED, Reason.OBJECT_RETURNED)
 _RETURNED = "it is returned (a caller compiled with nballoc.njit may remove it)"
 
 
@@ -69,8 +73,9 @@ def _verdict_on(findings: Sequence[Finding], line: ProfileLine) -> Verdict:
         if Reason.VARIABLE in reasons and line.nbytes > line.count * LARGEST_FLEXIBLE:
             reasons.add(Reason.LARGE)
         worst = next(reason for reason in _PROMISES if reason in reasons)
-        return Verdict(f"nballoc.njit {_PROMISES[worst]}", worst is not Reason.LARGE)
-    why = _RETURNED if kept[0].reason is Reason.RETURNED else _why(kept[0])
+        where = " (for a method, on its caller)" * (worst in _OF_METHODS)
+        return Verdict(f"nballoc.njit{where} {_PROMISES[worst]}", worst is not Reason.LARGE)
+    why = _RETURNED if kept[0].reason in _RETURNS else _why(kept[0])
     if len(left) < len(findings):
         return Verdict(f"nballoc.njit would remove some of these, but not all: {why}.", True)
     return Verdict(f"nballoc.njit would keep it: {why}.")

@@ -143,6 +143,28 @@ def test_whoever_holds_an_old_array_sees_its_old_values(is_pooled):
     assert (given == 1).all()
 
 
+def test_a_view_of_a_piece_is_not_overwritten_after_its_allocator_has_gone():
+    buffer = np.ones(64)
+    with nballoc.Allocator(device=nballoc.ExternalDevice(buffer)) as allocator:
+        body = numba.njit(lambda piece: Body(piece.view(np.float64), 0))(allocator.memory())
+    simulate(body, 3)
+    assert (buffer == 1).all()
+
+
+def test_instances_that_follow_a_given_one_take_no_block():
+    @nballoc.njit
+    def follow(body, steps):
+        for _ in range(steps):
+            body = Body(body.x, body.steps + 1)
+        return body.steps
+
+    given = Body(np.ones(3), 0)
+    assert follow(given, 50) == 50
+    with nballoc.profile() as profile:
+        follow(given, 50)
+    assert profile.objects == 0
+
+
 def test_reading_a_field_takes_no_count():
     @nballoc.njit
     def inverses(body):

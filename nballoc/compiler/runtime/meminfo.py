@@ -15,6 +15,9 @@ from nballoc.compiler.language.llvm import POINTER
 # `dtor_info` only if there is a destructor.
 MEMINFO_FIELDS = ("refcount", "dtor", "dtor_info", "data", "size", "allocator")
 ALLOCATOR_FIELDS = ("malloc", "realloc", "free", "opaque")  # NRT_ExternalAllocator
+# A bit in `dtor_info`, where that is unused. The block is a piece, or all of an allocator's memory,
+# so its last array is not the only way to its bytes, and the optimizer must not reuse it.
+IS_PIECE = 4
 
 _Word = ctypes.c_int64
 _HEADER_BYTES = 8 * len(MEMINFO_FIELDS)

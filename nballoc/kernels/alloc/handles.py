@@ -15,6 +15,7 @@ from nballoc.compiler.language.atomics import (
     compare_and_swap,
 )
 from nballoc.compiler.language.intrinsics import likely
+from nballoc.compiler.runtime.meminfo import IS_PIECE
 from nballoc.kernels import tables, threads
 from nballoc.kernels.alloc.deallocate import deallocate, deallocate_slowly
 from nballoc.kernels.alloc.references import start_meminfo
@@ -189,6 +190,7 @@ def reference_piece(heap: Heap, serial: int, handle: int) -> int:
         meminfo = meminfo_at(heap, row_of(handle))
         if state == tables.WHOLE:
             meminfo.size = heap.size
+        meminfo.watchers |= IS_PIECE
         atomic_add(meminfo, "refcount", 1)
         _settle(heap, handle, max(state, tables.VIEWED))
         address = address_of(meminfo)

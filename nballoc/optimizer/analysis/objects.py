@@ -18,7 +18,7 @@ from nballoc.optimizer.ir.meminfos import MEMINFO_BYTES
 from nballoc.optimizer.markers import SOURCE_SUFFIX
 
 LIST_BYTES = 1 << 10  # the room of a list whose length is known only at run time
-_LEAST_BYTES, _MOST_COPIES = 64, 4
+_LEAST_BYTES = 64
 
 
 @dataclass(eq=False)
@@ -28,7 +28,7 @@ class Home:
     web: Web
     destructor: Function
     copies: dict[Instruction, int]  # for each site
-    is_alone: bool  # there is one site, and no earlier object of it is in use when it runs
+    is_alone: bool  # all come from one site, and no earlier one is in use when that runs
     keeps_large: bool  # nothing else is allocated afterwards, so a dead block raises no peak
     nbytes: int | None  # of each object, if that is fixed
     room: int = 0
@@ -50,11 +50,10 @@ def homes_in(analysis: Analysis) -> list[Home]:
 def _is_fit(web: Web, analysis: Analysis) -> bool:
     found = map(runtime.destructor_of, web.sites)
     destructors = {each and each.name.removesuffix(SOURCE_SUFFIX) for each in found}
-    is_local = web.stays_inside and not (web.arguments or web.is_foreign)
     return (
         len(destructors) == 1
         and None not in destructors
-        and is_local
+        and web.stays_inside
         and analysis.flow.has_numba_convention
         and not analysis.may_own(web)
         and analysis.keeps_addresses_inside(web)
@@ -67,7 +66,7 @@ def _home(web: Web, analysis: Analysis, webs: list[Web]) -> Home:
     liveness = Liveness(flow, [*web.values, *lookups.values])
     live = {site: liveness.before(site) for site in web.sites}
     copies = {
-        site: min(1 + sum(site in analysis.origins.get(v, ()) for v in values), _MOST_COPIES)
+        site: 1 + sum(site in analysis.origins.get(v, ()) for v in values)
         for site, values in live.items()
     }
     local = {each for other in webs for each in (*other.sites, *other.resizes)}
@@ -80,7 +79,7 @@ def _home(web: Web, analysis: Analysis, webs: list[Web]) -> Home:
         web,
         destructor,
         copies,
-        is_alone=list(live.values()) == [[]],
+        is_alone=list(live.values()) == [[]] and not (web.arguments or web.is_foreign),
         keeps_large=not any(analysis.may_allocate(c) for c in calls if c not in local),
         nbytes=None if web.resizes or None in sizes else max(filter(None, sizes), default=None),
     )

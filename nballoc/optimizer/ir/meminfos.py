@@ -1,6 +1,6 @@
 """Small routines on MemInfos: whether a block is shared, and two that fend off Numba's pruning."""
 
-from nballoc.compiler.runtime.meminfo import MEMINFO_FIELDS
+from nballoc.compiler.runtime.meminfo import IS_PIECE, MEMINFO_FIELDS
 from nballoc.optimizer.ir.builder import Builder
 from nballoc.optimizer.ir.slots import PREFIX
 from nballoc.optimizer.ir.syntax import POINTER, VOID, WORD, Operand
@@ -29,7 +29,7 @@ start:
   %is.null = icmp eq i8* %info, null
   br i1 %is.null, label %no, label %test
 test:
-{fields("refcount", "data", "size", "allocator")}
+{fields("refcount", "dtor_info", "data", "size", "allocator")}
   %count = load atomic i64, i64* %refcount.at acquire, align 8
   %data = load i8*, i8** %data.at
   %size = load i64, i64* %size.at
@@ -38,7 +38,12 @@ test:
   %second = ptrtoint i8* %data to i64
   %distance = sub i64 %second, %first
   %is.beside = icmp ult i64 %distance, {_BESIDE}
-  %is.served = icmp ne i8* %allocator, null
+  %notes = load i8*, i8** %dtor_info.at
+  %bits = ptrtoint i8* %notes to i64
+  %piece = and i64 %bits, {IS_PIECE}
+  %is.array = icmp eq i64 %piece, 0
+  %has.allocator = icmp ne i8* %allocator, null
+  %is.served = and i1 %has.allocator, %is.array
   %is.block = or i1 %is.beside, %is.served
   %is.whole = icmp eq i8* %data, %address
   %is.sole = icmp eq i64 %count, %holders

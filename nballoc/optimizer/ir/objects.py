@@ -17,11 +17,18 @@ from nballoc.optimizer.ir.syntax import POINTER, VOID, Operand, flag, word
 
 _NEVER = -1  # as a floor
 
-# Unless the objects `%may_crowd` their places, none is on the heap. LLVM must know that at once, or
-# the calls for that case would keep the MemInfo in memory.
+# A reference `%may_be_other` than to the frame: an argument, or an object that found no free place.
+# Where it cannot, LLVM must know at once, or the calls for that case keep the MemInfo in memory.
 _IS_ON_HEAP = """  %dtor = load i8*, i8** %dtor.at
   %has.dtor = icmp ne i8* %dtor, null
-  %is.on.heap = and i1 %has.dtor, %may_crowd"""
+  %is.on.heap = and i1 %has.dtor, %may_be_other"""
+
+_CHOOSE = f"""  %is.null = icmp eq i8* %reference, null
+  br i1 %is.null, label %done, label %choose
+choose:
+{fields("refcount", "dtor", "data")}
+{_IS_ON_HEAP}
+  br i1 %is.on.heap, label %heap, label %local"""
 
 _PREPARE = f"""
 define internal void @{PREFIX}.prepare(i8* %info, i8* %room, i64 %size) alwaysinline {{
@@ -37,12 +44,13 @@ start:
 }}"""
 
 _KEEP = f"""
-define internal void @{PREFIX}.keep(i8* %reference, i8* %info) alwaysinline {{
+define internal void @{PREFIX}.keep(i8* %reference, i8* %info, i1 %may_be_other) alwaysinline {{
 start:
-  %is.null = icmp eq i8* %reference, null
-  br i1 %is.null, label %done, label %count
-count:
-{fields("refcount")}
+{_CHOOSE}
+heap:
+  call void @NRT_incref(i8* %info)
+  br label %done
+local:
   %old = load i64, i64* %refcount.at
   %new = add i64 %old, 1
   store i64 %new, i64* %refcount.at
@@ -104,7 +112,7 @@ start:
 
 # As NRT_MemInfo_varsize_realloc. A large block shrinks with its list, if `%shrinks`.
 _RESIZE = f"""
-define internal i8* @{PREFIX}.resize(i8* %info, i64 %wanted, i1 %shrinks, i1 %may_crowd)
+define internal i8* @{PREFIX}.resize(i8* %info, i64 %wanted, i1 %shrinks, i1 %may_be_other)
     alwaysinline {{
 start:
 {fields("dtor", "data", "size", "allocator")}
@@ -168,6 +176,8 @@ _ROUTINES = {
     f"{PREFIX}.items": _ITEMS,
     f"{PREFIX}.free": _FREE,
     "NRT_MemInfo_new_varsize": "declare i8* @NRT_MemInfo_new_varsize(i64)",
+    "NRT_incref": "declare void @NRT_incref(i8*)",
+    "NRT_decref": "declare void @NRT_decref(i8*)",
     "NRT_MemInfo_call_dtor": "declare void @NRT_MemInfo_call_dtor(i8*)",
     "NRT_MemInfo_varsize_realloc": "declare i8* @NRT_MemInfo_varsize_realloc(i8*, i64)",
     "llvm.expect.i1": "declare i1 @llvm.expect.i1(i1, i1)",
@@ -194,23 +204,18 @@ done:
 }}""",
         f"{name}.drop": f"""
 define internal void @{name}.drop(
-    i8* %reference, i8* %info, i64 %nbytes, i64 %floor, i1 %may_crowd) alwaysinline {{
+    i8* %reference, i8* %info, i64 %nbytes, i64 %floor, i1 %may_be_other) alwaysinline {{
 start:
-  %is.null = icmp eq i8* %reference, null
-  br i1 %is.null, label %done, label %count
-count:
-{fields("refcount", "dtor", "data")}
+{_CHOOSE}
+heap:
+  call void @NRT_decref(i8* %info)
+  br label %done
+local:
   %old = load i64, i64* %refcount.at
   %new = sub i64 %old, 1
   store i64 %new, i64* %refcount.at
   %is.last = icmp eq i64 %new, 0
-  br i1 %is.last, label %end, label %done
-end:
-{_IS_ON_HEAP}
-  br i1 %is.on.heap, label %heap, label %destroy
-heap:
-  call void @NRT_MemInfo_call_dtor(i8* %info)
-  br label %done
+  br i1 %is.last, label %destroy, label %done
 destroy:
   %data = load i8*, i8** %data.at
   {destroy}
@@ -248,9 +253,8 @@ local:
 class Objects:
     """The objects of one type, each with a room of `nbytes`.
 
-    With `keeps_large`, a list's block stays for the next one whatever its size. With `may_crowd`,
-    there may be more objects than places. Each method takes a reference, which may be null, or the
-    MemInfo that it stands for, or both.
+    With `keeps_large`, a list's block stays for the next one whatever its size. Each method takes a
+    reference, which may be null, or the MemInfo that it stands for, or both.
     """
 
     def __init__(
@@ -261,9 +265,13 @@ class Objects:
         nbytes: int,
         *,
         keeps_large: bool,
-        may_crowd: bool,
+        may_be_other: bool,
     ) -> None:
-        self._nbytes, self._keeps_large, self._may_crowd = nbytes, keeps_large, flag(may_crowd)
+        self._nbytes, self._keeps_large, self._may_be_other = (
+            nbytes,
+            keeps_large,
+            flag(may_be_other),
+        )
         self._name = f"{PREFIX}.{hashlib.sha256(destructor.encode()).hexdigest()[:16]}"
         _, *unused = parameters = [each.type for each in module.functions[destructor].arguments]
         arguments = ["i8* %data", *(f"{kind} zeroinitializer" for kind in unused)]
@@ -290,14 +298,14 @@ class Objects:
 
     def resize(self, builder: Builder, info: Operand, size: Operand) -> Operand:
         shrinks = flag(not self._keeps_large)
-        return builder.call(POINTER, f"{PREFIX}.resize", info, size, shrinks, self._may_crowd)
+        return builder.call(POINTER, f"{PREFIX}.resize", info, size, shrinks, self._may_be_other)
 
     def keep(self, builder: Builder, reference: Operand, info: Operand) -> None:
-        builder.call(VOID, f"{PREFIX}.keep", reference, info)
+        builder.call(VOID, f"{PREFIX}.keep", reference, info, self._may_be_other)
 
     def drop(self, builder: Builder, reference: Operand, info: Operand) -> None:
         sizes = word(self._nbytes), word(_NEVER if self._keeps_large else LARGE)
-        builder.call(VOID, f"{self._name}.drop", reference, info, *sizes, self._may_crowd)
+        builder.call(VOID, f"{self._name}.drop", reference, info, *sizes, self._may_be_other)
 
     def clear(self, builder: Builder, info: Operand) -> None:
         """End an object that nothing needs, but whose count an error has left above zero."""

@@ -34,7 +34,7 @@ class _Move:
             *names,
             home.room,
             keeps_large=home.keeps_large,
-            may_crowd=not home.is_alone,
+            may_be_other=not home.is_alone,
         )
         self._entry = Builder.at_entry(function)
         self._places = {
