@@ -3,7 +3,7 @@
     python -m tests.upstream [--optimize] [SUITE...]
 
 It needs the extra `upstream`, and takes a long time. It fails if a test newly fails that does
-not assert the default allocator itself.
+not assert the default allocator, or what the optimizer removes.
 """
 
 import subprocess
@@ -29,13 +29,15 @@ OPTIMIZER_SUITES = [
     "numbagg",
 ]
 
-ASSERT_THE_DEFAULT_ALLOCATOR = (
+EXPECTED = (
     "test_mem_policy",  # expects the handler's name to be "default_allocator"
+    "TestArrayComprehension",  # looks in the LLVM code for a list that the optimizer has removed
+    "test_nrt_nested_gen_refct",  # is meant to fail, because Numba leaks a generator's arguments
 )
 
 
-def failures(suite, *launcher, only=()):
-    """Run a suite, or some of its tests, and return the names of those that fail."""
+def failures(suite, *launcher):
+    """Run a suite, and return the names of the tests that fail. Some do only after others."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
         options = [
@@ -47,7 +49,6 @@ def failures(suite, *launcher, only=()):
             "no:cacheprovider",
             f"--junitxml={report}",
         ]
-        options += ["-k", " or ".join(only)] if only else []
         command = [sys.executable, *launcher, "-m", "pytest", "--pyargs", suite, *options]
         output = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
         print(
@@ -65,11 +66,9 @@ def main():
     for suite in suites or (OPTIMIZER_SUITES if flags else SUITES):
         failed = failures(suite, "-m", "nballoc", "run", *flags)
         if failed:
-            failed -= failures(
-                suite, only={name.partition("[")[0].split(".")[-1] for _, name in failed}
-            )
+            failed -= failures(suite)
         for name in sorted(map(".".join, failed)):
-            is_expected = any(part in name for part in ASSERT_THE_DEFAULT_ALLOCATOR)
+            is_expected = any(part in name for part in EXPECTED)
             print("  expected:" if is_expected else "  NEWLY FAILS:", name)
             unexpected += not is_expected
     return min(unexpected, 1)
