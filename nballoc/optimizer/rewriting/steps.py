@@ -8,6 +8,7 @@ from nballoc.optimizer.analysis.placement import Plan
 from nballoc.optimizer.ir import native
 from nballoc.optimizer.ir.module import Module
 from nballoc.optimizer.rewriting.counts import remove_counts
+from nballoc.optimizer.rewriting.exponentials import open_exponentials
 from nballoc.optimizer.rewriting.inlining import LARGEST_INLINED_FRAME, prepare_inlining
 from nballoc.optimizer.rewriting.markers import resolve_markers
 from nballoc.optimizer.rewriting.mathematics import keep_library_calls
@@ -57,6 +58,7 @@ def carry_out(plan: Plan) -> None:
     """A large frame stays the function's own, even under `forceinline`: a caller may recurse."""
     function, borrowed = plan.analysis.function, plan.analysis.borrowed
     keep_library_calls(plan)
+    open_exponentials(function)
     added = 0
     if plan.webs:
         ownership = Ownership(plan)
