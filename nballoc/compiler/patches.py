@@ -144,7 +144,9 @@ def set_runtime_function(table: Any, which: int, address: int | None) -> None:
 LOWER = Patch("numba.core.typed_passes.BaseNativeLowering.run_pass", "self state")
 CACHE_KEY = Patch("numba.core.caching.Cache._index_key", "self sig codegen")
 ENABLE_CACHING = Patch("numba.core.dispatcher.Dispatcher.enable_caching", "self")
-COMPILE_FOR_CALL = Patch("numba.core.dispatcher._DispatcherBase._compile_for_args", "self args kws")
+GUFUNC_CALL = Patch(
+    "numba.np.ufunc.wrappers._GufuncWrapper.gen_loop_body", "self builder pyapi func args"
+)
 
 # Only while the optimizer lowers a statement, so that the code around these stays Numba's own.
 UFUNC_LOOP = Patch(
@@ -156,8 +158,9 @@ OVERLAP_TEST = Patch(
 )
 
 
-# From the first `profile` on, which also wraps COMPILE_FOR_CALL.
+# From the first `profile` on.
 
+COMPILE_FOR_CALL = Patch("numba.core.dispatcher._DispatcherBase._compile_for_args", "self args kws")
 ADD_OVERLOAD = Patch("numba.core.dispatcher._DispatcherBase.add_overload", "self cres")
 PICKLE_FOR_NUMBA = Patch("numba.core.serialize.dumps")  # only while a marked copy is compiled
 

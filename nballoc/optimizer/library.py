@@ -16,11 +16,15 @@ from nballoc.optimizer.analysis.runtime import ALLOCATE, RECURSION
 from nballoc.optimizer.ir import native
 from nballoc.optimizer.ir.function import Location
 from nballoc.optimizer.ir.module import Module
-from nballoc.optimizer.markers import SOURCE_SUFFIX
-from nballoc.optimizer.rewriting.markers import resolve_markers
-from nballoc.optimizer.rewriting.steps import TIDYING, carry_out, simplify
-from nballoc.optimizer.rewriting.versions import add_version, constants_for
+from nballoc.optimizer.markers import SOURCE_SUFFIX, VERSIONS
+from nballoc.optimizer.rewriting.finishing import finished, finished_plainly
+from nballoc.optimizer.rewriting.steps import TIDYING, simplify
+from nballoc.optimizer.versions import entry
+from nballoc.optimizer.versions.keys import key_of
+from nballoc.optimizer.versions.template import Caller, Template, has_own_state
 from nballoc.optimizer.wishes import Wishes
+
+_PYTHON_WRAPPER = "_ZN7cpython"
 
 
 class OptimizingLibrary(JITCodeLibrary):
@@ -28,7 +32,9 @@ class OptimizingLibrary(JITCodeLibrary):
 
     body: Any = None  # the IR module with the function itself; the others hold wrappers
     definition: Location
-    extents: Mapping[str, tuple[int, int]]
+    extents: Mapping[str, int]  # the findings are those of the version for these, if it has one
+    caller: Caller | None  # the wrapper that may ask for versions
+    owner: str  # names the function in whose cache they are kept
     wishes: Wishes
     findings: list[Finding]
     parallel_sites: list[Finding] | None = None  # those of a parallel loop that was just lowered
@@ -36,6 +42,7 @@ class OptimizingLibrary(JITCodeLibrary):
     failure: Exception | None = None
     _make_source: Callable[[], Any] | None = None  # until a caller has asked for it
     _roots: list[str]
+    _versioned: str | None = None  # the root that has versions
 
     def add_ir_module(self, ir_module: Any) -> None:
         if ir_module is not self.body:
@@ -48,14 +55,17 @@ class OptimizingLibrary(JITCodeLibrary):
         text = str(ir_module)
         if self.wishes.needs_findings or self._has_arrays(ir_module):
             try:
-                self._optimize(text)
+                self._optimize(text, ir_module)
                 return
             except Exception as error:  # a fault of the optimizer's must not stop the program
                 self.failure = error
-        module = native.model_of(native.parse(text))
-        for function in module.functions.values():
-            resolve_markers(function, is_recursive=True)
-        self.add_llvm_module(native.parse(module.text_without_locations()))
+        self.add_llvm_module(finished_plainly(native.model_of(native.parse(text))))
+
+    def add_llvm_module(self, code: Any) -> None:
+        """Python's wrapper calls the entry that has the versions."""
+        if self._versioned and any(f.name.startswith(_PYTHON_WRAPPER) for f in code.functions):
+            code.get_function(self._versioned).name += entry.SUFFIX
+        super().add_llvm_module(code)
 
     def _has_arrays(self, ir_module: Any) -> bool:
         names = (f.name for callee in self._callees() for f in callee.functions)
@@ -65,7 +75,10 @@ class OptimizingLibrary(JITCodeLibrary):
         libraries = (each for each in dict.fromkeys(self._linking_libraries) if each.name != "nrt")
         return [each._get_module_for_linking() for each in libraries]
 
-    def _optimize(self, text: str) -> None:
+    def _offered(self) -> set[str]:
+        return {f.name for each in self._callees() for f in each.functions if not f.is_declaration}
+
+    def _optimize(self, text: str, ir_module: Any) -> None:
         code = native.parse(text)
         joining = () if self.has_split_blocks else ("simplify_cfg",)
         self._run(code, *joining, "dead_code_elimination", "sroa", *TIDYING)
@@ -76,14 +89,18 @@ class OptimizingLibrary(JITCodeLibrary):
             source = partial(self._without_helpers, code)
         elif not any(name.startswith(RECURSION) for name in module):  # that needs the real name
             source = partial(native.parse, module.text_for_callers())
-        self._final_module.link_in(self._rewrite(module, analyses))
+        plans = {name: Plan(analysis) for name, analysis in analyses.items()}
+        self.findings = Findings(plans).of(self._roots, self.definition)
+        template = self._template(module, analyses)
+        code = finished(module, plans, self._roots, self._run)
+        if template and not has_own_state(code):
+            self._add_versions(code, template, ir_module.get_global(template.root).ftype)
+        self._final_module.link_in(code)
         self._make_source = source
 
     def _call_sources(self, code: Any) -> bool:
         """Of the callees that offer one. Returns whether there are any."""
-        offered = {
-            f.name for each in self._callees() for f in each.functions if not f.is_declaration
-        }
+        offered = self._offered()
         helpers = [
             f for f in code.functions if f.is_declaration and f.name + SOURCE_SUFFIX in offered
         ]
@@ -96,25 +113,32 @@ class OptimizingLibrary(JITCodeLibrary):
             code.link_in(library._get_module_for_linking(), preserve=True)
         module = native.model_of(code)
         module.allow_full_unrolling()
+        for name in [each for each in module.functions if each.startswith(VERSIONS)]:
+            module.declare_only(module.functions[name])  # the general version stands for them
         return module
 
     def _simplify(self, module: Module) -> tuple[Module, dict[str, Analysis]]:
         return simplify(module, self._roots, self.wishes.is_hot, self._run)
 
-    def _rewrite(self, module: Module, analyses: dict[str, Analysis]) -> Any:
-        plans = {name: Plan(analysis) for name, analysis in analyses.items()}
-        self.findings = Findings(plans).of(self._roots, self.definition)
-        for name, plan in plans.items():
-            carry_out(plan)
-            if name in self._roots and (constants := constants_for(plan, self.extents)):
-                add_version(plan.analysis.function, constants)
-        code = native.parse(module.text_without_locations())
-        for name, plan in plans.items():
-            is_own = plan.webs or name.endswith(SOURCE_SUFFIX)
-            if is_own and name not in self._roots and RECURSION + name not in module:
-                _make_private(code.get_function(name))
-        self._run(code, "always_inliner", "sccp", "simplify_cfg")
-        return code
+    def _template(self, module: Module, analyses: dict[str, Analysis]) -> Template | None:
+        """None if the function gets no versions. A generator has several roots, and gets none."""
+        roots = [each for each in self._roots if analyses[each].flow.has_numba_convention]
+        if self.caller is None or len(roots) != 1:
+            return None
+        key = key_of(analyses, roots[0], self.caller is Caller.GUFUNC)
+        if not key:
+            return None
+        imports = sorted(self._offered().intersection(module) - module.functions.keys())
+        text = module.text_for_callers() if self.extents else module.text_without_locations()
+        return Template(text, roots[0], key, tuple(imports), self.owner, self.wishes.is_hot)
+
+    def _add_versions(self, code: Any, template: Template, prototype: Any) -> None:
+        assert self.caller
+        if values := template.values_among(self.extents):
+            _, plans = template.planned(values, "version", self._run)
+            self.findings = Findings(plans).of(["version"], self.definition)
+        code.link_in(native.parse(entry.text_of(template, prototype, self.caller)))
+        self._versioned = template.root
 
     def _run(self, code: Any, *passes: str) -> None:
         native.run_passes(code, self._codegen._tm, *passes)
@@ -142,13 +166,3 @@ class OptimizingLibrary(JITCodeLibrary):
         for name in [each for each in module.functions if each.endswith(SOURCE_SUFFIX)]:
             module.declare_only(module.functions[name])
         return native.parse(self._simplify(module)[0].text_for_callers())
-
-
-def _make_private(function: Any) -> None:
-    """LLVM may now change its arguments, or suit it to the values that this module passes.
-
-    So it needs a name of its own. The JIT's loader keeps even internal symbols in one table, and
-    would bind a later module's weak definition of that name to this function.
-    """
-    function.name += ".private"
-    function.linkage = "internal"

@@ -6,7 +6,6 @@ they do what they did before.
 
 import functools
 import importlib
-import threading
 import warnings
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
@@ -21,7 +20,7 @@ from nballoc.compiler.building.caching import source_digest
 from nballoc.compiler.extending.locks import compiler_lock
 from nballoc.optimizer import canary
 from nballoc.optimizer.analysis.findings import Finding
-from nballoc.optimizer.rewriting.versions import extents_of
+from nballoc.optimizer.versions import storage
 from nballoc.optimizer.wishes import Wishes
 
 _DIGEST = source_digest("compiler", "optimizer")
@@ -35,7 +34,7 @@ class Request(dict[str, Any]):
 
     optimizes = True
     wishes = Wishes()
-    extents: Mapping[str, tuple[int, int]] = MappingProxyType({})  # in place of the first call's
+    extents: Mapping[str, int] = MappingProxyType({})  # the findings are for these arguments
 
     def lowerer(self, base: type) -> type:
         """The class to lower with."""
@@ -65,8 +64,7 @@ def _rebuild(kind: type[Request], local_types: dict[str, Any]) -> Request:
 
 _has_joined: bool | None = None  # None until the self-test has ended
 _takes_everything = False  # but Numba's and nballoc's own functions
-_under_way: list[tuple[Any, Request | None, Any]] = []  # each lowering's state, request and extents
-_first_calls = threading.local()  # its attributes are by the id of a function
+_under_way: list[tuple[Any, Request | None, str]] = []  # each lowering's state, request and owner
 
 
 def optimize_everything(is_on: bool) -> None:
@@ -92,16 +90,15 @@ def _request_for(function: Any, local_types: Any) -> Request | None:
 
 def _lower(run_pass: Callable[..., bool], step: Any, state: Any) -> bool:
     """The body of a parallel loop is compiled as the function around it is."""
+    from nballoc.optimizer.attempt import is_loop_body
+
     function = state.func_id.func
-    is_loop = function.__name__.startswith("__numba_parfor_gufunc") and _under_way
-    outer, request, extents = (
-        _under_way[-1] if is_loop else (None, _request_for(function, state.locals), {})
-    )
-    if request is not None:
-        extents = extents or request.extents or getattr(_first_calls, str(id(function)), {})
-    _under_way.append((state, request, extents))
+    outer, request, owner = None, _request_for(function, state.locals), storage.name_of(function)
+    if is_loop_body(state) and _under_way:
+        outer, request, owner = _under_way[-1]
+    _under_way.append((state, request, owner))
     try:
-        findings = _lower_as_requested(run_pass, step, state, request, extents)
+        findings = _lower_as_requested(run_pass, step, state, request, owner)
     finally:
         _under_way.pop()
     if outer is None and request is not None:
@@ -112,7 +109,7 @@ def _lower(run_pass: Callable[..., bool], step: Any, state: Any) -> bool:
 
 
 def _lower_as_requested(
-    run_pass: Callable[..., bool], step: Any, state: Any, request: Request | None, extents: Any
+    run_pass: Callable[..., bool], step: Any, state: Any, request: Request | None, owner: str
 ) -> list[Finding] | None:
     """Returns what the optimizer found, or None if the function is compiled plainly."""
     from nballoc.optimizer import attempt
@@ -124,7 +121,7 @@ def _lower_as_requested(
     if request is not None and is_wanted and not state.flags.debuginfo:
         try:
             library = attempt.lower_optimized(
-                run_pass, step, state, request.lowerer, extents, request.wishes
+                run_pass, step, state, request.lowerer, request.extents, request.wishes, owner
             )
             failure = library and library.failure
         except Exception as error:
@@ -157,27 +154,15 @@ def _cache_key(original: Callable[..., Any], cache: Any, *rest: Any) -> Any:
     """Optimized and plain code never load each other's entries, nor those of another version."""
     request = _request_for(cache._py_func, getattr(cache, "nballoc_request", None))
     key = original(cache, *rest)
-    return (
-        key
-        if request is None
-        else (*key, _DIGEST, type(request).__name__, config.DEBUGINFO_DEFAULT)
-    )
+    if request is None:
+        return key
+    storage.note(cache)
+    return *key, _DIGEST, type(request).__name__, config.DEBUGINFO_DEFAULT
 
 
 def _enable_caching(original: Callable[..., None], function: Any) -> None:
     original(function)
     function._cache.nballoc_request = function.locals
-
-
-def _compile_for_call(original: Callable[..., Any], function: Any, *args: Any, **kws: Any) -> Any:
-    """Let the compilation see the shapes of the arguments that cause it."""
-    key, code = str(id(function.py_func)), function.py_func.__code__
-    arguments = dict(zip(code.co_varnames[: code.co_argcount], args, strict=False))
-    setattr(_first_calls, key, extents_of(arguments))
-    try:
-        return original(function, *args, **kws)
-    finally:
-        vars(_first_calls).pop(key, None)
 
 
 def join_numba() -> bool:
@@ -203,12 +188,14 @@ def _find_obstacle() -> str | None:
             return assumption.value
     try:
         importlib.import_module("nballoc.optimizer.attempt")
+        entry = importlib.import_module("nballoc.optimizer.versions.entry")
+        importlib.import_module(entry.SERVER)
     except (ImportError, AttributeError):
         return Assumption.LOWERING.value
     patches.LOWER.wrap(_lower)
     patches.CACHE_KEY.wrap(_cache_key)
     patches.ENABLE_CACHING.wrap(_enable_caching)
-    patches.COMPILE_FOR_CALL.wrap(_compile_for_call)
+    patches.GUFUNC_CALL.wrap(entry.call_from_gufunc)
     if config.DISABLE_JIT or config.DEBUGINFO_DEFAULT or canary.sings(_compile_canary):
         return None
     return "this Numba or LLVM does not compile its self-test as expected"

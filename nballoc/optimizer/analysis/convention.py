@@ -5,8 +5,12 @@ each field is a parameter: `%arg.x.0` is the reference of the array `x`, `%arg.x
 `%arg.x.4` its address, and `%arg.x.5.1` its second extent.
 """
 
+from typing import Any
+
+import numpy as np
+
 from nballoc.optimizer.ir.function import Function
-from nballoc.optimizer.ir.syntax import bare
+from nballoc.optimizer.ir.syntax import bare, unescape
 
 RESULT, EXCEPTION = "%retptr", "%excinfo"
 SUCCESSES = ("0", "-2", "-3")  # the statuses for a value, None, and the end of a generator
@@ -22,12 +26,20 @@ def is_numbas_own(name: str) -> bool:
     return name.startswith("_ZN5numba")
 
 
-def size_of(array: str) -> str:
-    return f"%arg.{array}.2"
+def name_of(parameter: str) -> str:
+    """Such as `x.5.1`. LLVM prints a name that is not ASCII with escapes."""
+    return unescape(bare(parameter)).decode().removeprefix("arg.")
 
 
-def extent_of(array: str, axis: int) -> str:
-    return f"%arg.{array}.5.{axis}"
+def words_in(name: str, argument: Any) -> dict[str, int]:
+    """The integers that an argument passes, by the names that `name_of` gives."""
+    if isinstance(argument, np.ndarray):
+        fields = None, None, argument.size, argument.itemsize, None, argument.shape, argument.strides
+        return words_in(name, fields)
+    if isinstance(argument, tuple):
+        parts = (words_in(f"{name}.{at}", each) for at, each in enumerate(argument))
+        return {key: value for part in parts for key, value in part.items()}
+    return {name: int(argument)} if isinstance(argument, int | np.integer) else {}
 
 
 def _fields(parameter: str) -> list[str]:
@@ -40,6 +52,14 @@ def may_be_reference(parameter: str) -> bool:
 
 def is_extent(parameter: str) -> bool:
     return _fields(parameter)[-2:-1] == ["5"]
+
+
+def is_stride(parameter: str) -> bool:
+    return _fields(parameter)[-2:-1] == ["6"]
+
+
+def is_along_first_axis(parameter: str) -> bool:
+    return _fields(parameter)[-1:] == ["0"]
 
 
 def is_size(parameter: str) -> bool:

@@ -33,6 +33,7 @@ _MAKING = {
 _VIEWING = "reshape", "ravel", "transpose", "expand_dims", "flip"  # these may give a view
 _BUILTINS = "len", "slice", "range", "int", "float", "bool", "complex", "abs", "min", "max", "round"
 _RANDOM = "random", "rand", "randn", "normal", "uniform", "randint", "standard_normal"
+_ALGEBRA = "norm", "solve", "inv", "det", "cholesky"
 SHAPE_ATTRIBUTES = "shape", "size", "ndim", "dtype"
 _ATTRIBUTES = *SHAPE_ATTRIBUTES, "T", "real", "imag", *_MAKING, *_VIEWING
 _SIMPLE = types.NoneType | types.SliceType | types.EllipsisType | types.DTypeSpec
@@ -91,7 +92,7 @@ class Effects:
             function = getattr(np, name, None)
             most = function.nin if isinstance(function, np.ufunc) else _MAKING.get(name, -1)
             return name in _VIEWING or len(call.args) + (module == "method") <= most
-        known = {"builtins": _BUILTINS, "numpy.random": _RANDOM}
+        known = {"builtins": _BUILTINS, "numpy.random": _RANDOM, "numpy.linalg": _ALGEBRA}
         return module == "math" or name in known.get(module, ())
 
     def viewed_by(self, statement: Any) -> Any:

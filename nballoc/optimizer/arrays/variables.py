@@ -129,4 +129,7 @@ class Variables:
 
 
 UNKNOWN = object()
-_MODULES = [importlib.import_module(name) for name in ("builtins", "math", "numpy", "numpy.random")]
+_MODULES = [
+    importlib.import_module(name)
+    for name in ("builtins", "math", "numpy", "numpy.random", "numpy.linalg")
+]

@@ -17,6 +17,7 @@ from nballoc.optimizer.arrays.operations import SPREADS, Operation, Role, is_fil
 from nballoc.optimizer.arrays.passes import operands_of, order_of
 from nballoc.optimizer.arrays.plan import Kept, Plan
 from nballoc.optimizer.arrays.variables import Variables, is_expression, picks_column
+from nballoc.optimizer.linalg.statements import LinearAlgebra
 from nballoc.optimizer.lowering.arrays import Arrays, contiguous, hollow, view_of
 from nballoc.optimizer.lowering.assignments import Assignments
 from nballoc.optimizer.lowering.emitter import TRUE, ZERO, Emitter, Typed
@@ -43,6 +44,7 @@ class PlannedBlock:
         self._literals = Literals(lowerer, self._graph)
         self._producers = Producers(emit, self._scalars, lowerer, self._operand)
         self._arrays = Arrays(emit, lowerer.library.wishes, self._remark)
+        self._algebra = LinearAlgebra(emit, lowerer, variables, self._arrays)
         self._reductions = Reductions(emit, self._arrays)
         self._assignments = Assignments(emit, self._arrays, effects.are_apart)
         self._shared: dict[Operation, tuple[Fold, Any]] = {}  # and whether the shared pass has run
@@ -75,7 +77,8 @@ class PlannedBlock:
         """None leaves the statement to Numba."""
         operation = self._graph.at(statement)
         if operation is None:
-            return self._literals.lower(kind, statement)
+            literal = self._literals.lower(kind, statement)
+            return self._algebra.lower(kind, statement) if literal is None else literal
         if operation.role is Role.VIEW:
             return self._view(operation)
         if operation.role is Role.PRODUCER:
