@@ -50,6 +50,8 @@ from nballoc.hooks.scopes import install as install, uninstall as uninstall, use
 from nballoc.kinds import BufferKind as BufferKind
 
 if TYPE_CHECKING:
+    from numba import prange as prange
+
     from nballoc.optimizer.decorator import njit as njit
     from nballoc.optimizer.explain import explain as explain
     from nballoc.optimizer.explanation import Explanation as Explanation, Site as Site
@@ -79,6 +81,7 @@ _LAZY = {
     "Profile": "profiling.profile",
     "ProfileLine": "profiling.records",
     "njit": "optimizer.decorator",
+    "prange": "optimizer.decorator",
     "explain": "optimizer.explain",
     "Explanation": "optimizer.explanation",
     "Site": "optimizer.explanation",

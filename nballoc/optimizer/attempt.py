@@ -9,7 +9,7 @@ from numba.core import typed_passes
 from nballoc.optimizer.ir.function import Location
 from nballoc.optimizer.library import OptimizingLibrary
 from nballoc.optimizer.lowering.lowerer import lowerer_for
-from nballoc.optimizer.versions.template import Caller
+from nballoc.optimizer.versions.keys import Caller
 from nballoc.optimizer.wishes import Wishes
 
 

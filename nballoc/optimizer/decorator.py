@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba import prange as prange
 from numba.core import sigutils, typeinfer
 from numba.extending import is_jitted
 

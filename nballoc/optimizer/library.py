@@ -17,11 +17,12 @@ from nballoc.optimizer.ir import native
 from nballoc.optimizer.ir.function import Location
 from nballoc.optimizer.ir.module import Module
 from nballoc.optimizer.markers import SOURCE_SUFFIX, VERSIONS
+from nballoc.optimizer.reasons import Reason
 from nballoc.optimizer.rewriting.finishing import finished, finished_plainly
 from nballoc.optimizer.rewriting.steps import TIDYING, simplify
 from nballoc.optimizer.versions import entry
-from nballoc.optimizer.versions.keys import key_of
-from nballoc.optimizer.versions.template import Caller, Template, has_own_state
+from nballoc.optimizer.versions.keys import Caller, key_of
+from nballoc.optimizer.versions.template import Template, has_own_state
 from nballoc.optimizer.wishes import Wishes
 
 _PYTHON_WRAPPER = "_ZN7cpython"
@@ -125,7 +126,7 @@ class OptimizingLibrary(JITCodeLibrary):
         roots = [each for each in self._roots if analyses[each].flow.has_numba_convention]
         if self.caller is None or len(roots) != 1:
             return None
-        key = key_of(analyses, roots[0], self.caller is Caller.GUFUNC)
+        key = key_of(analyses, roots[0], self.caller)
         if not key:
             return None
         imports = sorted(self._offered().intersection(module) - module.functions.keys())
@@ -136,7 +137,8 @@ class OptimizingLibrary(JITCodeLibrary):
         assert self.caller
         if values := template.values_among(self.extents):
             _, plans = template.planned(values, "version", self._run)
-            self.findings = Findings(plans).of(["version"], self.definition)
+            special = Findings(plans).of(["version"], self.definition)
+            self.findings = [_beside(self.findings, each) for each in special]
         code.link_in(native.parse(entry.text_of(template, prototype, self.caller)))
         self._versioned = template.root
 
@@ -166,3 +168,9 @@ class OptimizingLibrary(JITCodeLibrary):
         for name in [each for each in module.functions if each.endswith(SOURCE_SUFFIX)]:
             module.declare_only(module.functions[name])
         return native.parse(self._simplify(module)[0].text_for_callers())
+
+
+def _beside(general: list[Finding], special: Finding) -> Finding:
+    """Tell an array that is small only in a version from one that is always small."""
+    is_always = special.reason is not Reason.SMALL or special in general
+    return special if is_always else special._replace(reason=Reason.SMALL_IN_VERSION)

@@ -5,6 +5,7 @@ each field is a parameter: `%arg.x.0` is the reference of the array `x`, `%arg.x
 `%arg.x.4` its address, and `%arg.x.5.1` its second extent.
 """
 
+import re
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from nballoc.optimizer.ir.syntax import bare, unescape
 
 RESULT, EXCEPTION = "%retptr", "%excinfo"
 SUCCESSES = ("0", "-2", "-3")  # the statuses for a value, None, and the end of a generator
+_LOOSE_EXTENT = re.compile(r"^(.+?)_+size(\d+)_\d+$")
 _ADDRESS = 4
 _STATE, _DRAWS = "2", ("3", "4", "5")  # the fields of a bit generator
 
@@ -28,7 +30,13 @@ def is_numbas_own(name: str) -> bool:
 
 def name_of(parameter: str) -> str:
     """Such as `x.5.1`. LLVM prints a name that is not ASCII with escapes."""
-    return unescape(bare(parameter)).decode().removeprefix("arg.")
+    name = unescape(bare(parameter)).decode().removeprefix("arg.")
+    return _LOOSE_EXTENT.sub(r"\1.5.\2", name)
+
+
+def is_loose_extent(parameter: str) -> bool:
+    """Whether Numba passes it to a parallel loop, for the array expressions in the body."""
+    return bool(_LOOSE_EXTENT.match(bare(parameter)))
 
 
 def words_in(name: str, argument: Any) -> dict[str, int]:
@@ -58,8 +66,8 @@ def is_stride(parameter: str) -> bool:
     return _fields(parameter)[-2:-1] == ["6"]
 
 
-def is_along_first_axis(parameter: str) -> bool:
-    return _fields(parameter)[-1:] == ["0"]
+def is_row_extent(parameter: str) -> bool:
+    return is_extent(parameter) and _fields(parameter)[-1] != "0"
 
 
 def is_size(parameter: str) -> bool:

@@ -5,7 +5,7 @@ operand: the address, the two extents and the two strides. The inputs come first
 and then any work arrays. It gives 1 if the matrix is singular or not positive definite, and else 0.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 from nballoc.optimizer.linalg import lapack, loops
@@ -13,7 +13,8 @@ from nballoc.optimizer.linalg.staging import Items
 from nballoc.optimizer.markers import LINEAR_ALGEBRA
 
 FIELDS = 5
-LONGEST_STRAIGHT = 16  # of any extent in straight-line code
+_FEWEST_IN_LANES = 100
+LARGEST_KNOWN = 16  # of any extent for which a routine is made
 LARGEST_SYSTEM = 12  # that our loops invert
 
 
@@ -37,7 +38,8 @@ def _items_of(a: Any, *_: Any) -> Any:
 
 
 def _terms_of(a: Any, b: Any) -> Any:
-    return a.rows * a.columns * b.columns
+    """BLAS gains most on a long sum, whose terms it adds side by side."""
+    return (a.rows * b.columns + 4) * a.columns
 
 
 def _items_of_both(a: Any, b: Any) -> Any:
@@ -46,13 +48,13 @@ def _items_of_both(a: Any, b: Any) -> Any:
 
 KERNELS = {
     "is_finite": Kernel(loops.is_finite, None, 1, _items_of, 64, 0),
-    "product": Kernel(loops.product, lapack.product, 2, _terms_of, 256, 64),
-    "vdot": Kernel(loops.conjugate_product, lapack.conjugate_product, 2, _terms_of, 32, 8),
-    "norm": Kernel(loops.norm, lapack.norm, 1, _items_of, 64, 16),
-    "solve": Kernel(loops.solve, lapack.solve, 2, _items_of_both, 72, 200),
+    "product": Kernel(loops.product, lapack.product, 2, _terms_of, 320, 150),
+    "vdot": Kernel(loops.conjugate_product, lapack.conjugate_product, 2, _terms_of, 160, 100),
+    "norm": Kernel(loops.norm, lapack.norm, 1, _items_of, 64, 32),
+    "solve": Kernel(loops.solve, lapack.solve, 2, _items_of_both, 72, 288),
     "inv": Kernel(loops.inverse, lapack.inverse, 1, _items_of, 36, LARGEST_SYSTEM**2),
-    "det": Kernel(loops.determinant, lapack.determinant, 1, _items_of, 36, 144),
-    "cholesky": Kernel(loops.cholesky, lapack.cholesky, 1, _items_of, 64, 144),
+    "det": Kernel(loops.determinant, lapack.determinant, 1, _items_of, 36, 256),
+    "cholesky": Kernel(loops.cholesky, lapack.cholesky, 1, _items_of, 64, 256),
 }
 
 
@@ -78,3 +80,14 @@ class Marker(NamedTuple):
         if self.name in ("norm", "is_finite"):
             return self.items.real
         return self.items.wide if self.name == "det" else self.items
+
+    def suits_straight_code(self, shapes: Sequence[Any]) -> bool:
+        work = self.kernel.work(*shapes[: self.kernel.inputs]) << self.items.is_complex
+        return bool(work <= self.kernel.most_straight)
+
+    def suits_lanes(self, shapes: Sequence[Any]) -> bool:
+        """A smaller product is better left in scalar registers, among the code around it."""
+        if self.name != "product" or self.items.is_complex:
+            return False
+        a, b, _ = shapes
+        return bool(a.rows > 2 and b.columns > 3 and _terms_of(a, b) > _FEWEST_IN_LANES)

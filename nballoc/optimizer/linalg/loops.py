@@ -5,6 +5,7 @@ range, an infinity and a NaN all make the answer no, and LAPACK then does the wo
 LAPACK that decides whether a matrix is singular, as it does under Numba.
 """
 
+import math
 from typing import Any
 
 from nballoc.optimizer.linalg.staging import Code, Items, Matrix, Variable, size, square
@@ -23,8 +24,12 @@ def _is_sound(pivot: Any, scale: Any, items: Items) -> Any:
 
 
 def is_finite(code: Code, a: Matrix, out: Matrix) -> Any:
-    """It gives zero if so, and else NaN."""
-    out[0, 0] = code.sum((size(a[at] - a[at]) for at in a.indices()), out.zero)
+    """It gives 0 if so, and else 1."""
+    all_finite = Variable(code, code.flag(True))
+    for at in a.indices():
+        for part in a[at].parts:
+            all_finite.value &= size(part) < math.inf
+    out[0, 0] = code.select(all_finite.value, out.zero, code.number(1.0, out.items))
     return True
 
 
@@ -32,6 +37,14 @@ def product(code: Code, a: Matrix, b: Matrix, out: Matrix) -> Any:
     for i, j in out.indices():
         out[i, j] = code.sum((a[i, k] * b[k, j] for k in code.range(0, a.columns)), out.zero)
     return True
+
+
+def product_in_lanes(code: Code, a: Matrix, b: Matrix, out: Matrix) -> None:
+    """Each row of the result is a sum of the rows of `b`, which stay in vector registers."""
+    rows = b.rows_in_lanes()
+    for i in code.loop(0, out.rows):
+        terms = (a[i, k].in_lanes(b.columns) * row for k, row in enumerate(rows))
+        out.set_row(i, code.sum(terms, out.zero.in_lanes(b.columns)))
 
 
 def conjugate_product(code: Code, a: Matrix, b: Matrix, out: Matrix) -> Any:

@@ -11,7 +11,8 @@ from nballoc.compiler.language.llvm import POINTER, WORD
 from nballoc.optimizer.ir.builder import Builder
 from nballoc.optimizer.ir.function import Function
 from nballoc.optimizer.ir.syntax import INT
-from nballoc.optimizer.linalg.kernels import FIELDS, LONGEST_STRAIGHT, Marker
+from nballoc.optimizer.linalg.kernels import FIELDS, LARGEST_KNOWN, Marker
+from nballoc.optimizer.linalg.loops import product_in_lanes
 from nballoc.optimizer.linalg.staging import Code, Matrix, Number, Registers
 from nballoc.optimizer.markers import LINEAR_ALGEBRA
 
@@ -65,11 +66,8 @@ def call_routines(function: Function, is_recursive: bool) -> set[Routine]:
 
 
 def _is_small(marker: Marker, shapes: tuple[Shape, ...]) -> bool:
-    kernel = marker.kernel
-    if not all(0 < (extent or 0) <= LONGEST_STRAIGHT for shape in shapes for extent in shape):
-        return False
-    work = kernel.work(*shapes[: kernel.inputs]) << marker.items.is_complex
-    return bool(work <= kernel.most_straight)
+    is_known = all(0 < (extent or 0) <= LARGEST_KNOWN for shape in shapes for extent in shape)
+    return is_known and (marker.suits_lanes(shapes) or marker.suits_straight_code(shapes))
 
 
 def texts_of(routines: set[Routine]) -> list[str]:
@@ -82,10 +80,18 @@ def texts_of(routines: set[Routine]) -> list[str]:
 def _text_of(routine: Routine) -> str:
     function = _declared(ir.Module(), routine)
     function.linkage = "linkonce_odr"
-    for attribute in ["alwaysinline"] if routine.shapes else ["noinline"]:
-        function.attributes.add(attribute)
     code = Code(function, routine.marker.flags, is_straight=bool(routine.shapes))
-    (_emit_straight if routine.shapes else _emit_general)(code, routine, _operands(code, routine))
+    operands = _operands(code, routine)
+    if not routine.shapes:
+        function.attributes.add("noinline")
+        _emit_general(code, routine, operands)
+    elif routine.marker.suits_lanes(routine.shapes):
+        function.attributes.add("noinline")
+        product_in_lanes(code, *operands)
+        code.builder.ret(_STATUS(0))
+    else:
+        function.attributes.add("alwaysinline")
+        _emit_straight(code, routine, operands)
     return str(function.module)
 
 

@@ -97,6 +97,13 @@ class Number:
         name = f"llvm.{intrinsic}.{self.value.type.intrinsic_name}"
         return Number(self.code, call(self.code.builder, name, self.value.type, self.value))
 
+    def in_lanes(self, count: int) -> "Number":
+        """A vector that has it in each lane."""
+        builder, kind = self.code.builder, ir.VectorType(self.value.type, count)
+        first = builder.insert_element(kind(None), self.value, WORD(0))
+        zeros = ir.VectorType(ir.IntType(32), count)(None)
+        return Number(self.code, builder.shuffle_vector(first, first, zeros))
+
     def widened(self) -> "Number":
         return Number(self.code, self.code.builder.fpext(self.value, DOUBLE))
 
@@ -194,9 +201,9 @@ class Code:
         return value if isinstance(value, Number) else Number(self, ir.IntType(1)(value))
 
     def range(self, start: Any, stop: Any) -> Iterator[Any]:
-        if self.is_straight:
-            yield from range(start, stop)
-            return
+        return iter(range(start, stop)) if self.is_straight else self.loop(start, stop)
+
+    def loop(self, start: Any, stop: Any) -> Iterator[Number]:
         ends = self.word(start).value, self.word(stop).value
         with cgutils.for_range_slice(self.builder, *ends, WORD(1)) as (index, _):
             yield Number(self, index)
@@ -297,6 +304,32 @@ class Matrix:
     def __setitem__(self, index: tuple[Any, Any], item: Any) -> None:
         for part, address in zip(item.parts, self._addresses(*index), strict=True):
             self.code.builder.store(part.value, address)
+
+    # Whole rows of real items, as vectors. The number of columns must be known.
+
+    def rows_in_lanes(self) -> list[Number]:
+        code, builder = self.code, self.code.builder
+        zero = self.zero.in_lanes(self.columns).value
+        cells = [cgutils.alloca_once(builder, zero.type) for _ in range(self.rows)]
+        are_adjacent = self.column_stride.equals(self.items.size)
+        with code.when(are_adjacent):
+            for i, cell in enumerate(cells):
+                builder.store(builder.load(self._row_at(i), align=1), cell)
+        with code.when(~are_adjacent):
+            for i, cell in enumerate(cells):
+                row = zero
+                for j in range(self.columns):
+                    row = builder.insert_element(row, self[i, j].value, WORD(j))
+                builder.store(row, cell)
+        return [Number(code, builder.load(cell)) for cell in cells]
+
+    def set_row(self, i: Any, row: Number) -> None:
+        """Its items must be adjacent."""
+        self.code.builder.store(row.value, self._row_at(i), align=1)
+
+    def _row_at(self, i: Any) -> Any:
+        kind = ir.VectorType(self.items.part, self.columns)
+        return self.code.builder.bitcast(self._addresses(i, 0)[0], kind.as_pointer())
 
 
 class Registers(Matrix):

@@ -167,8 +167,7 @@ class LinearAlgebra:
         """Under the flag `nnan`, LLVM removes Numba's test."""
         for array in arrays if self._flags.isdisjoint({"fast", "nnan"}) else ():
             answer = self._number("is_finite", self._real, self._matrix(array)).value
-            bits = self._emit.builder.bitcast(answer, ir.IntType(self._real.bitwidth))
-            is_finite = cgutils.is_null(self._emit.builder, bits)
+            is_finite = self._emit.builder.fcmp_ordered("==", answer, answer.type(0))
             self._require(is_finite, np.linalg.LinAlgError, "Array must not contain infs or NaNs.")
 
     # Operands.

@@ -17,7 +17,8 @@ from numba.core import callconv, cgutils
 from nballoc.compiler.building.caching import source_digest
 from nballoc.compiler.language.llvm import POINTER, WORD, call
 from nballoc.optimizer.markers import VERSIONS
-from nballoc.optimizer.versions.template import Caller, Template
+from nballoc.optimizer.versions.keys import Caller
+from nballoc.optimizer.versions.template import Template
 
 MOST_VERSIONS = 8
 SUFFIX = ".versioned"

@@ -1,5 +1,6 @@
 """Choose the parameters whose small values get a version."""
 
+import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,29 +17,51 @@ from nballoc.optimizer.markers import LINEAR_ALGEBRA, NOTE
 _LARGEST_SIZE, _LONGEST_ROW, _LARGEST_STRIDE = 16, 4, 128
 
 
+class Caller(enum.Enum):
+    """The wrappers that may ask for a version. Around each of them, other threads can run."""
+
+    PYTHON = enum.auto()
+    GUFUNC = enum.auto()
+    PARALLEL_LOOP = enum.auto()
+
+
 class Part(NamedTuple):
-    """One parameter. Its value in a key is 0 unless it lies between 1 and `most`."""
+    """One parameter. In a key, 0 stands for all values that are not small."""
 
     position: int
     name: str
     most: int
     is_size: bool  # a call has a version only if one of these is small
 
+    def value_of(self, argument: int) -> int:
+        return argument if 0 < argument <= self.most else 0
 
-def key_of(analyses: dict[str, Analysis], root: str, is_in_loop: bool) -> tuple[Part, ...]:
+
+def key_of(analyses: dict[str, Analysis], root: str, caller: Caller) -> tuple[Part, ...]:
     """Empty if the function would gain nothing, or has no room in its frame."""
     function, parts = analyses[root].function, []
-    sizes = set() if analyses[root].is_recursive else _Sizes(analyses).of(root, is_in_loop)
+    if analyses[root].is_recursive:
+        return ()
+    sizes = _Sizes(analyses).of(root, is_in_loop=caller is not Caller.PYTHON)
+    if caller is Caller.PARALLEL_LOOP:
+        sizes.update(name for name in function.parameters if _bounds_expression(function, name))
     for position, (kind, name) in enumerate(function.arguments if sizes else ()):
         if name in sizes:
             most = _LARGEST_SIZE
-        elif convention.is_extent(name) and not convention.is_along_first_axis(name):
+        elif convention.is_row_extent(name):
             most = _LONGEST_ROW
         else:
             most = _LARGEST_STRIDE * convention.is_stride(name)
         if most and kind == WORD and function.users[name]:
             parts.append(Part(position, convention.name_of(name), most, name in sizes))
     return tuple(parts) if any(each.is_size for each in parts) else ()
+
+
+def _bounds_expression(function: Function, parameter: str) -> bool:
+    """In a parallel loop, Numba has turned array expressions into loops that make no array."""
+    is_compared = any(each.opcode == "icmp" for each in function.users[parameter])
+    is_row = convention.is_row_extent(parameter) and is_compared
+    return is_row or convention.is_loose_extent(parameter)
 
 
 class _Sizes:

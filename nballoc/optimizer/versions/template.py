@@ -1,8 +1,7 @@
 """A function's simplified LLVM code, and the steps that make a version of it."""
 
-import enum
+import itertools
 import json
-import re
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -13,17 +12,6 @@ from nballoc.optimizer.ir.module import Module
 from nballoc.optimizer.ir.syntax import word
 from nballoc.optimizer.rewriting.steps import simplify
 from nballoc.optimizer.versions.keys import Part
-
-# Numba hands the body of a parallel loop each extent that it needs, under a name such as this.
-_EXTENT_IN_LOOP = re.compile(r"(.+?)(?:_\d+)?_size(\d+)_\w*\d+")
-
-
-class Caller(enum.Enum):
-    """The wrappers that may ask for a version. Around each of them, other threads can run."""
-
-    PYTHON = enum.auto()
-    GUFUNC = enum.auto()
-    PARALLEL_LOOP = enum.auto()
 
 
 class Template(NamedTuple):
@@ -44,10 +32,8 @@ class Template(NamedTuple):
 
     def values_among(self, words: Mapping[str, int]) -> list[int]:
         """The key that the entry would find for these arguments, or none."""
-        names = (_EXTENT_IN_LOOP.sub(r"\1.5.\2", each.name) for each in self.key)
-        given = (words.get(each.name, words.get(n, 0)) for each, n in zip(self.key, names, strict=True))
-        values = [n * (0 < n <= each.most) for each, n in zip(self.key, given, strict=True)]
-        return values if any(n for each, n in zip(self.key, values, strict=True) if each.is_size) else []
+        values = [part.value_of(words.get(part.name, 0)) for part in self.key]
+        return values if any(itertools.compress(values, (p.is_size for p in self.key))) else []
 
     def planned(
         self, values: Sequence[int], name: str, run_passes: Callable[..., None]
