@@ -8,14 +8,12 @@ import numba
 
 import nballoc
 
-from . import (
-    compare_optimizer,
-    everyday_kernels,
-    given_programs,
-    growing_programs,
-    library_jobs,
-    whole_arrays,
-)
+from . import compare_optimizer, everyday_kernels, growing_programs, library_jobs, ways_to_call
+from .given_programs import programs, unchanged
+
+
+def _programs_in(*modules):
+    return [f"{each}.{name}" for each in modules for name in programs(each).natural(unchanged)]
 
 
 class EverydayKernels:
@@ -59,13 +57,7 @@ class UntunedPrograms:
 
 
 class WholeArrays:
-    params = (
-        [
-            *(f"given_programs.{name}" for name in given_programs.natural(lambda each: each)),
-            *(f"whole_arrays.{name}" for name in whole_arrays.natural(lambda each: each)),
-        ],
-        ["numba", "nballoc"],
-    )
+    params = (_programs_in("given_whole_arrays", "whole_arrays"), ["numba", "nballoc"])
     param_names = ("program", "compiler")
 
     def setup(self, program, compiler):
@@ -79,6 +71,52 @@ class WholeArrays:
         return compare_optimizer.traced_mib(self.call)
 
     track_arrays.unit = "MiB"
+
+
+class _BesideNumba:
+    """One measurement gives all the figures of a program, since compiling takes the longest."""
+
+    param_names = ("program",)
+    timeout = 900
+
+    def _figures(self):
+        return {each: compare_optimizer.figures_of(*each.split(".")) for each in self.params}
+
+    def track_speed(self, figures, program):
+        return figures[program][1]
+
+    def track_time_to_compile(self, figures, program):
+        return figures[program][2]
+
+    def track_peak(self, figures, program):
+        return figures[program][4]
+
+    track_speed.unit = track_time_to_compile.unit = "times Numba's"
+    track_peak.unit = "MiB"
+
+
+class SmallMatrices(_BesideNumba):
+    """`python -m benchmarks.compare small_matrices` also has the four that are slow to compile."""
+
+    params = [  # noqa: RUF012
+        *_programs_in("given_small_matrices"),
+        *("small_matrices.qubit", "small_matrices.strain"),
+    ]
+
+    def setup_cache(self):
+        return self._figures()
+
+
+class WaysToCall:
+    params = list(ways_to_call.WAYS)  # noqa: RUF012
+    param_names = ("way",)
+
+    def setup(self, way):
+        self.call = ways_to_call.WAYS[way](nballoc.njit)
+        self.call()
+
+    def time_call(self, way):
+        self.call()
 
 
 class Compiling:

@@ -12,16 +12,18 @@ from functools import partial
 import numba
 import numpy as np
 
-from . import growing_programs, library_jobs, with_pythran
-from .harness import at_least, at_most, peak_mib, print_table, warm_time, worker
+from . import growing_programs, library_jobs, matrix_sizes, small_matrix_jobs, with_pythran
+from .given_programs import programs
+from .harness import at_least, at_most, best_times, peak_mib, print_table, warm_time, worker
 from .untuned import KINDS
+from .ways_to_call import WAYS
 
 _current = {}
 
 
 def kernel(module, name, contender):
     """The call that runs one kernel. The first call compiles it, but for Pythran's."""
-    module = importlib.import_module(f"{__package__}.{module}")
+    module = programs(module)
     if contender == "Pythran":
         function = with_pythran.compiled(module, name)
     elif contender == "by hand":
@@ -35,7 +37,7 @@ def job(name, contender):
     numba.set_num_threads(1)
     if contender == "nballoc":
         importlib.import_module("nballoc").install(optimize=True)
-    return library_jobs.JOBS[name]()
+    return (library_jobs.JOBS | small_matrix_jobs.JOBS)[name]()
 
 
 def _start(make_call, *arguments):
@@ -64,6 +66,14 @@ def _result():
     return _current["call"]()
 
 
+def _compare(ours, theirs, arguments):
+    """The programs on small matrices may use `fastmath`."""
+    if arguments[0].endswith("small_matrices"):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-9, err_msg=str(arguments))
+    else:
+        np.testing.assert_equal(ours, theirs, err_msg=str(arguments))
+
+
 def _measure(contenders, make_call, *arguments, compare_results, peak=peak_mib):
     """For each contender: the seconds of a call, those of compiling, and the peak in MiB."""
     with ExitStack() as stack:
@@ -76,7 +86,7 @@ def _measure(contenders, make_call, *arguments, compare_results, peak=peak_mib):
         peaks = {each: call(peak) for each, call in workers.items()}
         if compare_results:  # after the peaks, because sending a result copies it
             ours, theirs = workers["nballoc"](_result), workers["numba"](_result)
-            np.testing.assert_equal(ours, theirs, err_msg=str(arguments))
+            _compare(ours, theirs, arguments)
         return {each: (best[each], first[each] - best[each], peaks[each]) for each in best}
 
 
@@ -101,7 +111,7 @@ def _report(title, names, peers, make_call, *arguments, compare_results=False):
 
 
 def _kernels(title, module, *peers, compare_results=False):
-    names = importlib.import_module(f"{__package__}.{module}").arguments()
+    names = programs(module).arguments()
     _report(title, list(names), peers, kernel, module, compare_results=compare_results)
 
 
@@ -118,9 +128,9 @@ def untuned():
 
 
 def whole_arrays():
-    for module, title in (("given_programs", "Given"), ("whole_arrays", "Six more")):
+    for module, title in (("given_whole_arrays", "Given"), ("whole_arrays", "Six more")):
         rows, speeds = [], []
-        for name in importlib.import_module(f"{__package__}.{module}").arguments():
+        for name in programs(module).arguments():
             contenders = "numba", "nballoc", "by hand"
             results = _measure(
                 contenders, kernel, module, name, compare_results=True, peak=traced_mib
@@ -140,6 +150,73 @@ def whole_arrays():
             rows.append(["geometric mean", "", at_least(ours, 3.5), f"{twin:.2f}x", "", ""])
             header = ["work", "Numba, ms", "nballoc", "by hand", "time to compile", "MiB of arrays"]
             print_table(f"{title} programs on whole arrays: speed over numba.njit", header, rows)
+
+
+def figures_of(module, name):
+    """Numba's seconds, our speed and time to compile over Numba's, and both peaks in MiB."""
+    plain, ours = _measure(
+        ("numba", "nballoc"), kernel, module, name, compare_results=True
+    ).values()
+    return plain[0], plain[0] / ours[0], ours[1] / plain[1], plain[2], ours[2]
+
+
+def _against_targets(topic, mean, least):
+    """The given programs on a topic, and the six more in the module of that name."""
+    for module, title in (f"given_{topic}", "Given"), (topic, "Six more"):
+        rows, speeds = [], []
+        for name in programs(module).arguments():
+            seconds, speed, compiling, *peaks = figures_of(module, name)
+            speeds.append(speed)
+            figures = at_least(speed, least), at_most(compiling, 1.5)
+            peaks = ", ".join(f"{each:.0f}" for each in peaks)
+            rows.append([name.replace("_", " "), f"{seconds * 1e3:.1f}", *figures, peaks])
+        if rows:
+            overall = at_least(statistics.geometric_mean(speeds), mean)
+            header = ["work", "Numba, ms", "nballoc", "time to compile", "peak MiB: Numba, nballoc"]
+            title = f"{title} programs on {topic.replace('_', ' ')}: speed over numba.njit"
+            print_table(title, header, [*rows, ["geometric mean", "", overall, "", ""]])
+
+
+def small_matrices():
+    _against_targets("small_matrices", mean=20, least=8)
+
+
+def _speeds_by_size(operation):
+    compilers = (importlib.import_module(each).njit for each in ("numba", "nballoc"))
+    functions, speeds = [matrix_sizes.function(operation, jit) for jit in compilers], []
+    for arguments in map(matrix_sizes.arguments, matrix_sizes.SIZES):
+        plain, ours = best_times({f: partial(f, *arguments) for f in functions}, rounds=5).values()
+        speeds.append(plain / ours)
+    return speeds
+
+
+def sizes():
+    """Large operands get the same calls of BLAS, so a twentieth is allowed for noise."""
+    with worker("nballoc") as call:
+        speeds = {name: call(_speeds_by_size, name) for name in matrix_sizes.OPERATIONS}
+    rows = [[name, *(at_least(each, 0.95) for each in row)] for name, row in speeds.items()]
+    print_table("Linear algebra by size: speed over numba.njit", ["", *matrix_sizes.SIZES], rows)
+
+
+def _seconds_by_way():
+    jit = importlib.import_module("nballoc").njit
+    return best_times({name: way(jit) for name, way in WAYS.items()})
+
+
+def ways_to_call():
+    with worker("nballoc") as call:
+        seconds = call(_seconds_by_way)
+    rows = [
+        [name.replace("_", " "), f"{each * 1e3:.2f}", at_most(each / min(seconds.values()), 1.2)]
+        for name, each in seconds.items()
+    ]
+    print_table("One kernel, declared in several ways", ["way", "ms", "time over the best"], rows)
+
+
+def matrix_libraries():
+    names = [name for name, package in small_matrix_jobs.PACKAGES.items() if _installed(package)]
+    if names:
+        _report("Libraries with small matrices under install(optimize=True)", names, (), job)
 
 
 def everyday():

@@ -49,7 +49,9 @@ def _call_of_kernel(gufunc: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any
     given = [np.asarray(each) for each in (*args, *(out if isinstance(out, tuple) else [out]))]
     fewest = len(cores if gufunc.is_dynamic else builder.sin)
     if kwargs.keys() - {"out"} or not fewest <= len(given) <= len(cores):
-        raise TypeError(f"explain needs {fewest} operands of {gufunc.__name__}, and takes only out=")
+        raise TypeError(
+            f"explain needs {fewest} operands of {gufunc.__name__}, and takes only out="
+        )
     if any(each.ndim < len(core) for each, core in zip(given, cores, strict=False)):
         raise ValueError(f"an operand has too few dimensions for {builder.signature}")
     kinds = _signature_for(gufunc, given).args

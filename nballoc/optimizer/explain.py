@@ -55,7 +55,12 @@ def _copy_of(function: Any, options: Mapping[str, Any]) -> Any:
         raise RuntimeError(
             "explain has to compile the function, and NUMBA_DISABLE_JIT forbids that"
         )
-    options = {**getattr(function, "targetoptions", {}), **options, "nopython": True, "debug": False}
+    options = {
+        **getattr(function, "targetoptions", {}),
+        **options,
+        "nopython": True,
+        "debug": False,
+    }
     source, local_types = getattr(function, "py_func", function), getattr(function, "locals", {})
     pipeline = function._compiler.pipeline_class if is_jitted(function) else compiler.Compiler
     return request(CPUDispatcher(source, dict(local_types), options, pipeline), Question)

@@ -19,10 +19,11 @@ from nballoc.optimizer.ir.module import Module
 from nballoc.optimizer.markers import SOURCE_SUFFIX, VERSIONS
 from nballoc.optimizer.reasons import Reason
 from nballoc.optimizer.rewriting.finishing import finished, finished_plainly
+from nballoc.optimizer.rewriting.mathematics import keep_library_calls
 from nballoc.optimizer.rewriting.steps import TIDYING, simplify
 from nballoc.optimizer.versions import entry
 from nballoc.optimizer.versions.keys import Caller, key_of
-from nballoc.optimizer.versions.template import Template, has_own_state
+from nballoc.optimizer.versions.template import Template, has_own_state, may_lack
 from nballoc.optimizer.wishes import Wishes
 
 _PYTHON_WRAPPER = "_ZN7cpython"
@@ -92,7 +93,7 @@ class OptimizingLibrary(JITCodeLibrary):
             source = partial(native.parse, module.text_for_callers())
         plans = {name: Plan(analysis) for name, analysis in analyses.items()}
         self.findings = Findings(plans).of(self._roots, self.definition)
-        template = self._template(module, analyses)
+        template = self._template(module, plans)
         code = finished(module, plans, self._roots, self._run)
         if template and not has_own_state(code):
             self._add_versions(code, template, ir_module.get_global(template.root).ftype)
@@ -121,17 +122,18 @@ class OptimizingLibrary(JITCodeLibrary):
     def _simplify(self, module: Module) -> tuple[Module, dict[str, Analysis]]:
         return simplify(module, self._roots, self.wishes.is_hot, self._run)
 
-    def _template(self, module: Module, analyses: dict[str, Analysis]) -> Template | None:
+    def _template(self, module: Module, plans: dict[str, Plan]) -> Template | None:
         """None if the function gets no versions. A generator has several roots, and gets none."""
+        analyses = {name: plan.analysis for name, plan in plans.items()}
         roots = [each for each in self._roots if analyses[each].flow.has_numba_convention]
-        if self.caller is None or len(roots) != 1:
-            return None
-        key = key_of(analyses, roots[0], self.caller)
+        key = key_of(analyses, roots[0], self.caller) if self.caller and len(roots) == 1 else ()
         if not key:
             return None
-        imports = sorted(self._offered().intersection(module) - module.functions.keys())
+        for plan in plans.values():
+            keep_library_calls(plan)
+        imports = sorted(n for n in self._offered().intersection(module) if may_lack(module, n))
         text = module.text_for_callers() if self.extents else module.text_without_locations()
-        return Template(text, roots[0], key, tuple(imports), self.owner, self.wishes.is_hot)
+        return Template(text, roots[0], key, tuple(imports), self.owner)
 
     def _add_versions(self, code: Any, template: Template, prototype: Any) -> None:
         assert self.caller

@@ -5,7 +5,6 @@ each field is a parameter: `%arg.x.0` is the reference of the array `x`, `%arg.x
 `%arg.x.4` its address, and `%arg.x.5.1` its second extent.
 """
 
-import re
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from nballoc.optimizer.ir.syntax import bare, unescape
 
 RESULT, EXCEPTION = "%retptr", "%excinfo"
 SUCCESSES = ("0", "-2", "-3")  # the statuses for a value, None, and the end of a generator
-_LOOSE_EXTENT = re.compile(r"^(.+?)_+size(\d+)_\d+$")
 _ADDRESS = 4
 _STATE, _DRAWS = "2", ("3", "4", "5")  # the fields of a bit generator
 
@@ -31,18 +29,28 @@ def is_numbas_own(name: str) -> bool:
 def name_of(parameter: str) -> str:
     """Such as `x.5.1`. LLVM prints a name that is not ASCII with escapes."""
     name = unescape(bare(parameter)).decode().removeprefix("arg.")
-    return _LOOSE_EXTENT.sub(r"\1.5.\2", name)
+    array, _, rest = name.rpartition("_size")
+    return f"{array.rstrip('_')}.5.{rest.partition('_')[0]}" if is_loose_extent(parameter) else name
 
 
 def is_loose_extent(parameter: str) -> bool:
-    """Whether Numba passes it to a parallel loop, for the array expressions in the body."""
-    return bool(_LOOSE_EXTENT.match(bare(parameter)))
+    """Whether it is like `x__size1_7`, which a parallel loop gets for its array expressions."""
+    axis, _, number = bare(parameter).rpartition("_size")[2].partition("_")
+    return axis.isdigit() and number.isdigit()
 
 
 def words_in(name: str, argument: Any) -> dict[str, int]:
     """The integers that an argument passes, by the names that `name_of` gives."""
     if isinstance(argument, np.ndarray):
-        fields = None, None, argument.size, argument.itemsize, None, argument.shape, argument.strides
+        fields = (
+            None,
+            None,
+            argument.size,
+            argument.itemsize,
+            None,
+            argument.shape,
+            argument.strides,
+        )
         return words_in(name, fields)
     if isinstance(argument, tuple):
         parts = (words_in(f"{name}.{at}", each) for at, each in enumerate(argument))

@@ -56,8 +56,8 @@ def product(code: Code, a: Matrix, b: Matrix, out: Matrix) -> None:
     for is_case, matrix, vector in ((is_column & ~is_row, a, b), (is_row & ~is_column, b.T, a)):
         with code.when(is_case):
             how, rows, columns = _by_columns(matrix)
-            operands = one, matrix, rows, vector, zero, out
-            _call(code, "xxgemv", out.items, how, rows, columns, *operands)
+            sides = one, matrix, rows, vector, zero, out
+            _call(code, "xxgemv", out.items, how, rows, columns, *sides)
     with code.when(~(is_row | is_column)):
         (how_b, step_b, _), (how_a, step_a, _) = _by_columns(b.T), _by_columns(a.T)
         shape = out.columns, out.rows, a.columns

@@ -106,7 +106,9 @@ def _operands(code: Code, routine: Routine) -> list[Matrix]:
         address, *words = code.builder.function.args[FIELDS * at : FIELDS * (at + 1)]
         items = marker.result if at == marker.kernel.inputs else marker.items
         matrix = Matrix(code, items, address, *(Number(code, each) for each in words))
-        operands.append(replace(matrix, **routine.shapes[at]._asdict()) if routine.shapes else matrix)
+        operands.append(
+            replace(matrix, **routine.shapes[at]._asdict()) if routine.shapes else matrix
+        )
     return operands
 
 

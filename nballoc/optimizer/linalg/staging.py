@@ -61,10 +61,9 @@ class Number:
     def _binary(self, name: str, other: Any) -> Any:
         if isinstance(other, Complex):
             return NotImplemented
-        if isinstance(self.value.type, ir.IntType):
-            emit, flags = getattr(self.code.builder, _ON_WORDS.get(name, name)), ()
-        else:
-            emit, flags = getattr(self.code.builder, name), self.code.flags
+        is_word = isinstance(self.value.type, ir.IntType)
+        emit = getattr(self.code.builder, _ON_WORDS.get(name, name) if is_word else name)
+        flags = () if is_word else self.code.flags
         return Number(self.code, emit(self.value, self._like(other), flags=flags))
 
     def _compare(self, sign: str, other: Any) -> "Number":

@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.np import arrayobj, linalg
+from numba.np import linalg
 
 from nballoc.compiler.language.llvm import POINTER, WORD, call
 from nballoc.optimizer.arrays.operations import Operation, Role
@@ -20,11 +20,18 @@ from nballoc.optimizer.lowering.nodes import Stored
 from nballoc.optimizer.reasons import Reason
 
 _ITEMS = {types.float32: "s", types.float64: "d", types.complex64: "c", types.complex128: "z"}
-_FUNCTIONS = {
-    **dict.fromkeys([("numpy", "dot"), ("method", "dot")], ("product", 2)),
-    ("numpy", "vdot"): ("vdot", 2),
-    ("numpy.linalg", "solve"): ("solve", 2),
-    **{("numpy.linalg", name): (name, 1) for name in ("norm", "inv", "det", "cholesky")},
+_ANY, _VECTOR, _MATRIX = (1, 2), (1,), (2,)
+_DIMENSIONS = {  # of each operand. Another package may have added other forms.
+    "product": (_ANY, _ANY),
+    "vdot": (_VECTOR, _VECTOR),
+    "norm": (_ANY,),
+    "solve": (_MATRIX, _ANY),
+    **dict.fromkeys(("inv", "det", "cholesky"), (_MATRIX,)),
+}
+_NAMES = {
+    **dict.fromkeys([("numpy", "dot"), ("method", "dot")], "product"),
+    ("numpy", "vdot"): "vdot",
+    **{("numpy.linalg", name): name for name in ("norm", "solve", "inv", "det", "cholesky")},
 }
 _NOT_SQUARE = "Last 2 dimensions of the array must be square."
 _SINGULAR = "Matrix is singular to machine precision."
@@ -38,22 +45,21 @@ def _recognise(statement: Any, variables: Variables) -> tuple[str, list[Any]] | 
         return "product", [value.lhs, value.rhs]
     if not is_expression(statement, "call") or value.vararg or value.varkwarg:
         return None
-    callee = variables.callee(value)
-    name, count = _FUNCTIONS.get(callee, ("", -1))
+    callee, keywords = variables.callee(value), dict(value.kws)
     operands = [value.func, *value.args] if callee[0] == "method" else list(value.args)
-    others = [*operands[count:], *dict(value.kws).values()]
-    if name == "norm" and len(operands) >= 1 == len(others):
-        order, is_vector = variables.constant(*others), _ndim(variables, operands[0]) == 1
-        others = [] if order is None or (is_vector and order == 2) else others
-    return (name, operands[:count]) if len(operands) >= count > 0 and not others else None
+    if _NAMES.get(callee) == "norm" and operands:
+        order = operands.pop() if len(operands) == 2 else keywords.pop("ord", None)
+        usual = (None, 2) if getattr(variables.type(operands[0]), "ndim", 0) == 1 else (None,)
+        if order is not None and variables.constant(order) not in usual:
+            return None
+    return (_NAMES[callee], operands) if callee in _NAMES and not keywords else None
 
 
-def _is_operand(kind: Any) -> bool:
-    return is_array(kind) and kind.dtype in _ITEMS and kind.aligned and kind.ndim in (1, 2)
-
-
-def _ndim(variables: Variables, variable: Any) -> int:
-    return getattr(variables.type(variable), "ndim", 0)
+def _is_known(name: str, kinds: list[Any]) -> bool:
+    if len(kinds) != len(_DIMENSIONS[name]) or not all(map(is_array, kinds)):
+        return False
+    dtype, pairs = kinds[0].dtype, zip(kinds, _DIMENSIONS[name], strict=True)
+    return dtype in _ITEMS and all(k.dtype == dtype and k.aligned and k.ndim in n for k, n in pairs)
 
 
 class LinearAlgebra:
@@ -67,7 +73,7 @@ class LinearAlgebra:
         """The value of an assignment, or None to leave it to Numba."""
         name, variables = _recognise(statement, self._variables) or ("", [])
         kinds = list(map(self._variables.type, variables))
-        if not name or not all(map(_is_operand, kinds)):
+        if not name or not _is_known(name, kinds):
             return None
         if self._flags.isdisjoint({"fast", "reassoc"}):
             self._lowerer.note(Reason.LIBRARY_CALL, ZERO)

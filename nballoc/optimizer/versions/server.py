@@ -49,7 +49,7 @@ def _address(template: Template, digest: str, imports: list[int], values: bytes)
             compile_ = partial(_compile, codegen, template, values, name, aliases)
             libraries[name] = storage.load_or_compile(template.owner, name, codegen, compile_)
         return int(libraries[name].get_pointer_to_function(name))
-    except (RuntimeError, AssertionError, LookupError, ValueError, MemoryError) as error:
+    except Exception as error:  # a fault of the optimizer's must not stop the program
         message = f"nballoc runs {template.owner} without a version for its shapes: {error!r:.300}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
         return 0
@@ -64,7 +64,7 @@ def _compile(
     module, plans = template.planned(values, name, run_passes)
     code = finished(module, plans, [name], run_passes)
     for function in code.functions:
-        if function.name in aliases:
+        if function.is_declaration and function.name in aliases:
             function.name = aliases[function.name]
     library = codegen.create_library(name)
     library.enable_object_caching()
