@@ -5,6 +5,7 @@ that says so. Results and work arrays are contiguous, and all but a product's an
 Fortran's order.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from llvmlite import ir
@@ -132,6 +133,7 @@ def _pivot_row(code: Code, pivots: Matrix, k: Number) -> Number:
 
 def cholesky(code: Code, a: Matrix, root: Matrix) -> Number:
     """The result is in C's order, so that its lower triangle is LAPACK's upper one."""
+    root = replace(root, column_stride=root.items.size)  # so that LLVM sees it
     for i in code.range(0, a.rows):
         for j in code.range(0, i + 1):
             root[i, j] = a[i, j]

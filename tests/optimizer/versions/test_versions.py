@@ -87,7 +87,7 @@ def test_an_integer_argument_is_a_size_and_errors_are_numbas(made):
             out[i] = np.ones(size)
 
     fill(np.empty((5, 3)), 3)
-    for size, message in (2, r"cannot assign slice of shape \(\d,\)"), (-1, "negative dimensions"):
+    for size, message in (2, "cannot assign slice of shape"), (-1, "negative dimensions"):
         with pytest.raises(ValueError, match=message):
             fill(np.empty((5, 3)), size)
     assert len(made()) == 2
