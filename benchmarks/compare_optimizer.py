@@ -67,9 +67,9 @@ def _result():
 
 
 def _compare(ours, theirs, arguments):
-    """The programs on small matrices may use `fastmath`."""
+    """The programs on small matrices may use `fastmath`, and one has single precision."""
     if arguments[0].endswith("small_matrices"):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-9, err_msg=str(arguments))
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-6, err_msg=str(arguments))
     else:
         np.testing.assert_equal(ours, theirs, err_msg=str(arguments))
 

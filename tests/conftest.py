@@ -11,7 +11,7 @@ ALL_ALLOCATORS = PIECE_ALLOCATORS | {"arena": nballoc.Arena}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="run tests/stress at its full size")
+    parser.addoption("--long", action="store_true", help="run the long tests at their full size")
     parser.addoption("--seed", type=int, default=0, help="the seed for tests/stress")
     parser.addoption("--programs", type=int, default=7, help="how many differential tests to run")
 

@@ -15,6 +15,8 @@ OVERLAP = "nballoc.overlap"  # (answer, address, other address) -> answer
 TILE = "nballoc.tile"  # () -> the address of the words that all fused reductions share
 TILE_LENGTH = "nballoc.tile_length"  # () -> how many they are
 LINE_WORD = "nballoc.line_word"  # (line) -> the line before: a twin notes the one that it runs
+LINEAR_ALGEBRA = "nballoc.linalg."  # begins the names that `linalg/kernels.py` describes
+VERSIONS = "nballoc.versions."  # begins the name of a function that calls another's versions
 SOURCE_SUFFIX = ".source"  # of a function's copy from before the rewriting, for its callers
 
 

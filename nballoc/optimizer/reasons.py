@@ -12,6 +12,11 @@ class Reason(enum.Enum):
     FUSED = _LOCAL, "it is fused into the loop that reads it, and is never made"
     SMALL = _LOCAL, "its {nbytes} live in registers or the stack frame"
     CONSTANT = BufferKind.CONSTANT, "it is never changed, so it lives once in read-only data"
+    SMALL_IN_VERSION = (
+        _TEMP,
+        "these small shapes get a version of the function in which its {nbytes} live in registers "
+        "or the stack frame",
+    )
     VARIABLE = (
         _TEMP,
         f"its size is known only at run time, so it lives in the stack frame if it fits, and else "
@@ -62,6 +67,11 @@ class Reason(enum.Enum):
         "this calls code that is not in sight, such as a function value, which may allocate",
     )
     WORK_ARRAYS = _OUT, "LAPACK's work arrays are on the heap"
+    LIBRARY_CALL = (
+        _LOCAL,
+        "this calls BLAS or LAPACK, which need their operands in memory; for small ones, "
+        "`fastmath=True` would remove the call",
+    )
     UNNAMED = (
         _OUT,
         "it is one of several that a variable may hold on the way to an error, while more are made",

@@ -22,6 +22,7 @@ _PROMISES = {
     Reason.VARIABLE: f"would remove it at sizes up to {format_bytes(LARGEST_FLEXIBLE)}.",
     Reason.ASSIGNED: "would remove it, unless the two sides overlap or differ in shape.",
 }
+_FASTMATH = "For small operands, nballoc.njit(fastmath=True) also removes the call of BLAS."
 _RETURNED = "it is returned (a caller compiled with nballoc.njit may remove it)"
 
 
@@ -41,6 +42,12 @@ class Verdicts:
         """A line may have been compiled in several ways. The plain ones and the worst count."""
         plain = [origin for origin in origins if not origin.is_optimized]
         each = [self._on_line(line, origin) for origin in plain or origins]
+        verdict = self._judge(line, each, bool(plain))
+        if any(found.reason is Reason.LIBRARY_CALL for findings in each for found in findings):
+            return Verdict(f"{verdict.text} {_FASTMATH}", verdict.helps)
+        return verdict
+
+    def _judge(self, line: ProfileLine, each: list[list[Finding]], plain: bool) -> Verdict:
         findings = [finding for found in each for finding in found]
         if not plain:
             left = _remaining(findings)

@@ -2,7 +2,7 @@
 
 from nballoc.optimizer.ir.function import Instruction
 from nballoc.optimizer.ir.module import Module
-from nballoc.optimizer.markers import LINE_WORD, NOTE, OVERLAP, TILE, TILE_LENGTH
+from nballoc.optimizer.markers import LINE_WORD, LINEAR_ALGEBRA, NOTE, OVERLAP, TILE, TILE_LENGTH
 
 ALLOCATE = "NRT_MemInfo_alloc_aligned"  # every array comes from here
 ALLOCATE_LIST = "NRT_MemInfo_new_varsize_dtor"
@@ -20,7 +20,7 @@ _RESIZING = (
 )
 WITH_WORK_ARRAYS = "numba_ez_"  # these wrappers of LAPACK call `malloc`
 # Numba's wrappers of BLAS and LAPACK, and the like. They keep no pointer past the call.
-_BORROWING = ("llvm.", "numba_x", WITH_WORK_ARRAYS, "numba_raw_", RESHAPE)
+_BORROWING = ("llvm.", "numba_x", WITH_WORK_ARRAYS, "numba_raw_", RESHAPE, LINEAR_ALGEBRA)
 _INEXACT = {
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "hypot"),
     *("asinh", "acosh", "atanh", "exp", "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p"),

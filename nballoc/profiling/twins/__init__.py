@@ -15,7 +15,7 @@ and then check the result.
    instruction in order, every constant, the names of outside symbols, and the Python objects that
    the code reads. Only made-up names and metadata are left out. So equal listings are the same
    program, whichever callees, overloads and parallel loops went into them. For `nballoc.njit` it
-   is the code from before the rewriting, which does not depend on the shapes of the first call.
+   is the code from before the rewriting, from which every version follows.
 4. Code that writes to a private variable, as an extension's may, has no listing and so no twin,
    because the twin would have a second variable.
 5. A mark touches nothing that the function can read, and counts for nothing when LLVM decides what

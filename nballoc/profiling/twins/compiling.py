@@ -106,7 +106,7 @@ def _is_optimized(result: Any) -> bool:
 
 
 def _unversioned(result: Any) -> str | None:
-    """The optimizer's copy of a function, which does not depend on its first call's shapes."""
+    """The optimizer's copy of a function, from before the rewriting."""
     name = result.fndesc.llvm_func_name + SOURCE_SUFFIX
     functions = result.library._get_module_for_linking().functions
     return name if any(each.name == name for each in functions) else None
@@ -115,7 +115,6 @@ def _unversioned(result: Any) -> str | None:
 def _compile(origin: Origin, result: Any, adapt: Callable[[type], type]) -> Any:
     request = _Copy(origin.dispatcher.locals)
     request.optimizes, request.adapt = origin.is_optimized, adapt
-    request.extents = getattr(result.library, "extents", {})
     copy = copy_of(origin.dispatcher, result, request)
     copy.compile(origin.argument_types if _is_generator(result) else result.signature)
     _copies.append(copy)  # it owns the entry point

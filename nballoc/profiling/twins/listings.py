@@ -14,6 +14,7 @@ from numba.core.environment import lookup_environment
 
 from nballoc.compiler.language.llvm import BYTE
 from nballoc.optimizer.ir import native
+from nballoc.optimizer.markers import VERSIONS
 
 _ENVIRONMENT = "_ZN08NumbaEnv"  # how the names of the pointers to environments begin
 _COMPLAINT = f"missing Environment: {_ENVIRONMENT}".encode()
@@ -45,6 +46,7 @@ def listing_of(library: Any, root: str, aliases: Mapping[str, str]) -> Listing:
     for variable in code.global_variables:
         if alias := aliases.get(variable.name.removeprefix(RuntimeLinker.PREFIX)):
             variable.name = alias
+    _leave_out_versions(code)
     code, objects = _reachable(code, root), []
     for variable in _defined(code.global_variables):
         if variable.name.startswith(_ENVIRONMENT):
@@ -60,6 +62,17 @@ def listing_of(library: Any, root: str, aliases: Mapping[str, str]) -> Listing:
     data = list(filter(None, map(native.bytes_in, code.global_variables)))
     # Metadata holds names too, and is only a hint to LLVM's passes.
     return Listing(native.lines_without_metadata(code), data, objects)
+
+
+def _leave_out_versions(code: Any) -> None:
+    """Those of a parallel loop's body follow from the general one, which is listed."""
+    entries = [each for each in code.functions if each.name.startswith(VERSIONS)]
+    blanks = ir.Module()
+    for number, entry in enumerate(entries):
+        entry.name, entry.linkage = f"{_BLANK}versions.{number}", "linkonce_odr"
+        blank = ir.Function(blanks, ir.FunctionType(ir.VoidType(), []), entry.name)
+        ir.IRBuilder(blank.append_basic_block()).unreachable()
+    code.link_in(binding.parse_assembly(str(blanks)))
 
 
 def _reachable(code: Any, root: str) -> Any:

@@ -6,4 +6,5 @@ from tests.optimizer.differential.poison import PoisoningOwnership
 @pytest.fixture
 def poison(monkeypatch):
     """From the call of this on, the code that the optimizer compiles poisons its dead storage."""
-    return lambda: monkeypatch.setattr("nballoc.optimizer.library.Ownership", PoisoningOwnership)
+    name = "nballoc.optimizer.rewriting.steps.Ownership"
+    return lambda: monkeypatch.setattr(name, PoisoningOwnership)

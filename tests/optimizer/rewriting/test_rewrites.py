@@ -9,7 +9,6 @@ from nballoc.optimizer.rewriting.markers import resolve_markers
 from nballoc.optimizer.rewriting.mathematics import freeze_casts
 from nballoc.optimizer.rewriting.overlaps import answer_overlaps
 from nballoc.optimizer.rewriting.ownership import Ownership
-from nballoc.optimizer.rewriting.versions import add_version
 from tests.optimizer.small_functions import analysis_of, module_of, reread
 
 MARKERS = """
@@ -64,14 +63,6 @@ def test_a_cast_to_an_integer_is_frozen():
     module = module_of("%x = sitofp i64 %n to double; %y = fptosi double %x to i32; ret i32 %y")
     freeze_casts(module.functions["f"])
     assert [each.opcode for each in reread(module).instructions[1:3]] == ["fptosi", "freeze"]
-
-
-def test_a_version_is_chosen_at_the_entry():
-    module = module_of("%x = trunc i64 %n to i32; ret i32 %x")
-    add_version(module.functions["f"], {"%n": 3})
-    function = reread(module)
-    assert function.instructions[0].values == ["%n", "3"]
-    assert [each.callee for each in function.calls] == ["f.small", "f.general"]
 
 
 @pytest.mark.parametrize(
