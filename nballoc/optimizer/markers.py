@@ -17,6 +17,8 @@ TILE_LENGTH = "nballoc.tile_length"  # () -> how many they are
 LINE_WORD = "nballoc.line_word"  # (line) -> the line before: a twin notes the one that it runs
 RELEASE = "nballoc.release"  # (references...): drop these on the way out, as Numba would not
 ROOM = "nballoc.room"  # (reference, address, holders, is optional) -> bytes that nobody else sees
+LINEAR_ALGEBRA = "nballoc.linalg."  # begins the names that `linalg/kernels.py` describes
+VERSIONS = "nballoc.versions."  # begins the name of a function that calls another's versions
 SOURCE_SUFFIX = ".source"  # of a function's copy from before the rewriting, for its callers
 
 

@@ -27,6 +27,7 @@ _PROMISES = {
 _OF_METHODS = (Reason.UPDATED, Reason.APPENDED)
 _STAYING = (Reason.OVERLAP_COPY, Reason.BROADCAST)  # temporary, and yet without a promise
 _RETURNS = (Reason.RETURNED, Reason.OBJECT_RETURNED)
+_FASTMATH = "For small operands, nballoc.njit(fastmath=True) also removes the call of BLAS."
 _RETURNED = "it is returned (a caller compiled with nballoc.njit may remove it)"
 
 
@@ -46,6 +47,12 @@ class Verdicts:
         """A line may have been compiled in several ways. The plain ones and the worst count."""
         plain = [origin for origin in origins if not origin.is_optimized]
         each = [self._on_line(line, origin) for origin in plain or origins]
+        verdict = self._judge(line, each, bool(plain))
+        if any(found.reason is Reason.LIBRARY_CALL for findings in each for found in findings):
+            return Verdict(f"{verdict.text} {_FASTMATH}", verdict.helps)
+        return verdict
+
+    def _judge(self, line: ProfileLine, each: list[list[Finding]], plain: bool) -> Verdict:
         findings = [finding for found in each for finding in found]
         if not plain:
             left = _remaining(findings)

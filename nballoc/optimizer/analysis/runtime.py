@@ -3,7 +3,16 @@
 from nballoc.optimizer.ir.function import Function, Instruction
 from nballoc.optimizer.ir.module import Module
 from nballoc.optimizer.ir.slots import LARGE, PREFIX
-from nballoc.optimizer.markers import LINE_WORD, NOTE, OVERLAP, RELEASE, ROOM, TILE, TILE_LENGTH
+from nballoc.optimizer.markers import (
+    LINE_WORD,
+    LINEAR_ALGEBRA,
+    NOTE,
+    OVERLAP,
+    RELEASE,
+    ROOM,
+    TILE,
+    TILE_LENGTH,
+)
 
 ALLOCATE = "NRT_MemInfo_alloc_aligned"  # every array comes from here
 ALLOCATE_LIST = "NRT_MemInfo_new_varsize_dtor"
@@ -24,7 +33,7 @@ _MAKING_OBJECTS = ("NRT_adapt_", "numba_list_new", "numba_dict_new", "numba_set_
 _RESIZING = "numba_list_append", "numba_list_del", "numba_dict_insert", "numba_set_add"
 WITH_WORK_ARRAYS = "numba_ez_"  # these wrappers of LAPACK call `malloc`
 # Numba's wrappers of BLAS and LAPACK, and the like. They keep no pointer past the call.
-_BORROWING = ("llvm.", "numba_x", WITH_WORK_ARRAYS, "numba_raw_", RESHAPE)
+_BORROWING = ("llvm.", "numba_x", WITH_WORK_ARRAYS, "numba_raw_", RESHAPE, LINEAR_ALGEBRA)
 _ONLY_READING = "memcmp", "bcmp", "NRT_Free", NOTE, OVERLAP, ROOM
 _INEXACT = {
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "hypot"),
