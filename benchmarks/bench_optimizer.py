@@ -8,7 +8,7 @@ import numba
 
 import nballoc
 
-from . import compare_optimizer, everyday_kernels, growing_programs, library_jobs, ways_to_call
+from . import contenders, everyday_kernels, growing_programs, library_jobs, ways_to_call
 from .given_programs import programs, unchanged
 
 
@@ -26,7 +26,7 @@ class EverydayKernels:
     def setup(self, kernel, compiler):
         if compiler == "Pythran" and not importlib.util.find_spec("pythran"):
             raise NotImplementedError("pythran is missing")
-        self.call = compare_optimizer.kernel("everyday_kernels", kernel, compiler)
+        self.call = contenders.kernel("everyday_kernels", kernel, compiler)
         self.call()
 
     def time_call(self, kernel, compiler):
@@ -49,7 +49,7 @@ class UntunedPrograms:
 
     def setup(self, program, compiler):
         kind, name = program.split(".")
-        self.call = compare_optimizer.kernel(f"untuned.{kind}", name, compiler)
+        self.call = contenders.kernel(f"untuned.{kind}", name, compiler)
         self.call()
 
     def time_call(self, program, compiler):
@@ -61,14 +61,14 @@ class WholeArrays:
     param_names = ("program", "compiler")
 
     def setup(self, program, compiler):
-        self.call = compare_optimizer.kernel(*program.split("."), compiler)
+        self.call = contenders.kernel(*program.split("."), compiler)
         self.call()
 
     def time_call(self, program, compiler):
         self.call()
 
     def track_arrays(self, program, compiler):
-        return compare_optimizer.traced_mib(self.call)
+        return contenders.traced_mib(self.call)
 
     track_arrays.unit = "MiB"
 
@@ -80,7 +80,7 @@ class _BesideNumba:
     timeout = 900
 
     def _figures(self):
-        return {each: compare_optimizer.figures_of(*each.split(".")) for each in self.params}
+        return {each: contenders.figures_of(*each.split(".")) for each in self.params}
 
     def track_speed(self, figures, program):
         return figures[program][1]
@@ -93,6 +93,13 @@ class _BesideNumba:
 
     track_speed.unit = track_time_to_compile.unit = "times Numba's"
     track_peak.unit = "MiB"
+
+
+class Containers(_BesideNumba):
+    params = _programs_in("given_containers", "containers")
+
+    def setup_cache(self):
+        return self._figures()
 
 
 class SmallMatrices(_BesideNumba):
@@ -141,7 +148,7 @@ class CompilingGrowingPrograms:
     def setup_cache(self):
         """One compilation gives both figures."""
         cases = itertools.product(*self.params)
-        return {(case, by): compare_optimizer.cost_of_compiling(by, *case) for case, by in cases}
+        return {(case, by): contenders.cost_of_compiling(by, *case) for case, by in cases}
 
     def track_seconds(self, costs, program, compiler):
         return costs[program, compiler][0]
@@ -158,7 +165,7 @@ class LibraryJobs:
 
     def setup(self, job, compiler):
         try:
-            self.call = compare_optimizer.job(job, compiler)
+            self.call = contenders.job(job, compiler)
         except ImportError as error:
             raise NotImplementedError(f"{error.name} is missing") from error
         self.call()

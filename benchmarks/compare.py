@@ -9,7 +9,7 @@ import importlib
 # Imported on demand: the workers import this module too, and some must not see nballoc.
 SECTIONS = {
     **dict.fromkeys(("untuned", "everyday", "more_kernels", "other_functions"), "optimizer"),
-    **dict.fromkeys(("whole_arrays", "libraries", "growth"), "optimizer"),
+    **dict.fromkeys(("whole_arrays", "containers", "libraries", "growth"), "optimizer"),
     **dict.fromkeys(("small_matrices", "sizes", "ways_to_call", "matrix_libraries"), "optimizer"),
     "profiling": "profiler",
     **dict.fromkeys(("traces", "memory", "small_arrays", "python_calls", "start_up"), "core"),

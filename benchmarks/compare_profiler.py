@@ -11,7 +11,7 @@ import tracemalloc
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
-from . import compare_optimizer, everyday_kernels, jobs
+from . import contenders, everyday_kernels, jobs
 from .harness import LABELS, peak_mib, print_table, warm_time, worker
 
 _JOBS = ("scipy_ode", "pandas_groupby", "skimage_denoise")
@@ -36,7 +36,7 @@ def watched_by(tool):
 def work(name):
     if name in _JOBS:
         return getattr(jobs, name)()
-    return compare_optimizer.kernel("everyday_kernels", name, "numba")
+    return contenders.kernel("everyday_kernels", name, "numba")
 
 
 def _start(name):
