@@ -77,14 +77,11 @@ class OptimizingLibrary(JITCodeLibrary):
         libraries = (each for each in dict.fromkeys(self._linking_libraries) if each.name != "nrt")
         return [each._get_module_for_linking() for each in libraries]
 
-    def _offered(self) -> set[str]:
-        return {f.name for each in self._callees() for f in each.functions if not f.is_declaration}
-
     def _optimize(self, text: str, ir_module: Any) -> None:
         code = native.parse(text)
         joining = () if self.has_split_blocks else ("simplify_cfg",)
         self._run(code, *joining, "dead_code_elimination", "sroa", *TIDYING)
-        has_helpers = self._call_sources(code)
+        has_helpers = native.call_variants(code, self._callees(), SOURCE_SUFFIX)
         module, analyses = self._simplify(self._linked(code.clone() if has_helpers else code))
         source = None
         if has_helpers and not any(analyses[root].is_recursive for root in self._roots):
@@ -100,16 +97,6 @@ class OptimizingLibrary(JITCodeLibrary):
             self._add_versions(code, template, ir_module.get_global(template.root).ftype)
         self._final_module.link_in(code)
         self._make_source = source
-
-    def _call_sources(self, code: Any) -> bool:
-        """Of the callees that offer one. Returns whether there are any."""
-        offered = self._offered()
-        helpers = [
-            f for f in code.functions if f.is_declaration and f.name + SOURCE_SUFFIX in offered
-        ]
-        for function in helpers:
-            function.name += SOURCE_SUFFIX
-        return bool(helpers)
 
     def _linked(self, code: Any) -> Module:
         for library in dict.fromkeys(self._linking_libraries):
@@ -132,7 +119,8 @@ class OptimizingLibrary(JITCodeLibrary):
             return None
         for plan in plans.values():
             keep_library_calls(plan)
-        imports = sorted(n for n in self._offered().intersection(module) if may_lack(module, n))
+        offered = native.defined_in(self._callees())
+        imports = sorted(n for n in offered.intersection(module) if may_lack(module, n))
         text = module.text_for_callers() if self.extents else module.text_without_locations()
         return Template(text, roots[0], key, tuple(imports), self.owner)
 

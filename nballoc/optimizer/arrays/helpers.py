@@ -62,7 +62,7 @@ class Helpers:
         if callee is None or callee.objectmode or not (takes or is_array(signature.return_type)):
             return None
         is_usual = kind.dispatcher._compiler.pipeline_class is compiler.Compiler
-        is_alike = _options(callee.target_context) == _options(self._context)
+        is_alike = arithmetic_of(callee.target_context) == arithmetic_of(self._context)
         is_exact = callee.signature.return_type == signature.return_type
         return callee if is_usual and is_alike and is_exact else None
 
@@ -83,7 +83,7 @@ class Helpers:
         return found
 
 
-def _options(context: Any) -> tuple[Any, ...]:
+def arithmetic_of(context: Any) -> tuple[Any, ...]:
     fast = context.fastmath.flags if context.fastmath else set()
     return fast, type(context.error_model), bool(context.enable_boundscheck), context.enable_nrt
 
@@ -98,7 +98,7 @@ def _straight_line(annotation: Any) -> list[Any]:
     if not (block and isinstance(block.terminator, ir.Return)):
         return []
     body += block.body
-    is_fit = all(_may_be_copied(each, annotation.typemap) for each in body[:-1])
+    is_fit = all(may_be_copied(each, annotation.typemap) for each in body[:-1])
     has_work = any(is_expression(each, "arrayexpr", "call") for each in body)
     # With two helpers at each level, the copies would multiply and take long to compile.
     calls = (each.value.func.name for each in body if is_expression(each, "call"))
@@ -106,7 +106,7 @@ def _straight_line(annotation: Any) -> list[Any]:
     return body if is_fit and has_work and helpers < 2 else []
 
 
-def _may_be_copied(statement: Any, typemap: Any) -> bool:
+def may_be_copied(statement: Any, typemap: Any) -> bool:
     """Not if its code depends on when it is lowered, as that of a global array does."""
     if not isinstance(statement, ir.Assign):
         return isinstance(statement, ir.Del | SET_ITEM)

@@ -36,9 +36,13 @@ def globals_in(variable: Any) -> list[str]:
     return [syntax.bare(each[0]) for each in syntax.GLOBAL.finditer(str(variable))]
 
 
+def defined_in(modules: list[Any]) -> set[str]:
+    return {f.name for each in modules for f in each.functions if not f.is_declaration}
+
+
 def call_variants(code: Any, callees: list[Any], suffix: str) -> bool:
     """Call a function's variant instead, where a callee defines one. Returns whether any does."""
-    offered = {f.name for each in callees for f in each.functions if not f.is_declaration}
+    offered = defined_in(callees)
     called = [f for f in code.functions if f.is_declaration and f.name + suffix in offered]
     for function in called:
         function.name += suffix

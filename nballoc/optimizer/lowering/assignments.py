@@ -53,7 +53,7 @@ class Assignments:
         fits = emit.all(map(emit.fits, shape, target.shape))
         emit.refuse_unless(fits, lambda: self._mismatch(target.shape, source.shape))
         is_stored = isinstance(source, Stored)
-        conditions = [self._is_harmless(source, target)]
+        conditions = [self.is_harmless(source, target)]
         if not is_stored:
             conditions += [emit.same(shape, target.shape), self._is_many(shape)]
         is_direct = emit.all(conditions)
@@ -95,7 +95,7 @@ class Assignments:
     ) -> None:
         """`updated` has the target as its first operand."""
         other = updated.operands[1]
-        conditions = [self._is_harmless(other, target)]
+        conditions = [self.is_harmless(other, target)]
         if other.operands and conditions != [TRUE]:
             conditions.append(self._is_many(target.shape))
         for is_direct in self._emit.cases(self._emit.all(conditions), True):
@@ -110,13 +110,13 @@ class Assignments:
     ) -> None:
         """`target[mask] = source`, for a number, or for items that the same mask has selected."""
         selected = Masked(source, mask)
-        for is_direct in self._emit.cases(self._is_harmless(selected, target), True):
+        for is_direct in self._emit.cases(self.is_harmless(selected, target), True):
             if is_direct:
                 self._arrays.fill(target, selected, over=mask.shape)
             else:
                 unfused()
 
-    def _is_harmless(self, source: Node, target: Stored) -> Any:
+    def is_harmless(self, source: Node, target: Stored) -> Any:
         in_step = all_of([source], lambda node: isinstance(node, Map))
         elsewhere = all_of(
             [each for each in in_step if each.operands and not isinstance(each, Map)]

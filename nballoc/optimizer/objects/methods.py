@@ -16,7 +16,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.unsafe import eh
 from numba.extending import is_jitted
 
-from nballoc.optimizer.arrays.helpers import _may_be_copied, _options
+from nballoc.optimizer.arrays.helpers import arithmetic_of, may_be_copied
 from nballoc.optimizer.arrays.variables import is_expression, is_parallel_loop
 from nballoc.optimizer.ir import native
 from nballoc.optimizer.lowering.locations import is_numbas
@@ -110,7 +110,7 @@ class Methods:
         statements = (each for block in annotation.blocks.values() for each in block.body)
         return (
             not (method.objectmode or is_numbas(annotation.filename))
-            and _options(method.target_context) == _options(self._lowerer.context)
+            and arithmetic_of(method.target_context) == arithmetic_of(self._lowerer.context)
             and all(_is_repeatable(each, annotation.typemap) for each in statements)
         )
 
@@ -146,4 +146,4 @@ def _is_repeatable(statement: Any, typemap: Any) -> bool:
         is_known = isinstance(callee, _CLASSES) or is_try
     else:
         is_known = isinstance(value, ir.Global | ir.FreeVar) and isinstance(kind, _CLASSES | _TEXT)
-    return is_known or _may_be_copied(statement, typemap)
+    return is_known or may_be_copied(statement, typemap)

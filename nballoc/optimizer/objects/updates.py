@@ -132,7 +132,7 @@ class UpdatingBlock(PlannedBlock):
             emit.compare(fields.room_in(emit, old.fields, ONE, is_optional=True), "==", nbytes),
             emit.compare(nbytes, ">", ZERO),
             emit.same([*old.shape, *old.strides], [*node.shape, *new.strides]),
-            Assignments(emit, self._arrays, lambda *_: False)._is_harmless(node, old),
+            Assignments(emit, self._arrays, lambda *_: False).is_harmless(node, old),
         ]
         return emit.all(conditions)
 
