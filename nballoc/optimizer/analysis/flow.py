@@ -1,6 +1,6 @@
 """The control flow of one function: its loops, its error paths, and which values are live."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from functools import cached_property
 from typing import TypeVar
 
@@ -101,10 +101,10 @@ class Flow:
 
 
 class Liveness:
-    """Which of some values may still be used after a point."""
+    """Which of some values may still be used after a point. Calls of `ignored` are no uses."""
 
-    def __init__(self, flow: Flow, values: Iterable[str]) -> None:
-        function = flow.function
+    def __init__(self, flow: Flow, values: Iterable[str], ignored: Container[str] = ()) -> None:
+        function, self._ignored = flow.function, ignored
         self._rank = {value: rank for rank, value in enumerate(dict.fromkeys(values))}
         self._at_end: dict[Block, set[str]] = {}
         for value in self._rank:
@@ -113,7 +113,7 @@ class Liveness:
             for user in function.users[value]:
                 if user.opcode == "phi":
                     ends += [block for each, block in user.incoming if each == value]
-                elif user.block is not home:
+                elif user.block is not home and user.callee not in ignored:
                     ends += flow.predecessors[user.block]
             for block in closure(ends, lambda b: [] if b is home else flow.predecessors[b]):  # noqa: B023
                 self._at_end.setdefault(block, set()).add(value)
@@ -132,7 +132,7 @@ class Liveness:
         live = set(self._at_end.get(instruction.block, ()))
         for each in reversed(instruction.block.instructions):
             live.discard(each.name)
-            live.update(each.uses)
+            live.update(() if each.callee in self._ignored else each.uses)
             if each is instruction:
                 break
         return sorted(live & self._rank.keys(), key=self._rank.__getitem__)

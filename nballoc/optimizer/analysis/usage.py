@@ -4,12 +4,15 @@ An array is in use while a reference to it, *or an address in it*, is live. Refe
 not do: on a path that is certain to raise, Numba drops none, so they are all dead while the code
 still reads the arrays. But storage is told apart by references. So each live address needs one
 that is sure to name its array, and that reference then counts as live too.
+
+A count alone does not keep an array in use, because the counts of an owned array are removed.
 """
 
 from collections.abc import Iterator
 
 from nballoc.optimizer.analysis.escape import Allocation, Analysis
 from nballoc.optimizer.analysis.flow import Liveness, closure
+from nballoc.optimizer.analysis.runtime import COUNTING
 from nballoc.optimizer.analysis.webs import Web
 from nballoc.optimizer.ir.function import Instruction
 
@@ -25,7 +28,8 @@ class Usage:
         for allocation in (each for each in analysis.allocations if each.web in owned):
             for address in (*allocation.fields, *allocation.trail.values):
                 self._arrays.setdefault(address, []).append(allocation)
-        self._liveness = Liveness(self._flow, [*self._references, *self._arrays])
+        self._liveness = Liveness(self._flow, [*self._references, *self._arrays], COUNTING)
+        self._counted = Liveness(self._flow, self._references)
         self._holders: dict[Instruction, list[str]] = {}
         self._roots: dict[str, list[Instruction]] = {}
         self._true: set[_Claim] = set()
@@ -38,27 +42,29 @@ class Usage:
             live = self._liveness.before(point)
             holders = {each: None for each in live if each in self._references}
             for address in (each for each in live if each in self._arrays):
-                self._add_holders(address, holders)
+                self._add_holders(address, holders, point)
             self._holders[point] = list(holders)
         return self._holders[point]
 
-    def _add_holders(self, address: str, holders: dict[str, None]) -> None:
+    def _add_holders(self, address: str, holders: dict[str, None], point: Instruction) -> None:
         for root in self._roots_of(address):
             if not root.is_choice:  # an allocation, whose result is the reference
                 holders[root.name] = None
-            elif holder := next(self._holders_of(root, holders), None):
+            elif holder := next(self._holders_of(root, holders, point), None):
                 holders[holder] = None
             elif root.opcode == "phi":
                 self.lost.update(each.web for each in self._arrays[root.name])
             else:
                 for choice in root.choices:
-                    self._add_holders(choice, holders)
+                    self._add_holders(choice, holders, point)
 
-    def _holders_of(self, root: Instruction, live: dict[str, None]) -> Iterator[str]:
+    def _holders_of(
+        self, root: Instruction, live: dict[str, None], point: Instruction
+    ) -> Iterator[str]:
         """A reference has a value wherever it is live, and a phi wherever the one beside it has."""
         beside = (each.name for each in root.block.instructions if each.opcode == "phi")
         values = {value for each in self._arrays[root.name] for value in each.web.values}
-        for reference in (*live, *beside):
+        for reference in (*live, *self._counted.before(point), *beside):
             if reference in values and self._holds((reference, root.name)):
                 yield reference
 
