@@ -1,11 +1,14 @@
 """Lists, instances and growing arrays: their blocks, and that aliases see no change."""
 
+import textwrap
+
 import numba
 import numpy as np
 import pytest
 
 import nballoc
 from tests.optimizer.differential.classes import Body, Cell, Vector
+from tests.optimizer.differential.comparison import Pair
 from tests.optimizer.support import allocations, counting, fates
 
 pytestmark = pytest.mark.slow
@@ -262,3 +265,49 @@ def test_the_profile_sees_what_is_left():
             simulate(body, 10)
     assert (before.objects, after.objects) == (42, 0)
     assert after.count <= 2
+
+
+@pytest.mark.slow
+def test_loops_over_tuples_that_fill_a_list_keep_their_meaning_and_print_nothing(capfd):
+    """LLVM is told to unroll these, and would warn of one that it cannot."""
+    source = """
+    @jit
+    def each(n):
+        found = [0]
+        for step in (1, 2, 3):
+            found.append(step * n)
+            yield found[-1]
+
+    @jit
+    def main(n):
+        found, steps = [0], iter((4, 5, 6))
+        for _ in range(n % 3):
+            next(steps)
+        for step in steps:
+            found.append(step)
+        for step in each(n):
+            found.append(step)
+        return found, stopping(n)
+
+    @jit
+    def stopping(n):
+        found = [n]
+        for a, b in [(0, 1), (1, 0), (0, -1), (-1, 0)]:
+            if a + n == 2:
+                continue
+            if b * n == 3:
+                break
+            if a * n == 4:
+                return found[1:]
+            found.append(10 // (n + b))
+        for step in (1, 2):
+            try:
+                found.append(10 // (n - step))
+            except Exception:
+                found.append(-1)
+        return found
+    """
+    pair = Pair(textwrap.dedent(source))
+    for n in range(-4, 5):
+        pair.check(lambda n=n: (n,))
+    assert capfd.readouterr().err == ""

@@ -16,7 +16,10 @@ from nballoc.optimizer.ir.builder import Builder
 from nballoc.optimizer.ir.slots import PREFIX
 from nballoc.optimizer.ir.syntax import Operand
 
-_KINDS = {"float": (np.float32, 7), "double": (np.float64, 13)}  # with the series' last power
+_KINDS: dict[str, tuple[Any, int]] = {
+    "float": (np.float32, 7),
+    "double": (np.float64, 13),
+}  # with the series' last power
 
 
 def _text(name: str, kind: str) -> str:

@@ -165,7 +165,7 @@ class Loop:
             builder.store(builder.and_(left, builder.sub(left, ONE)), bits)
             body(Step(builder.add(start, builder.cttz(left, TRUE))))
             latch = builder.branch(test)
-            latch.set_metadata("llvm.loop", _loop_metadata(builder.module, _SCALAR))
+            latch.set_metadata("llvm.loop", loop_metadata(builder.module, _SCALAR))
             builder.position_at_end(done)
 
     def _flatten(self) -> None:
@@ -208,7 +208,7 @@ def _counting(emit: Emitter, start: Any, end: Any, hints: dict[str, Any]) -> Ite
     with cgutils.for_range(emit.builder, end, start) as loop:
         yield loop.index
         latch = emit.builder.block
-    latch.terminator.set_metadata("llvm.loop", _loop_metadata(emit.builder.module, hints))
+    latch.terminator.set_metadata("llvm.loop", loop_metadata(emit.builder.module, hints))
 
 
 @contextmanager
@@ -240,7 +240,7 @@ class _Distinct(ir.MDValue):
     __eq__, __hash__ = object.__eq__, object.__hash__
 
 
-def _loop_metadata(module: Any, hints: dict[str, Any]) -> Any:
+def loop_metadata(module: Any, hints: dict[str, Any]) -> Any:
     """LLVM requires such a node to name itself first."""
     values = {name: ir.IntType(32)(v) if type(v) is int else v for name, v in hints.items()}
     parts = [[f"llvm.loop.{name}", *([] if v is None else [v])] for name, v in values.items()]

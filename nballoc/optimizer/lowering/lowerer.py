@@ -17,12 +17,13 @@ from nballoc.optimizer.lowering.assignments import marked_overlap
 from nballoc.optimizer.lowering.block import PlannedBlock
 from nballoc.optimizer.lowering.emitter import Typed
 from nballoc.optimizer.lowering.locations import Locating
+from nballoc.optimizer.lowering.loops import loop_metadata
 from nballoc.optimizer.objects.appending import Appending
 from nballoc.optimizer.objects.comprehensions import Comprehensions
 from nballoc.optimizer.objects.exceptions import freeing_pythons_objects
 from nballoc.optimizer.objects.fields import FieldEffects
 from nballoc.optimizer.objects.generators import ForPython, Generating
-from nballoc.optimizer.objects.lists import append
+from nballoc.optimizer.objects.lists import append, unrolled_latches
 from nballoc.optimizer.objects.methods import Methods
 from nballoc.optimizer.objects.releasing import Releasing
 from nballoc.optimizer.objects.updates import UpdatingBlock
@@ -46,6 +47,11 @@ class _Fusing(ParforLower):
         tries = {label for label, block in self.blocks.items() if self._is_in_try(block)}
         self.releasing = Releasing(self, bodies, tries, variables)
         self._lists = Comprehensions(self, variables, self.releasing.holdings)
+        self._latches = unrolled_latches(self)
+        self._unrolling = {
+            each: loop_metadata(self.module, {"unroll.full": None})
+            for each in self._latches.values()
+        }
         self._may_fold = not (tries or self.generator_info)
         self._planned: PlannedBlock | None = None
         self._stand_ins: dict[str, Any] = {}  # for the values of variables
@@ -78,6 +84,10 @@ class _Fusing(ParforLower):
             self.loc = statement.loc
             with new_error_context('lowering "{inst}" at {loc}', inst=statement, loc=self.loc):
                 self.releasing.lower(statement, partial(self.lower_inst, statement))
+        if id(block) in self._latches:
+            self.builder.block.terminator.set_metadata(
+                "llvm.loop", self._unrolling[self._latches[id(block)]]
+            )
         self.post_block(block)
 
     def lower_inst(self, inst: Any) -> None:

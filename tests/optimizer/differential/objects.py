@@ -91,6 +91,7 @@ _FAMILIES = (
             A.sort()
             A.reverse()
             for k in range(n): >> A.append(k * 0.25)
+            for k in (1, 40, 2): >> if k < n: A.append(k / (1 - BAD)) >> if k == n: break
             while len(A) > 2: >> total += A.pop()
             total += A[0 if BAD else len(A) - 1] + B[len(B) if BAD else 0]
             total += (A is B) + (A == B) + (N in A)
