@@ -6,6 +6,7 @@ It needs the extra `upstream`, and takes a long time. It fails if a test newly f
 not assert the default allocator, or what the optimizer removes.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -29,6 +30,10 @@ OPTIMIZER_SUITES = [
     "numbagg",
 ]
 
+# Numba's runner would start its tests of parallel loops in new processes, without nballoc. With
+# `SUBPROC_TEST` set, they run in this one.
+OPTIONS = ["-q", "--tb=no", "-m", "not slow", "-k", "not ParforsRunner", "-p", "no:cacheprovider"]
+
 EXPECTED = (
     "test_mem_policy",  # expects the handler's name to be "default_allocator"
     "TestArrayComprehension",  # looks in the LLVM code for a list that the optimizer has removed
@@ -40,17 +45,14 @@ def failures(suite, *launcher):
     """Run a suite, and return the names of the tests that fail. Some do only after others."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
-        options = [
-            "-q",
-            "--tb=no",
-            "-m",
-            "not slow",
-            "-p",
-            "no:cacheprovider",
-            f"--junitxml={report}",
-        ]
-        command = [sys.executable, *launcher, "-m", "pytest", "--pyargs", suite, *options]
-        output = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+        command = [sys.executable, *launcher, "-m", "pytest", "--pyargs", suite, *OPTIONS]
+        output = subprocess.run(
+            [*command, f"--junitxml={report}"],
+            cwd=folder,
+            env=os.environ | {"SUBPROC_TEST": "1"},
+            capture_output=True,
+            text=True,
+        ).stdout
         print(
             suite, "with nballoc:" if launcher else "without:", output.splitlines()[-1], flush=True
         )
