@@ -123,7 +123,7 @@ class Module:
         return Operand(POINTER, f"bitcast ({kind}* @{name} to {POINTER})")
 
     def declare_only(self, function: Function) -> None:
-        """Drop a body that the library links in again later."""
+        """Drop its body, and keep its name valid."""
         del self.functions[function.name]
         self.add(function.name, function.declaration())
 

@@ -48,7 +48,8 @@ class Template(NamedTuple):
     ) -> tuple[Module, dict[str, Plan]]:
         """The module of a version, whose function has this name, and its plans."""
         module = native.model_of(native.parse(self.text))
-        general = module.functions.pop(self.root)
+        general = module.functions[self.root]
+        module.declare_only(general)  # the metadata of an older Numba may name it
         known = zip(self.key, values, strict=True)
         constants = {general.parameters[part.position]: word(n) for part, n in known if n}
         _hide_from_mathematics(general, constants)
