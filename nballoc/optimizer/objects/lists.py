@@ -45,7 +45,7 @@ def unrolled_latches(lowerer: Any) -> dict[int, int]:
         labels, rounds = loops[header].body, lengths[header]
         body = [each for label in labels for each in blocks[label].body]
         is_short = rounds <= _MOST_ROUNDS and rounds * len(body) <= _MOST_UNROLLED_STATEMENTS
-        if is_short and labels & loops.keys() == {header} and _only_appends(lowerer, body):
+        if is_short and (labels & loops.keys()) == {header} and _only_appends(lowerer, body):
             ends = (blocks[each] for each in labels)
             latches |= {id(e): header for e in ends if header in e.terminator.get_targets()}
     return latches
