@@ -311,3 +311,23 @@ def test_loops_over_tuples_that_fill_a_list_keep_their_meaning_and_print_nothing
     for n in range(-4, 5):
         pair.check(lambda n=n: (n,))
     assert capfd.readouterr().err == ""
+
+
+def test_an_array_is_not_taken_for_an_instance_whose_drop_llvm_joins_with_its_own():
+    """One path through the `try` ends by dropping `view`, and another by dropping `body`."""
+    source = """
+    @jit
+    def main(a, bad):
+        clock = np.zeros(1, np.int64)
+        body = Body(a.copy(), 0)
+        unused = Body(a * clock[0], 0)
+        total = body.check(strikes(clock, bad))
+        try:
+            view = body.v[1:]
+            body.step(0.25)
+            total += view.sum()
+        except Exception:
+            total += 100
+        return total
+    """
+    Pair(textwrap.dedent(source)).check(lambda: (np.ones(3), -1), may_leak=False)

@@ -1,7 +1,7 @@
 """The routines for lists and instances that live in the frame.
 
 Such an object has a MemInfo in the frame. Only this call can reach it, so it is counted with plain
-arithmetic, which LLVM can fold. Its destructor is null, which tells it from one on the heap. Its
+arithmetic, which LLVM can fold. Its `dtor` is a mark, which tells it from one on the heap. Its
 `dtor_info` is its room in the frame, its `data` is that room or a heap block, its `size` is what
 `data` can hold, and its `allocator` is that block's own MemInfo or null. A list keeps its heap
 block when it dies, for the next one in its place.
@@ -17,11 +17,16 @@ from nballoc.optimizer.ir.syntax import POINTER, VOID, Operand, flag, word
 
 _NEVER = -1  # as a floor
 
-# A reference `%may_be_other` than to the frame: an argument, or an object that found no free place.
-# Where it cannot, LLVM must know at once, or the calls for that case keep the MemInfo in memory.
-_IS_ON_HEAP = """  %dtor = load i8*, i8** %dtor.at
-  %has.dtor = icmp ne i8* %dtor, null
-  %is.on.heap = and i1 %has.dtor, %may_be_other"""
+# No MemInfo on the heap has this `dtor`, whereas an array's is null. It is never called, because a
+# callee only borrows the object, and so cannot drop its last count.
+_MARK = "inttoptr (i64 1 to i8*)"
+
+# A reference `%may_be_other` than to the frame: an argument, an object that found no free place, or
+# one of any other type, since LLVM joins the drops on two paths into one. Where it cannot, LLVM
+# must know at once, or the calls for that case keep the MemInfo in memory.
+_IS_ON_HEAP = f"""  %dtor = load i8*, i8** %dtor.at
+  %is.unmarked = icmp ne i8* %dtor, {_MARK}
+  %is.on.heap = and i1 %is.unmarked, %may_be_other"""
 
 _CHOOSE = f"""  %is.null = icmp eq i8* %reference, null
   br i1 %is.null, label %done, label %choose
@@ -36,7 +41,7 @@ start:
 {fields("refcount", "dtor", "dtor_info", "data", "size", "allocator")}
   store i8* null, i8** %allocator.at
   store i64 0, i64* %refcount.at
-  store i8* null, i8** %dtor.at
+  store i8* {_MARK}, i8** %dtor.at
   store i8* %room, i8** %dtor_info.at
   store i8* %room, i8** %data.at
   store i64 %size, i64* %size.at
