@@ -92,8 +92,8 @@ def _lower(run_pass: Callable[..., bool], step: Any, state: Any) -> bool:
     """The body of a parallel loop is compiled as the function around it is."""
     from nballoc.optimizer.attempt import is_loop_body
 
-    function = state.func_id.func
-    outer, request, owner = None, _request_for(function, state.locals), storage.name_of(function)
+    function, local_types = state.func_id.func, state.get("locals")  # Numba's pass needs none
+    outer, request, owner = None, _request_for(function, local_types), storage.name_of(function)
     if is_loop_body(state) and _under_way:
         outer, request, owner = _under_way[-1]
     _under_way.append((state, request, owner))

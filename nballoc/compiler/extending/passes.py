@@ -24,7 +24,8 @@ def after_typing(visit: Callable[[Typed, Any], None]) -> None:
 
     class Visitor(Rewrite):
         def __init__(self, state: Any) -> None:
-            self._is_parallel = state.flags.auto_parallel.enabled
+            flags = getattr(state, "flags", None)  # Numba's own rewrites do without them
+            self._is_parallel = bool(flags and flags.auto_parallel.enabled)
 
         def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
             visit(Typed(function, typemap, self._is_parallel), block)
