@@ -1,3 +1,4 @@
+import gc
 import inspect
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -11,9 +12,14 @@ import nballoc
 
 @contextmanager
 def counting():
-    """Numba's own counts of the allocations and frees in a block."""
+    """Numba's own counts of the allocations and frees in a block.
+
+    Compiling leaves its arguments in garbage cycles, so the collector must not run by itself there.
+    """
     numba.core.registry.cpu_target.target_context.refresh()
     was_on, counts = _nrt_python.memsys_stats_enabled(), SimpleNamespace()
+    gc.collect(0)
+    gc.disable()
     _nrt_python.memsys_enable_stats()
     before = rtsys.get_allocation_stats()
     try:
@@ -21,6 +27,7 @@ def counting():
     finally:
         after = rtsys.get_allocation_stats()
         counts.made, counts.freed = after.alloc - before.alloc, after.free - before.free
+        gc.enable()
         if not was_on:
             _nrt_python.memsys_disable_stats()
 

@@ -28,6 +28,15 @@ def leaked(call):
     return counts.made - counts.freed
 
 
+def test_older_garbage_does_not_enter_a_count():
+    cycle = [numba.njit(lambda: np.ones(3))()]
+    cycle.append(cycle)
+    del cycle
+    with counting() as counts:
+        _enough_to_start_collections = [[] for _ in range(500_000)]
+    assert counts.freed == 0
+
+
 def gathering(a):
     result, rows, typed, table = a * 2, [a + 1], List([a + 2]), {"first": a + 3}
     text, unique, body = "item " + str(len(a)), {1, len(a)}, Body(a + 4, 0)

@@ -7,15 +7,14 @@ import functools
 import gc
 import warnings
 from collections.abc import Callable
-from contextlib import contextmanager
 
 import numba
 import numpy as np
-from numba.core.runtime import _nrt_python, rtsys
 from numba.typed import Dict, List
 
 import nballoc
 from tests.optimizer.differential import classes
+from tests.optimizer.support import counting
 
 NAMES = {"np": np, "numba": numba, "plain": numba.njit, "List": List, "Dict": Dict} | classes.NAMES
 
@@ -71,33 +70,16 @@ class Pair:
 def _observe(function, make_arguments) -> tuple[dict[str, object], int]:
     """What one call shows, and how many blocks it leaks."""
     _compile(function, make_arguments())
-    with _counting() as live:
+    with counting() as counts:
         seen = _call(function, make_arguments())
-        if live():
-            gc.collect(0)
-        return seen, live()
+        gc.collect(0)
+    return seen, counts.made - counts.freed
 
 
 def _compile(function, arguments) -> None:
     """As a call would, so that an error in compiling is not taken for the program's own."""
     if tuple(map(numba.typeof, arguments)) not in function.overloads:
         function._compile_for_args(*arguments)
-
-
-@contextmanager
-def _counting():
-    def live():
-        stats = rtsys.get_allocation_stats()
-        return stats.alloc - stats.free
-
-    was_on = _nrt_python.memsys_stats_enabled()
-    _nrt_python.memsys_enable_stats()
-    before = live()
-    try:
-        yield lambda: live() - before
-    finally:
-        if not was_on:
-            _nrt_python.memsys_disable_stats()
 
 
 def _call(function, arguments) -> dict[str, object]:
