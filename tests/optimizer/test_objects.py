@@ -1,5 +1,6 @@
 """Lists, instances and growing arrays: their blocks, and that aliases see no change."""
 
+import sys
 import textwrap
 
 import numba
@@ -12,6 +13,7 @@ from tests.optimizer.differential.comparison import Pair
 from tests.optimizer.support import allocations, counting, fates
 
 pytestmark = pytest.mark.slow
+HAS_HIDDEN_TRY = sys.version_info >= (3, 12)  # around each comprehension, so its list is made
 
 
 @numba.njit
@@ -85,7 +87,11 @@ def local_body(start, steps):
     [
         (lists, (300,)),
         (frontiers, (729,)),
-        (summaries, (np.random.default_rng(0).random(10_000),)),
+        pytest.param(
+            summaries,
+            (np.random.default_rng(0).random(10_000),),
+            marks=pytest.mark.xfail(HAS_HIDDEN_TRY, reason="a stated limit of the optimizer"),
+        ),
         (vectors, (100,)),
         (cells, (100,)),
         (local_body, (np.ones(3), 100)),
@@ -247,7 +253,7 @@ def test_explain_has_lists_and_instances():
         return [point.x]
 
     assert list(fates(mixed, np.ones(3)).values()) == [
-        ["THREAD_LOCAL"],
+        ["TEMP" if HAS_HIDDEN_TRY else "THREAD_LOCAL"],
         ["TEMP"],
         ["THREAD_LOCAL"],
         ["LIVE_OUT"],

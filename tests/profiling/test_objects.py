@@ -116,7 +116,7 @@ def test_threads_prange_and_nested_profiles(pool):
     def in_parallel(n):
         result = 0
         for i in numba.prange(n):
-            own = [j for j in range(i) if j % 3]
+            own = [i, i + 1]
             result += len(own) + len(odd(i))
         return result
 
@@ -126,7 +126,7 @@ def test_threads_prange_and_nested_profiles(pool):
         with nballoc.profile() as inner:
             assert in_parallel(100) == expected
     odd(1)
-    own = "own = [j for j in range(i) if j % 3]"
+    own = "own = [i, i + 1]"
     assert by_source(inner, "objects").items() >= {(own, (100,)), (ODD, (100,))}
     assert (inner.objects, outer.objects, by_source(outer, "objects")[ODD]) == (200, 2200, (2100,))
     assert object_trampoline._WATCHER[0] == 0

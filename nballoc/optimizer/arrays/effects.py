@@ -10,6 +10,7 @@ from nballoc.optimizer.arrays.variables import (
     GET_ITEM,
     NUMBER,
     SET_ITEM,
+    UNKNOWN,
     Variables,
     index_of,
     is_array,
@@ -68,11 +69,16 @@ class Effects:
         if value.op == "call":
             arguments = *value.args, *dict(value.kws).values()
             return self._is_harmless_call(value) and all(map(self._is_simple, arguments))
+        if value.op == "build_tuple" and all(map(self._is_constant, value.items)):
+            return True  # such as the names of a call's keywords, from Python 3.13 on
         if value.op == "arrayexpr" and calls_users_function(value.expr):
             return False
         is_known = value.op in (*GET_ITEM, "binop", "unary", "inplace_binop", "arrayexpr")
         is_known |= value.op in ("build_tuple", "exhaust_iter", "cast")
         return is_known and all(map(self._is_simple, value.list_vars()))
+
+    def _is_constant(self, variable: Any) -> bool:
+        return self._variables.constant(variable) is not UNKNOWN
 
     def _is_simple(self, variable: Any) -> bool:
         """Whether it is of a type for which nobody can have changed what the operators do."""
